@@ -1,0 +1,160 @@
+"""The one compiled routine: it runs any program, and has the signature that nutpie calls.
+
+A plan is a header followed by stages, all 64-bit integers.
+
+Header: stages, inputs, outputs, place of the outputs, workspace size, scratch size.
+LANES stage: code address, instructions, lanes, block width, registers, scratch place, and
+whether the registers of every block are kept for the backward pass.
+PRODUCT stage: matrix address, rows, columns, source place, target place, transposed.
+INTEGRAL stage: order, integrated size, source place, target place, scratch place.
+"""
+
+import ctypes
+import hashlib
+import math
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba.core import event
+
+from hierlearn.engine import dense, instructions
+from hierlearn.engine.memory import copy, fill, floats, integers, routine
+
+LANES, PRODUCT, INTEGRAL = range(3)
+RECORD_LENGTH = 8
+NOT_FINITE = 4  # nutpie treats a positive status as a divergence, a negative one as fatal
+
+
+@routine
+def _run_lanes(stage: Any, work: int, gradient: int, scratch: int, ahead: bool, back: bool) -> None:
+    code, length, lanes, width, registers = stage[1], stage[2], stage[3], stage[4], stage[5]
+    adjoints = scratch + 8 * stage[6]
+    bank = adjoints + 8 * registers * width
+    for start in range(0, lanes, width):
+        count = min(width, lanes - start)
+        if ahead:
+            instructions.forward(code, length, work, bank, width, start, count)
+        if back:
+            fill(floats(adjoints, 0), 0.0, registers * width)
+            instructions.backward(code, length, gradient, bank, adjoints, width, start, count)
+        bank += 8 * registers * width * stage[7]
+
+
+@routine
+def _sweep(plan: int, work: int, gradient: int, scratch: int, differentiate: bool) -> None:
+    stages = integers(plan, 0)[0]
+    for step in range(2 * stages if differentiate else stages):
+        ahead = step < stages
+        stage = integers(plan, RECORD_LENGTH * (step + 1 if ahead else 2 * stages - step))
+        if stage[0] == LANES:
+            # A stage that feeds only the result goes both ways block by block, while in cache.
+            kept = stage[7] != 0
+            if ahead or kept:
+                _run_lanes(stage, work, gradient, scratch, ahead, differentiate and ahead != kept)
+        elif stage[0] == PRODUCT:
+            source = work + 8 * stage[4] if ahead else gradient + 8 * stage[5]
+            target = work + 8 * stage[5] if ahead else gradient + 8 * stage[4]
+            flip = stage[6] if ahead else 1 - stage[6]
+            dense.multiply(stage[1], stage[2], stage[3], source, target, flip)
+        elif ahead:
+            source, target = work + 8 * stage[3], work + 8 * stage[4]
+            dense.integrate(source, target, scratch + 8 * stage[5], stage[1], stage[2])
+        else:
+            dense.integrate_backward(
+                gradient + 8 * stage[3],
+                floats(gradient, stage[4])[0],
+                scratch + 8 * stage[5],
+                stage[1],
+                stage[2],
+            )
+
+
+def _entry_points(source_digest: str) -> tuple[Callable[..., int], Callable[..., int]]:
+    def evaluate(length: int, points: int, gradients: int, results: int, plan: int) -> int:
+        """Run the plan on each point in `length` numbers; `gradients` may be null."""
+        # Numba's cache watches this file alone, but also keys on a closure's contents.
+        _ = source_digest
+        header = integers(plan, 0)
+        inputs, outputs, place, size = header[1], header[2], header[3], header[4]
+        memory = np.empty(2 * size + header[5] + 8)
+        work = (np.int64(memory.ctypes.data) + 63) & -64
+        gradient, scratch = work + 8 * size, work + 16 * size
+        differentiate = gradients != 0
+        check = 0.0
+        for point in range(length // inputs):
+            copy(floats(work, 0), floats(points, point * inputs), inputs)
+            fill(floats(work, inputs), 0.0, (2 * size if differentiate else size) - inputs)
+            floats(gradient, place)[0] = 1.0
+            _sweep(plan, work, gradient, scratch, differentiate)
+            copy(floats(results, point * outputs), floats(work, place), outputs)
+            if differentiate:
+                slopes = floats(gradient, 0)
+                copy(floats(gradients, point * inputs), slopes, inputs)
+                check += floats(work, place)[0] + dense.dot(slopes, slopes, inputs)
+        # Numba frees an array after its last mention, so this one must come last.
+        memory[0] = check
+        return 0 if math.isfinite(memory[0]) else NOT_FINITE
+
+    def identity(length: int, expanded: int, point: int, result: int, plan: int) -> int:
+        copy(floats(result, 0), floats(point, 0), length)
+        return 0
+
+    return evaluate, identity
+
+
+class Machine(NamedTuple):
+    """Native functions in the form of nutpie's density and expansion callbacks."""
+
+    evaluate: Any
+    identity: Any
+
+
+class _CompileNotice(event.Listener):
+    """Speaks once if anything has to be compiled, that is, if the disk cache is cold."""
+
+    spoken = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.spoken and event.data["dispatcher"].__module__.startswith("hierlearn"):
+            self.spoken = True
+            print("hierlearn: compiling its numerical core, once only...", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+def _compile(function: Callable[..., int]) -> Any:
+    signature = numba.int64(*[numba.int64] * 5)
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    except (RuntimeError, OSError):  # no cache folder can be written
+        return numba.cfunc(signature, error_model="numpy")(function)
+
+
+@cache
+def _load() -> Machine:
+    digest = hashlib.sha256()
+    for name in ("special", "memory", "dense", "instructions"):
+        digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
+    with event.install_listener("numba:compile", _CompileNotice()):
+        return Machine(*map(_compile, _entry_points(digest.hexdigest())))
+
+
+_loading = threading.Lock()
+
+
+def machine() -> Machine:
+    """The compiled routines, from Numba's disk cache when it has them."""
+    with _loading:
+        return _load()
+
+
+def evaluator() -> Callable[..., int]:
+    """`evaluate`, callable from Python. It releases the GIL."""
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(machine().evaluate.address)

@@ -1,0 +1,266 @@
+"""Schedules Values into the stages and instructions that the machine runs."""
+
+import struct
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from hierlearn.engine import instructions as ins
+from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, evaluator
+from hierlearn.engine.values import Array, Operand, Value, positions
+
+# These fill a whole vector of the workspace; everything else works lane by lane.
+WHOLE = frozenset({"input", "assemble", "product", "integral"})
+BLOCK_BUDGET = 6144  # numbers in a block's registers, to stay in the fastest caches
+NUMBERS_PER_CALL = 20_000_000  # between calls Python can notice Ctrl-C
+
+
+class Program:
+    """A function from a vector to a vector; if `differentiable`, the first result has a gradient.
+
+    `cost` is roughly its number of operations, and `address` is its plan for the machine.
+    """
+
+    def __init__(self, source: Value, result: Value, *, differentiable: bool = False) -> None:
+        if result.op != "assemble":
+            raise ValueError("A program's result must come from assemble, concatenate or total.")
+        layout = _Layout(source, result, differentiable)
+        self._differentiable = differentiable
+        self.size, self.result_size, self.cost = source.size, result.size, layout.cost
+        self._arrays = layout.arrays  # the plan holds their addresses
+        self._plan = np.array(layout.records, dtype=np.int64)
+        self.address: int = self._plan.ctypes.data
+        self._evaluate = evaluator()
+
+    def __call__(self, points: Array) -> Array:
+        """Results for an array of points, along its last axis."""
+        return self._run(points, differentiate=False)[0]
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        """The first result and its gradient at each point."""
+        if not self._differentiable:
+            raise ValueError("This program was not built to be differentiated.")
+        results, gradients = self._run(points, differentiate=True)
+        return results[..., 0], gradients
+
+    def _run(self, points: Array, differentiate: bool) -> tuple[Array, Array]:
+        points = np.ascontiguousarray(points, dtype=float)
+        if points.shape[-1] != self.size:
+            raise ValueError(f"This program maps {self.size} numbers to {self.result_size}.")
+        results = np.empty((*points.shape[:-1], self.result_size))
+        gradients = np.empty(points.shape if differentiate else 0)
+        count, batch = points.size // self.size, max(1, NUMBERS_PER_CALL // self.cost)
+        for start in range(0, count, batch):
+            skipped = 8 * start * self.size
+            self._evaluate(
+                min(batch, count - start) * self.size,
+                points.ctypes.data + skipped,
+                gradients.ctypes.data + skipped if differentiate else 0,
+                results.ctypes.data + 8 * start * self.result_size,
+                self.address,
+            )
+        return results, gradients
+
+
+def _distinct(result: Value) -> list[Value]:
+    """Copies of the Values behind a result, operands first, with equal ones merged."""
+    merged: dict[Any, Value] = {}
+    copies: dict[Value, Value] = {}
+    pending = [result]
+    while pending:
+        value = pending[-1]
+        waiting = [x for x in value.operands if isinstance(x, Value) and x not in copies]
+        if waiting:
+            pending.extend(waiting)
+            continue
+        pending.pop()
+        if value in copies:
+            continue
+        operands = tuple([copies[x] if isinstance(x, Value) else x for x in value.operands])
+        if value.op in ("put", "product"):
+            key: Any = value
+        else:
+            constant = value.constant.tobytes() if value.op == "data" else value.constant
+            key = (value.op, operands, value.size, constant)
+        if key not in merged:
+            merged[key] = Value(value.op, operands, value.size, value.constant)
+        copies[value] = merged[key]
+    return list(merged.values())
+
+
+def _bits(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0])
+
+
+class _Layout:
+    """Runs each operation as late as possible, so that work on rows fuses into one stage."""
+
+    def __init__(self, source: Value, result: Value, differentiable: bool) -> None:
+        values = _distinct(result)
+        self.differentiable = differentiable
+        self.arrays: list[Any] = []
+        self.scratch, self.cost = 0, 1
+        self.places: dict[Value, int] = {}
+        self.targets = {put: v for v in values if v.op == "assemble" for put in v.operands}
+        self.heights = self._heights(values)
+        stored = {v for v in values if v.op in WHOLE} | {
+            operand
+            for value in values
+            for operand in value.operands
+            if isinstance(operand, Value) and self._must_store(operand, value)
+        }
+        size = source.size
+        stages = defaultdict(list)
+        for value in values:
+            if value.op == "input":
+                self.places[value] = 0
+            elif value in stored:
+                self.places[value] = size
+                size += value.size
+            if value.op in ("product", "integral"):
+                stages[self.heights[value], id(value)].append(value)
+            elif value.op == "put" or (value in stored and value.op not in WHOLE):
+                stages[self.heights[value], value.size].append(value)
+        self.order = {value: position for position, value in enumerate(values)}
+        latest_last = sorted(stages, key=lambda key: -key[0])
+        records = [self._stage(stages[key]) for key in latest_last]
+        size += -size % 8
+        header = [len(records), source.size, result.size, self.places[values[-1]], size]
+        self.records = [
+            record + [0] * (RECORD_LENGTH - len(record))
+            for record in [[*header, self.scratch], *records]
+        ]
+
+    @staticmethod
+    def _crosses(operand: Value, user: Value) -> bool:
+        whole = user.op in WHOLE or operand.op in WHOLE
+        return whole or user.op == "take" or operand.size != user.size
+
+    def _heights(self, values: list[Value]) -> dict[Value, int]:
+        heights = dict.fromkeys(values, 0)
+        for user in reversed(values):
+            for operand in user.operands:
+                if isinstance(operand, Value):
+                    needed = heights[user] + self._crosses(operand, user)
+                    heights[operand] = max(heights[operand], needed)
+        return heights
+
+    def _must_store(self, operand: Value, user: Value) -> bool:
+        if operand.op == "put":
+            return False
+        if operand.op in ("take", "data"):  # any stage can fetch these for itself
+            return user.op == "take" or user.op in WHOLE
+        return self._crosses(operand, user) or self.heights[operand] != self.heights[user]
+
+    def address(self, array: Array) -> int:
+        self.arrays.append(array)
+        return int(array.ctypes.data)
+
+    def _reserve(self, size: int) -> int:
+        start = self.scratch
+        self.scratch += size + -size % 8
+        return start
+
+    def _stage(self, results: list[Value]) -> list[int]:
+        first = results[0]
+        if first.op == "product":
+            tall = first.constant.shape[0] > first.constant.shape[1]
+            matrix = np.ascontiguousarray(first.constant.T if tall else first.constant, dtype=float)
+            self.cost += matrix.size // 4
+            return [PRODUCT, self.address(matrix), *matrix.shape, *self._ends(first), tall]
+        if first.op == "integral":
+            order, size = first.constant
+            self.cost += order**3 // 8
+            room = self._reserve(order * (order + 3) // 2 + size**2)
+            return [INTEGRAL, order, size, *self._ends(first), room]
+        code = _Code(self, results)
+        lanes, registers = first.size, code.registers
+        width = min(lanes, max(32, min(512, BLOCK_BUDGET // registers // 16 * 16)))
+        kept = self.differentiable and self.heights[first] > 1
+        banks = 1 + (-(-lanes // width) if kept else 1)
+        self.cost += len(code.lines) * (lanes + 8)
+        address = self.address(np.array(code.lines, dtype=np.int64))
+        room = self._reserve(banks * registers * width)
+        return [LANES, address, len(code.lines), lanes, width, registers, room, kept]
+
+    def _ends(self, value: Any) -> tuple[int, int]:
+        return self.places[value.operands[0]], self.places[value]
+
+
+class _Code:
+    """The instructions of one stage."""
+
+    def __init__(self, layout: _Layout, results: list[Value]) -> None:
+        self.layout = layout
+        self.lines: list[tuple[int, ...]] = []
+        self.registers = 0
+        self.held: dict[Operand, int] = {}
+        height, lanes = layout.heights[results[0]], results[0].size
+        members, pending = set(results), list(results)
+        while pending:
+            value = pending.pop()
+            for x in () if value.op == "take" else value.operands:
+                if (
+                    isinstance(x, Value)
+                    and x not in members
+                    and x.op not in WHOLE
+                    and x.op not in ("take", "data")
+                    and (layout.heights[x], x.size) == (height, lanes)
+                ):
+                    members.add(x)
+                    pending.append(x)
+        for value in sorted(members, key=layout.order.__getitem__):
+            if value.op == "put":
+                register = self._fetch(value.operands[0])
+                self._move(ins.WRITE, register, layout.places[layout.targets[value]], value)
+                continue
+            if value.op not in ("take", "data"):
+                self.held[value] = self._compute(value)
+            if value in layout.places:
+                self.lines.append((ins.WRITE, self._fetch(value), layout.places[value], 0, 0))
+
+    def _emit(self, op: int, *operands: int) -> int:
+        register = self.registers
+        self.registers += 1 if op < ins.DIVIDE else 3 if op < ins.EXP else 2
+        self.lines.append((op, register, *operands, 0, 0, 0)[: ins.INSTRUCTION_LENGTH])
+        return register
+
+    def _move(self, op: int, register: int, place: int, value: Value) -> None:
+        """A READ or WRITE at the value's positions, in the cheapest form that they allow."""
+        index = positions(value)
+        first = int(index[0])
+        if index[-1] == first and (index.size == 1 or (index == first).all()):
+            self.lines.append((op + 1, register, place + first, 0, 0))
+        elif index[-1] == first + index.size - 1 and (np.diff(index) == 1).all():
+            self.lines.append((op, register, place + first, 0, 0))
+        else:
+            self.lines.append((op + 2, register, place, self.layout.address(index), 0))
+
+    def _fetch(self, operand: Operand) -> int:
+        if operand not in self.held:
+            if not isinstance(operand, Value):
+                register = self._emit(ins.FILL, _bits(operand))
+            elif operand.op == "data":
+                register = self._emit(ins.DATA, self.layout.address(operand.constant))
+            elif operand.op == "take":
+                register = self.registers
+                self.registers += 1
+                table: Any = operand.operands[0]
+                self._move(ins.READ, register, self.layout.places[table], operand)
+            else:
+                read = ins.READ_ONE if operand.size == 1 else ins.READ
+                register = self._emit(read, self.layout.places[operand])
+            self.held[operand] = register
+        return self.held[operand]
+
+    def _compute(self, value: Value) -> int:
+        if value.op == "affine":
+            source = self._fetch(value.operands[0])
+            return self._emit(ins.AFFINE, source, *map(_bits, value.constant))
+        if value.op == "multiply":
+            for known, other in (value.operands, value.operands[::-1]):
+                if isinstance(known, Value) and known.op == "data":
+                    weights = self.layout.address(known.constant)
+                    return self._emit(ins.SCALE, self._fetch(other), weights)
+        return self._emit(getattr(ins, value.op.upper()), *map(self._fetch, value.operands))

@@ -1,0 +1,10 @@
+"""Input past these limits is refused before any memory is taken for it."""
+
+FORMULA_LENGTH = 20_000
+FORMULA_NESTING = 30
+FIXED_COLUMNS = 2_000
+GROUP_COLUMNS = 24
+DESIGN_CELLS = 500_000_000
+STORED_NUMBERS = 1_000_000_000
+SERIES_LENGTH = 2_000
+RATINGS = 50
