@@ -1,0 +1,232 @@
+"""Terms to columns, in two codings of the same space.
+
+The *reported* coding is R's: treatment contrasts wherever a term's margin is in the model. The
+*balanced* coding splits that space into atoms, each a product of numeric variables and of
+orthonormal sum-to-zero contrasts. Priors on atoms cannot depend on the order of levels.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations, product
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.linalg import helmert
+
+from hierlearn import limits
+from hierlearn.design.expressions import Scope
+from hierlearn.design.formula import Term, term_label
+from hierlearn.design.labels import Levels
+from hierlearn.design.syntax import Node
+from hierlearn.errors import DataError, FormulaError
+
+
+@dataclass(frozen=True)
+class Atom:
+    """A piece of the balanced coding, and the first term that spans it."""
+
+    variables: Term
+    factors: frozenset[Node]
+    term: Term
+    span: range
+
+    @property
+    def numerics(self) -> frozenset[Node]:
+        return frozenset(self.variables) - self.factors
+
+    @property
+    def label(self) -> str:
+        return term_label(self.variables)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One term's reported columns."""
+
+    term: Term
+    contrasted: frozenset[Node]
+    kept: NDArray[Any]
+
+
+def _cross(matrices: Sequence[NDArray[Any]], rows: int) -> NDArray[Any]:
+    """Row-wise products of all columns, the first matrix varying fastest as in R."""
+    result = np.ones((rows, 1))
+    for matrix in matrices:
+        result = (matrix[:, :, None] * result[:, None, :]).reshape(rows, -1)
+    return result
+
+
+def _independent_columns(matrix: NDArray[Any]) -> NDArray[Any]:
+    """The earliest columns that span a structural matrix, which is lme4's choice."""
+    if matrix.shape[0] == matrix.shape[1]:
+        return np.arange(matrix.shape[1])
+    basis = np.zeros((len(matrix), len(matrix)))
+    kept: list[int] = []
+    for place, vector in enumerate(matrix.T):
+        residual = vector - basis.T @ (basis @ vector)
+        if len(kept) < len(basis) and (length := np.linalg.norm(residual)) > 1e-7:
+            basis[len(kept)] = residual / length
+            kept.append(place)
+    return np.array(kept, dtype=int)
+
+
+class Coding:
+    """The columns of some terms. Coefficients in the balanced coding are `to_atoms` @ reported."""
+
+    def __init__(self, terms: Sequence[Term], levels: dict[Node, Levels], widths: dict[Node, int]):
+        self.levels, self.widths = levels, widths
+        self.atoms: list[Atom] = []
+        self.names: list[str] = []
+        self.spans: dict[Term, range] = {}
+        self._parts: list[_Part] = []
+        self._by_variables: dict[frozenset[Node], Atom] = {}
+        blocks = [self._add(term) for term in terms]
+        self.to_atoms = np.zeros((len(self), len(self)))
+        for block, span in zip(blocks, self.spans.values(), strict=True):
+            self.to_atoms[: len(block), span.start : span.stop] = block
+
+    @classmethod
+    def learn(cls, terms: Sequence[Term], scope: Scope, most: int) -> Self:
+        """Read levels and widths from the training rows, refusing more than `most` columns."""
+        levels, widths = {}, {}
+        for node in dict.fromkeys(variable for term in terms for variable in term):
+            values = scope.variable(node)
+            if isinstance(values, pd.Series):
+                levels[node] = Levels.learn(values, node.label)
+                if len(levels[node]) < 2:
+                    raise DataError(
+                        f"The factor {node.label!r} has the one level {levels[node].labels[0]!r}, "
+                        "so it has no effect to estimate. Take it out of the formula."
+                    )
+            else:
+                widths[node] = values.shape[1]
+        _check_size(terms, levels, widths, most, len(scope.table))
+        return cls(terms, levels, widths)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def atom(self, variables: Any) -> Atom | None:
+        """The atom of these variables, if the model spans it."""
+        return self._by_variables.get(frozenset(variables))
+
+    def _add(self, term: Term) -> NDArray[Any]:
+        factors = [node for node in term if node in self.levels]
+        contrasted = frozenset(f for f in factors if self.atom(set(term) - {f}))
+        start = end = len(self)
+        for variables in _margins(term, factors):
+            if not self.atom(variables):
+                size = _atom_width(variables, self.levels, self.widths)
+                atom = Atom(
+                    variables, frozenset(factors) & {*variables}, term, range(end, end + size)
+                )
+                self.atoms.append(atom)
+                self._by_variables[frozenset(variables)] = atom
+                end += size
+        names = [self._names(node, node in contrasted) for node in term]
+        block = np.zeros((end, math.prod(map(len, names))))
+        for variables in _margins(term, factors):
+            atom = self._by_variables[frozenset(variables)]
+            block[atom.span.start : atom.span.stop] = self._in_atom(term, contrasted, atom)
+        kept = _independent_columns(block[start:])
+        spelled = [":".join(parts[::-1]) or "Intercept" for parts in product(*names[::-1])]
+        self.names += [spelled[place] for place in kept]
+        self.spans[term] = range(start, end)
+        self._parts.append(_Part(term, contrasted, kept))
+        return block[:, kept]
+
+    def _names(self, node: Node, contrasted: bool) -> list[str]:
+        if node in self.levels:
+            return [f"{node.label}[{label}]" for label in self.levels[node].labels[contrasted:]]
+        if self.widths[node] == 1:
+            return [node.label]
+        return [f"{node.label}[{place + 1}]" for place in range(self.widths[node])]
+
+    def _in_atom(self, term: Term, contrasted: frozenset[Node], atom: Atom) -> NDArray[Any]:
+        """A level's indicator is 1/K times the constant plus its row of each contrast."""
+        factors = []
+        for node in term:
+            if node in self.levels:
+                count = len(self.levels[node])
+                whole = helmert(count) if node in atom.factors else np.full((1, count), 1 / count)
+                factors.append(whole[:, node in contrasted :])
+            else:
+                factors.append(np.eye(self.widths[node]))
+        return np.asarray(reduce(np.kron, factors[::-1], np.ones((1, 1))))
+
+    def matrix(self, scope: Scope) -> NDArray[Any]:
+        """The reported columns for a table."""
+        rows = len(scope.table)
+        codes = {
+            node: known.encode_known(scope.labels(node)) for node, known in self.levels.items()
+        }
+        numbers = {node: scope.numbers(node) for node in self.widths}
+        result = np.empty((rows, len(self)))
+        for part, span in zip(self._parts, self.spans.values(), strict=True):
+            matrices = [
+                codes[node][:, None]
+                == np.arange(int(node in part.contrasted), len(self.levels[node]))
+                if node in codes
+                else numbers[node]
+                for node in part.term
+            ]
+            result[:, span.start : span.stop] = _cross(matrices, rows)[:, part.kept]
+        return result
+
+    def numeric_part(self, atom: Atom, scope: Scope) -> NDArray[Any]:
+        """The atom's columns as they would be if every contrast were 1."""
+        rows = len(scope.table)
+        matrices = [
+            np.ones((rows, len(self.levels[node]) - 1))
+            if node in atom.factors
+            else scope.numbers(node)
+            for node in atom.variables
+        ]
+        return _cross(matrices, rows)
+
+    def contrast_of(self, atom: Atom) -> NDArray[Any]:
+        """For each of the atom's columns, which product of contrasts it involves."""
+        stride, place = 1, np.zeros(1, dtype=int)
+        for node in atom.variables:
+            if node in atom.factors:
+                steps = stride * np.arange(len(self.levels[node]) - 1)
+                stride *= len(steps)
+            else:
+                steps = np.zeros(self.widths[node], dtype=int)
+            place = (steps[:, None] + place).ravel()
+        return place
+
+
+def _margins(term: Term, factors: Sequence[Node]) -> Iterator[Term]:
+    """The term with each subset of its factors, smallest first."""
+    for size in range(len(factors) + 1):
+        for kept in combinations(factors, size):
+            yield tuple(node for node in term if node not in factors or node in kept)
+
+
+def _atom_width(variables: Term, levels: dict[Node, Levels], widths: dict[Node, int]) -> int:
+    return math.prod(
+        len(levels[node]) - 1 if node in levels else widths[node] for node in variables
+    )
+
+
+def _check_size(
+    terms: Sequence[Term], levels: dict[Node, Levels], widths: dict[Node, int], most: int, rows: int
+) -> None:
+    sizes: dict[frozenset[Node], int] = {}
+    total = 0
+    for term in terms:
+        for variables in _margins(term, [node for node in term if node in levels]):
+            if frozenset(variables) not in sizes:
+                sizes[frozenset(variables)] = _atom_width(variables, levels, widths)
+                total += sizes[frozenset(variables)]
+            if total > most or total * rows > limits.DESIGN_CELLS:
+                raise FormulaError(
+                    f"With {term_label(term)}, the design passes the limit of {most:,} columns or "
+                    f"{limits.DESIGN_CELLS:,} cells. Put a factor with many levels right of a "
+                    "bar, as in (1|item)."
+                )

@@ -1,0 +1,133 @@
+"""The design of one linear predictor: learned from training rows, applied to any rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierlearn import limits
+from hierlearn.design.coding import Coding
+from hierlearn.design.expressions import Scope
+from hierlearn.design.formula import Formula, Term, term_label
+from hierlearn.design.labels import Levels, distinct_rows
+from hierlearn.errors import DataError, FormulaError
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The combinations of some factors' levels that the training rows have."""
+
+    factors: Term
+    levels: tuple[Levels, ...]
+    combinations: NDArray[Any]
+
+    @classmethod
+    def learn(cls, factors: Term, scope: Scope) -> Self:
+        labels = [scope.labels(factor) for factor in factors]
+        levels = tuple(map(Levels.learn, labels, [factor.label for factor in factors]))
+        codes = list(map(Levels.encode, levels, labels))
+        examples = distinct_rows(codes)[1]
+        return cls(factors, levels, np.array([own[examples] for own in codes]))
+
+    def __len__(self) -> int:
+        return int(self.combinations.shape[1])
+
+    @property
+    def name(self) -> str:
+        return term_label(self.factors)
+
+    @property
+    def components(self) -> list[list[Any]]:
+        """For each factor, its label in each group."""
+        pairs = zip(self.levels, self.combinations, strict=True)
+        return [[levels.labels[code] for code in codes] for levels, codes in pairs]
+
+    @property
+    def labels(self) -> list[Any]:
+        """The user's own ids; joined by colons for a combination."""
+        if len(self.factors) == 1:
+            return self.components[0]
+        return [":".join(map(str, parts)) for parts in zip(*self.components, strict=True)]
+
+    def encode(self, scope: Scope) -> NDArray[Any]:
+        """Each row's group. Each new group gets a number of its own past the known ones."""
+        codes = list(map(Levels.encode, self.levels, map(scope.labels, self.factors)))
+        if len(codes) == 1:
+            return codes[0]
+        joint = distinct_rows(list(np.hstack([self.combinations, codes])))[0]
+        return np.asarray(pd.factorize(joint)[0][len(self) :])
+
+
+@dataclass(frozen=True)
+class Block:
+    """A set of effects that each group has."""
+
+    grouping: Grouping
+    coding: Coding
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Some rows' design, in reported coding: for each block, its columns and group codes."""
+
+    fixed: NDArray[Any]
+    offset: NDArray[Any]
+    slopes: tuple[NDArray[Any], ...]
+    codes: tuple[NDArray[Any], ...]
+
+    def __getitem__(self, rows: Any) -> "Matrices":
+        slopes, codes = (tuple(x[rows] for x in each) for each in (self.slopes, self.codes))
+        return Matrices(self.fixed[rows], self.offset[rows], slopes, codes)
+
+    def columns(self) -> list[NDArray[Any]]:
+        """Everything that tells one row from another."""
+        return [*self.codes, *self.fixed.T, self.offset, *(x for z in self.slopes for x in z.T)]
+
+
+@dataclass(frozen=True)
+class Design:
+    """A formula with the levels, groups and transforms of the training rows."""
+
+    formula: Formula
+    fixed: Coding
+    blocks: tuple[Block, ...]
+    learned: dict[str, Any]
+
+    @classmethod
+    def learn(cls, formula: Formula, scope: Scope) -> Self:
+        fixed = Coding.learn(formula.terms, scope, limits.FIXED_COLUMNS)
+        blocks, seen = [], set()
+        for group in formula.groups:
+            grouping = Grouping.learn(group.factors, scope)
+            if len(grouping) < 2:
+                raise DataError(
+                    f"The grouping factor {grouping.name!r} has the one level "
+                    f"{grouping.labels[0]!r}, so it cannot vary. Take {group.text} out."
+                )
+            coding = Coding.learn(group.terms, scope, limits.GROUP_COLUMNS)
+            for name in coding.names:
+                if (key := (frozenset(group.factors), name)) in seen:
+                    raise FormulaError(
+                        f"{group.text} gives {grouping.name!r} a second {name!r}. Write each "
+                        "effect once: (0 + x|g) is a slope without the intercept."
+                    )
+                seen.add(key)
+            blocks.append(Block(grouping, coding, group.correlated and len(coding) > 1))
+        for offset in formula.offsets:
+            scope.vector(offset)
+        return cls(formula, fixed, tuple(blocks), scope.learned)
+
+    def scope(self, table: pd.DataFrame) -> Scope:
+        return Scope(table, self.learned)
+
+    def encode(self, table: pd.DataFrame) -> Matrices:
+        scope = self.scope(table)
+        return Matrices(
+            self.fixed.matrix(scope),
+            sum(map(scope.vector, self.formula.offsets), np.zeros(len(table))),
+            tuple(block.coding.matrix(scope) for block in self.blocks),
+            tuple(block.grouping.encode(scope) for block in self.blocks),
+        )

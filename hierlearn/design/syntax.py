@@ -1,0 +1,203 @@
+"""Formula text to a syntax tree: formulae's parser, taught R's operators. No text is ever run."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from formulae import expr
+from formulae.parser import ParseError, Parser
+from formulae.scanner import ScanError, Scanner
+
+from hierlearn import limits
+from hierlearn.errors import FormulaError
+
+_NUMBER = re.compile(r"([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
+_TRUTHS = {"TRUE": True, "FALSE": False}
+
+
+@dataclass(frozen=True)
+class Node:
+    """A piece of a formula.
+
+    `kind` is name, literal, dot, call, keyword, parentheses, sum, or an operator. `value` is
+    the name, literal, function or keyword, or for a sum the sign of each child.
+    """
+
+    kind: str
+    text: str
+    value: Any = None
+    children: tuple["Node", ...] = ()
+
+    @property
+    def label(self) -> str:
+        """How parameter names spell it: a column goes without its backticks."""
+        return str(self.value) if self.kind == "name" else self.text
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns it reads."""
+        return tuple(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
+
+    def walk(self) -> Iterator["Node"]:
+        """Itself and everything under it, in reading order."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def unwrapped(self) -> "Node":
+        """Itself without enclosing parentheses."""
+        return self.children[0].unwrapped() if self.kind == "parentheses" else self
+
+
+def column(name: str) -> Node:
+    """The node for a column."""
+    return Node("name", name if _PLAIN_NAME.fullmatch(name) else f"`{name}`", name)
+
+
+def pointed(text: str, position: int, problem: str) -> FormulaError:
+    """An error with a caret under the offending text."""
+    start = max(0, position - 60)
+    line = re.sub(r"\s", " ", text[start : position + 40])
+    return FormulaError(f"{problem}\n    {line}\n    {' ' * (position - start)}^")
+
+
+class _Scanner(Scanner):  # type: ignore[misc]
+    def add_token(self, kind: str, literal: Any = None) -> None:
+        super().add_token(kind, literal)
+        self.tokens[-1].position = self.start
+
+    def _take(self, length: int, kind: str, literal: Any = None) -> None:
+        self.current = self.start + length
+        self.add_token(kind, literal)
+
+    def scan_token(self) -> None:
+        code, start = self.code, self.start
+        first = code[start]
+        if number := _NUMBER.match(code, start):
+            text = number.group()
+            self._take(len(text), "NUMBER", int(text) if text.isdigit() else float(text))
+        elif first in "`'\"":
+            end = code.find(first, start + 1)
+            if end < 0:
+                raise ScanError(f"This {first} is never closed")
+            self._take(
+                end + 1 - start, "BQNAME" if first == "`" else "STRING", code[start + 1 : end]
+            )
+        elif first == "^":
+            self._take(1, "STAR_STAR")
+        elif code.startswith("||", start):
+            self._take(2, "PIPE")
+        elif first == "_" or (first == "." and not code[start + 1 : start + 2].isdigit()):
+            self.advance()
+            self.identifier()
+        elif first.isdigit() or first in ".[]":
+            raise ScanError(f"Unexpected character: {first}")
+        else:
+            super().scan_token()
+
+
+class _Parser(Parser):  # type: ignore[misc]
+    depth = 0
+
+    def multiple_interaction(self) -> Any:
+        return self.unary()
+
+    def unary(self) -> Any:
+        # As in R, a power binds more tightly than a sign and groups to the right.
+        self.depth += 1
+        if self.depth > limits.FORMULA_NESTING:
+            raise ParseError(f"A formula may nest {limits.FORMULA_NESTING} levels deep at most")
+        if self.match(["PLUS", "MINUS"]):
+            result = expr.Unary(self.previous(), self.unary())
+        else:
+            result = self.call()
+            if self.match("STAR_STAR"):
+                result = expr.Binary(result, self.previous(), self.unary())
+        self.depth -= 1
+        return result
+
+
+def parse(text: str) -> tuple[Node | None, Node]:
+    """The two sides of a formula; the left is None if it has none."""
+    if not isinstance(text, str) or not text.strip():
+        raise FormulaError(f"A formula is text such as 'y ~ x + (1|group)', not {text!r}.")
+    if len(text) > limits.FORMULA_LENGTH:
+        raise FormulaError(
+            f"The formula has {len(text):,} characters; the limit is {limits.FORMULA_LENGTH:,}. "
+            "Write '.' for all other columns."
+        )
+    scanner = _Scanner(text)
+    try:
+        tokens = scanner.scan(add_intercept=False)
+    except ScanError as error:
+        raise pointed(text, scanner.start, f"{error}.") from None
+    parser = _Parser(tokens)
+    try:
+        left = None if parser.match("TILDE") else parser.addition()
+        if left is not None and not parser.at_end():
+            parser.consume("TILDE", _leftover(parser.peek().lexeme))
+        elif left is not None:
+            return None, _convert(left, 0)
+        right = parser.addition()
+        if not parser.at_end():
+            raise ParseError(_leftover(parser.peek().lexeme))
+    except ParseError as error:
+        problem = "The formula ends too early" if parser.at_end() else str(error).rstrip(".")
+        raise pointed(text, getattr(parser.peek(), "position", len(text)), f"{problem}.") from None
+    return None if left is None else _convert(left, 0), _convert(right, 0)
+
+
+def _leftover(lexeme: str) -> str:
+    if lexeme in ("|", "||"):
+        return "A group term needs parentheses, as in (1|group)"
+    return f"Cannot use {lexeme!r} here. Put odd column names in `backticks` and arithmetic in I()"
+
+
+def _convert(tree: Any, depth: int) -> Node:
+    if depth > 3 * limits.FORMULA_NESTING:
+        raise FormulaError(f"A formula may chain {3 * limits.FORMULA_NESTING} operators at most.")
+    match tree:
+        case expr.Variable():
+            name = tree.name.lexeme
+            if name == ".":
+                return Node("dot", name)
+            return Node("literal", name, _TRUTHS[name]) if name in _TRUTHS else column(name)
+        case expr.QuotedName():
+            return column(tree.expression.literal)
+        case expr.Literal():
+            return Node("literal", repr(tree.value), tree.value)
+        case expr.Grouping():
+            inner = _convert(tree.expression, depth + 1)
+            return Node("parentheses", f"({inner.text})", None, (inner,))
+        case expr.Assign():
+            name, value = tree.name.name.lexeme, _convert(tree.value, depth + 1)
+            return Node("keyword", f"{name}={value.text}", name, (value,))
+        case expr.Call():
+            name = _convert(tree.callee, depth + 1).text
+            arguments = tuple(_convert(argument, depth + 1) for argument in tree.args)
+            return Node("call", f"{name}({', '.join(a.text for a in arguments)})", name, arguments)
+        case expr.Unary():
+            sign, operand = tree.operator.lexeme, _convert(tree.right, depth + 1)
+            return Node("sum", sign + operand.text, (sign,), (operand,))
+    if tree.operator.lexeme in ("+", "-"):
+        return _convert_sum(tree, depth)
+    symbol = tree.operator.lexeme
+    left, right = _convert(tree.left, depth + 1), _convert(tree.right, depth + 1)
+    gap = "" if symbol in (":", "^", "**", "|", "||") else " "
+    text = gap.join((left.text, symbol, right.text))
+    return Node("^" if symbol == "**" else symbol, text, None, (left, right))
+
+
+def _convert_sum(tree: Any, depth: int) -> Node:
+    """Flatten a chain of + and -, which may be far longer than the nesting limit."""
+    signs, children = [], []
+    while isinstance(tree, expr.Binary) and tree.operator.lexeme in ("+", "-"):
+        signs.append(tree.operator.lexeme)
+        children.append(_convert(tree.right, depth + 1))
+        tree = tree.left
+    first = _convert(tree, depth + 1)
+    signs, children = signs[::-1], children[::-1]
+    text = first.text + "".join(f" {s} {c.text}" for s, c in zip(signs, children, strict=True))
+    return Node("sum", text, ("+", *signs), (first, *children))

@@ -1,0 +1,87 @@
+"""R's scale, poly and bs. Each learns from the training rows and then serves any rows."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from formulae.transforms import Polynomial
+from numpy.typing import NDArray
+from scipy.interpolate import BSpline
+
+HIGHEST_DEGREE = 20
+MOST_BASIS_FUNCTIONS = 200
+
+
+def _check_whole(name: str, value: object, lowest: int, highest: int) -> None:
+    if type(value) is not int or not lowest <= value <= highest:
+        raise ValueError(f"{name} must be a whole number from {lowest} to {highest}.")
+
+
+@dataclass(frozen=True)
+class _Standardised:
+    centre: float
+    spread: float
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+        return (x - self.centre) / self.spread
+
+
+def learn_scale(x: NDArray[Any], center: bool | float = True, scale: bool | float = True) -> Any:
+    """Subtract the mean and divide by the SD; a number in place of TRUE is used as given."""
+    centre = x.mean() if center is True else float(center)
+    spread = np.sqrt(np.sum((x - centre) ** 2) / max(len(x) - 1, 1)) if scale is True else scale
+    if scale is not False and (not spread > 0 or (scale is True and np.ptp(x) == 0)):
+        raise ValueError("its argument is constant, or its scale is not positive.")
+    return _Standardised(centre, 1.0 if scale is False else float(spread))
+
+
+def learn_poly(x: NDArray[Any], degree: int = 1, *, raw: bool = False) -> Any:
+    """Polynomials that are orthonormal on the training rows, or plain powers."""
+    _check_whole("degree", degree, 1, HIGHEST_DEGREE)
+    if not raw and degree >= len(np.unique(x)):
+        raise ValueError("the degree must be less than the number of distinct values.")
+    basis = partial(Polynomial(), degree=degree, raw=bool(raw))
+    basis(x)
+    return basis
+
+
+@dataclass(frozen=True)
+class _Spline:
+    knots: NDArray[Any]
+    degree: int
+    intercept: bool
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+        if x.min() < self.knots[0] or x.max() > self.knots[-1]:
+            warnings.warn(
+                f"bs() is extrapolating beyond {self.knots[0]:g} to {self.knots[-1]:g}.",
+                stacklevel=2,
+            )
+        basis = BSpline.design_matrix(np.array(x), self.knots, self.degree, extrapolate=True)
+        return np.asarray(basis.toarray()[:, 0 if self.intercept else 1 :])
+
+
+def learn_bs(
+    x: NDArray[Any],
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    intercept: bool = False,
+    boundary_knots: Any = None,
+) -> Any:
+    """B-splines. Written here because formulae's basis differs between its versions."""
+    _check_whole("degree", degree, 1, HIGHEST_DEGREE)
+    lower, upper = (x.min(), x.max()) if boundary_knots is None else map(float, boundary_knots)
+    inner = np.sort(np.ravel(np.array(() if knots is None else knots, dtype=float)))
+    if df is not None:
+        if knots is not None:
+            raise ValueError("give df or knots, not both.")
+        fewest = degree + bool(intercept)
+        _check_whole("df", df, fewest, MOST_BASIS_FUNCTIONS)
+        inner = np.quantile(x, np.linspace(0, 1, df - fewest + 2)[1:-1])
+    if not (lower < upper and np.all((lower < inner) & (inner < upper))):
+        raise ValueError("its knots must lie inside its range. Ask for fewer, or give knots=c().")
+    ends = np.ones(degree + 1)
+    return _Spline(np.concatenate([lower * ends, inner, upper * ends]), degree, bool(intercept))
