@@ -1,0 +1,329 @@
+"""The scikit-learn estimator that every model extends. It only sequences the stages."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from os import PathLike
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from hierlearn import reports
+from hierlearn.design.formula import Formula
+from hierlearn.design.syntax import parse
+from hierlearn.design.table import as_frame, is_frame
+from hierlearn.engine.values import Array
+from hierlearn.errors import DataError, HierlearnError, check_choice
+from hierlearn.family import Family, Outcome
+from hierlearn.family.response import Arrays
+from hierlearn.graph.model import Model
+from hierlearn.graph.plain import plain_model
+from hierlearn.graph.tracing import Statement, graph_of
+from hierlearn.prediction.predictive import log_densities, summarise
+from hierlearn.prediction.predictors import EffectsMode, Population
+from hierlearn.prediction.query import Query
+from hierlearn.priors import Prior
+from hierlearn.sampling.posterior import Posterior, Settings, sample_posterior
+from hierlearn.training import Recipe, frequencies, read_training
+
+
+@dataclass(eq=False, repr=False)
+class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+    """The options, methods and attributes that all of hierlearn's estimators share.
+
+    Parameters
+    ----------
+    formula : str
+        An lme4 formula, such as ``"y ~ cond + (1|subject)"``.
+    priors : dict, "jzs" or None
+        Priors or fixed values by term or parameter name. The rest keep their defaults.
+    prior_scale : float
+        Multiplies the default prior scale of every fixed effect.
+    missing : {"raise", "drop"}
+        Whether a row with a missing value is an error or is left out.
+    draws, tune, chains : int
+        Kept and warm-up iterations of each chain, and the number of chains.
+    target_accept : float or None
+        NUTS's target. With None, a run that does not converge is repeated more carefully.
+    n_jobs : int or None
+        Chains to run at once. None uses all cores, or one inside a parallel joblib loop.
+    random_state : int, RandomState, Generator or None
+        An integer gives the same draws every time.
+    verbose : bool or None
+        Whether to show progress. None shows it for long work in a terminal or notebook.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        Posterior means of the fixed coefficients other than `intercept_`, in summary order.
+    intercept_ : float
+        The posterior mean of the first linear predictor's intercept, or 0.
+    priors_ : DataFrame
+        The priors in force.
+    diagnostics_ : Diagnostics
+        With `divergences`, `max_r_hat`, `min_ess` and `converged`.
+    n_dropped_ : int
+        Rows left out for missing values.
+    classes_, success_
+        For discrete responses: the columns of `predict_proba`, and the label that is a success.
+    """
+
+    formula: str = "y ~ ."
+    _: KW_ONLY
+    priors: Mapping[str, Prior | float] | str | None = None
+    prior_scale: float = 1.0
+    missing: str = "raise"
+    draws: int = 1000
+    tune: int | None = None
+    chains: int = 4
+    target_accept: float | None = None
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: bool | None = None
+
+    _many_classes: ClassVar[bool] = False
+
+    @abstractmethod
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        """The model's statement. `table` has the response and `_columns`, without gaps."""
+
+    def _columns(self, formula: Formula) -> Sequence[str]:
+        """Columns that the model reads besides those of its formulas."""
+        return ()
+
+    def _predicts_classes(self, outcome: Outcome) -> bool:
+        """Whether it will be a classifier, as far as can be told before it sees data."""
+        return False
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Sample the posterior. `y` stands for the response column, and wins over one in X."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        settings = self._settings()
+        posterior = sample_posterior(self._build(X, y), settings)
+        names = list(as_frame(X).columns) if is_frame(X) else None
+        width = np.shape(as_frame(X))[1] if names is None else len(names)
+        self._adopt(posterior, width, names)
+        if not posterior.diagnostics.converged:
+            warnings.warn(posterior.diagnostics.advice, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _settings(self) -> Settings:
+        state = self.random_state
+        if isinstance(state, np.random.Generator):
+            seed = state.integers(2**31)
+        else:
+            seed = check_random_state(state).randint(2**31, dtype=np.int64)
+        sampling = (self.draws, self.tune, self.chains, self.target_accept)
+        return Settings(*sampling, self.n_jobs, self.verbose, int(seed))
+
+    def _build(self, X: Any, y: Any = None) -> Model:
+        check_choice("missing", self.missing, ("raise", "drop"))
+        recipe = Recipe(self.formula, self._columns, self._family, self.missing == "drop")
+        return Model.build(read_training(recipe, X, y), self.priors, self.prior_scale)
+
+    def _adopt(self, posterior: Posterior, width: int, names: list[str] | None) -> None:
+        """Become fitted in one step, so that an interruption leaves nothing half done."""
+        model, response = posterior.model, posterior.model.family.response
+        means = {
+            name: float(draws.mean())
+            for own in model.predictors
+            for name, draws in zip(
+                own.coefficient_names, posterior.draws.coefficients[own.name], strict=True
+            )
+        }
+        fitted = {
+            "posterior_": posterior,
+            "fit_params_": self.get_params(),
+            "intercept_": means.pop(model.predictors[0].parameter.spell("Intercept"), 0.0),
+            "coef_": np.array(list(means.values())),
+            "priors_": model.priors,
+            "diagnostics_": posterior.diagnostics,
+            "n_dropped_": model.training.dropped,
+            "n_features_in_": width,
+            "feature_names_in_": None if names is None else np.array(names, dtype=object),
+            "classes_": response.classes,
+            "success_": response.success,
+        }
+        vars(self).update({name: value for name, value in fitted.items() if value is not None})
+
+    @property
+    def _posterior(self) -> Posterior:
+        check_is_fitted(self, "posterior_")
+        posterior: Posterior = self.posterior_
+        return posterior
+
+    @property
+    def idata_(self) -> xr.DataTree:
+        """The draws as a DataTree for ArviZ, made anew each time it is asked for."""
+        return reports.inference_data(self._posterior)
+
+    @property
+    def model_(self) -> pm.Model:
+        """The model as a plain PyMC graph, made anew each time it is asked for."""
+        return plain_model(self._posterior.model)
+
+    def _query(self, X: Any, y: Any = None, **options: Any) -> Query:
+        training = self._posterior.model.training
+        if not is_frame(X) and (width := as_frame(X).shape[1]) != self.n_features_in_:
+            raise DataError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return Query.read(training, X, y, drop=self.missing == "drop", **options)
+
+    def _population(self, effects: EffectsMode = "fitted", **options: Any) -> Population:
+        posterior = self._posterior
+        return Population(
+            posterior.model, posterior.draws, posterior.settings.seed, effects, **options
+        )
+
+    def _summarise(
+        self,
+        query: Query,
+        effects: EffectsMode,
+        reduce: Callable[[Arrays, Arrays], Array],
+        statement: Statement = "distribution",
+        steady: bool = False,
+    ) -> Array:
+        return summarise(self._population(effects, steady=steady), query.table, statement, reduce)
+
+    def _estimates(self, query: Query, effects: EffectsMode) -> Array:
+        response = self._posterior.model.family.response
+        return self._summarise(query, effects, response.estimate, steady=response.is_logged)
+
+    def predict(self, X: Any, effects: EffectsMode = "fitted") -> Array:
+        """The posterior predictive mean in the response column's units, or the likeliest class.
+
+        `effects="fitted"` uses known groups' effects and integrates over those of new groups,
+        `"average"` integrates over all, and `"typical"` sets all to zero.
+        """
+        query = self._query(X, effects=effects)
+        response = self._posterior.model.family.response
+        return query.aligned(response.present(self._estimates(query, effects)))
+
+    def _has_classes(self) -> bool:
+        if "posterior_" in vars(self):
+            return "classes_" in vars(self)
+        outcome = self._outcome()
+        return outcome is not None and (outcome.is_counts or self._predicts_classes(outcome))
+
+    @available_if(_has_classes)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
+        """The probability of each of `classes_`; for counts, of failure and success."""
+        query = self._query(X, effects=effects, counted=False)
+        response = self._posterior.model.family.response
+        return query.aligned(
+            self._summarise(query, effects, lambda own, _: response.probabilities(own))
+        )
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, effects: EffectsMode = "fitted"
+    ) -> pd.DataFrame:
+        """The `lower` and `upper` ends of a central interval for a new observation."""
+        query, ends = self._query(X, effects=effects), reports.tails(level)
+        response = self._posterior.model.family.response
+
+        def quantiles(distribution: Arrays, context: Arrays) -> Array:
+            return np.column_stack([response.quantile(distribution, context, end) for end in ends])
+
+        lower, upper = map(response.present, self._summarise(query, effects, quantiles).T)
+        return query.frame({"lower": lower, "upper": upper})
+
+    def predict_parameters(self, X: Any, effects: EffectsMode = "fitted") -> pd.DataFrame:
+        """The posterior mean of each model parameter on its natural scale."""
+        query = self._query(X, effects=effects, counted=False)
+
+        def means(described: Arrays, _: Arrays) -> Array:
+            return np.column_stack([draws.mean(axis=1) for draws in described.values()])
+
+        names = graph_of(self._posterior.model, "describe").outputs
+        return query.frame(
+            dict(zip(names, self._summarise(query, effects, means, "describe").T, strict=True))
+        )
+
+    def log_density(self, X: Any, y: Any = None, effects: EffectsMode = "fitted") -> Array:
+        """The log predictive density of each row, on the scale of the response column."""
+        query = self._query(X, y, observed=True, effects=effects)
+        return query.aligned(log_densities(self._population(effects), query.table))
+
+    def _mean_log_density(self, X: Any, y: Any = None) -> float:
+        query = self._query(X, y, observed=True)
+        weights = frequencies(self._posterior.model.family, query.table)
+        return float(np.average(log_densities(self._population(), query.table), weights=weights))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R^2 for a regressor, accuracy for a classifier. See also `hierlearn.log_score`."""
+        query, family = self._query(X, y, observed=True), self._posterior.model.family
+        weights = frequencies(family, query.table)
+        if sample_weight is not None:
+            weights = weights * np.asarray(sample_weight, dtype=float)[query.complete]
+        actual, predicted = (
+            family.response.read(query.table)["value"],
+            self._estimates(query, "fitted"),
+        )
+        if family.response.is_class:
+            return float(np.average(actual == predicted, weights=weights))
+        return float(r2_score(actual, predicted, sample_weight=weights))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Each parameter's posterior mean, SD, central interval, ESS and R-hat."""
+        return reports.summary(self._posterior, level)
+
+    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Each group's departure from the fixed effects, on the linear predictor's scale."""
+        return reports.group_effects(self._posterior, level)
+
+    def compare(self, *others: "HierarchicalEstimator", **options: Any) -> pd.DataFrame:
+        """`hierlearn.compare` with this model first."""
+        from hierlearn.comparison.table import compare
+
+        return compare([self, *others], **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file for `hierlearn.load`. It holds the training columns."""
+        from hierlearn.storage import save
+
+        save(self, path)
+
+    def _outcome(self) -> Outcome | None:
+        try:
+            return Outcome.parse(parse(self.formula)[0])
+        except HierlearnError:  # fit will report it
+            return None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if "posterior_" in vars(self):
+            is_class = self.posterior_.model.family.response.is_class
+        else:
+            is_class = (outcome := self._outcome()) is not None and self._predicts_classes(outcome)
+        tags.estimator_type = "classifier" if is_class else "regressor"
+        tags.classifier_tags = ClassifierTags(multi_class=self._many_classes) if is_class else None
+        tags.regressor_tags = None if is_class else RegressorTags()
+        tags.target_tags.required = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "posterior_" in vars(self)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        call = str(super().__repr__(N_CHAR_MAX))
+        return (
+            f"{call}\n# {reports.status(self._posterior)}" if "posterior_" in vars(self) else call
+        )
+
+    def _html_repr(self) -> str:
+        if "posterior_" not in vars(self):
+            return str(super()._html_repr())
+        return reports.as_html(super().__repr__(), self._posterior)

@@ -1,0 +1,38 @@
+"""What a model file builds on: the family interface, responses, units and links."""
+
+from hierlearn.family.base import Family, Parameter, Tensors
+from hierlearn.family.continuous import Continuous
+from hierlearn.family.functions import (
+    IDENTITY,
+    LOG,
+    LOGIT,
+    PROBIT,
+    Link,
+    log_ndtr,
+    log_ndtr_between,
+)
+from hierlearn.family.ratings import Ratings
+from hierlearn.family.response import Outcome, Response
+from hierlearn.family.successes import Binary, Counts
+from hierlearn.family.units import Rows, Series
+
+__all__ = [
+    "IDENTITY",
+    "LOG",
+    "LOGIT",
+    "PROBIT",
+    "Binary",
+    "Continuous",
+    "Counts",
+    "Family",
+    "Link",
+    "Outcome",
+    "Parameter",
+    "Ratings",
+    "Response",
+    "Rows",
+    "Series",
+    "Tensors",
+    "log_ndtr",
+    "log_ndtr_between",
+]

@@ -1,0 +1,123 @@
+"""The one statement of a model, from which fitting, prediction and simulation all follow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierlearn.design.formula import Formula
+from hierlearn.family.functions import IDENTITY, Link, Tensor
+from hierlearn.family.response import Response
+from hierlearn.family.units import Rows, Units
+from hierlearn.priors import DefaultPriors, Prior
+
+type Tensors = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A model parameter with a linear predictor of its own.
+
+    Attributes
+    ----------
+    formula : its right side; None inherits the main formula's.
+    only : the covariate that is true on the rows it affects; None for all rows.
+    described_everywhere : whether `Family.describe` needs it on the other rows too.
+    every_trial : whether it is also needed on the trials of a series that were not observed.
+    prefixed : whether its coefficients are named `name.Intercept` or plain `Intercept`.
+    auxiliary : an intercept, at most varying by group, that goes by the parameter's own name.
+    """
+
+    name: str
+    priors: DefaultPriors
+    link: Link = IDENTITY
+    formula: str | None = None
+    only: str | None = None
+    described_everywhere: bool = False
+    every_trial: bool = False
+    prefixed: bool = True
+    auxiliary: bool = False
+
+    def spell(self, name: str) -> str:
+        """The full name of one of its coefficients, SDs or correlations."""
+        if self.auxiliary:
+            return name.replace("Intercept", self.name, 1)
+        return f"{self.name}.{name}" if self.prefixed else name
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A model's parameters and distribution.
+
+    Subclasses are frozen dataclasses: equal families share their graphs. In the methods that
+    build graphs, `p` holds each linear predictor (before its link) and each scalar, and `data`
+    holds the response's data, the covariates and `observed`. The last axis of each runs over
+    the slots of one unit: one slot for a row, one a trial for a series. There may be axes
+    before it.
+    """
+
+    response: Response
+
+    # Names sigma if the model is y ~ Normal(linear predictor, sigma), whose effects integrate out.
+    residual_sd: ClassVar[str | None] = None
+    # Covariates with few values; each combination gets a graph without its untaken branches.
+    cases: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        """The linear predictors, with default priors that may be scaled by the training rows."""
+
+    @abstractmethod
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        """The distribution of each slot's response, in the terms that `response` asks for."""
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        """Positive parameters without a formula, and their default priors."""
+        return {}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that `covariates` and `units` read."""
+        return ()
+
+    @property
+    def frequency(self) -> str | None:
+        """The column that says how many identical units a row stands for."""
+        return None
+
+    def covariates(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        """Numbers for each row that the distribution needs besides its parameters."""
+        return {}
+
+    def units(self, table: pd.DataFrame) -> Units:
+        """What is independent given the parameters, learned from the training rows."""
+        return Rows()
+
+    def check(
+        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
+    ) -> None:
+        """Refuse training rows, with their frequencies, or formulas that cannot identify it."""
+        return
+
+    def log_density(self, p: Tensors, data: Tensors) -> Tensor:
+        """The joint log density of a unit's observed slots."""
+        each = self.response.log_density(self.distribution(p, data), data)
+        return (each * data["observed"]).sum(axis=-1)
+
+    def hidden_states(self, p: Tensors, data: Tensors) -> Tensor | None:
+        """For units with a discrete hidden state: each state's log weight given the observed slots.
+
+        There is one state for each slot, and `distribution` then receives one as p["state"].
+        """
+        return None
+
+    def describe(self, p: Tensors, natural: Tensors) -> Tensors:
+        """What `predict_parameters` reports, given each parameter on its natural scale."""
+        return natural
+
+    def summaries(self, draws: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Further rows for the summary, from the draws of its other rows."""
+        return {}

@@ -1,0 +1,96 @@
+"""A measurement that is normal, or whose logarithm is."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from scipy.optimize.elementwise import find_root
+from scipy.special import ndtr, ndtri
+
+from hierlearn.design.expressions import Scope
+from hierlearn.design.formula import Formula
+from hierlearn.design.syntax import column
+from hierlearn.errors import DataError
+from hierlearn.family.functions import Tensor
+from hierlearn.family.response import LOGARITHMS, Arrays, Response
+
+LOG_OF_BASE = {"log2": math.log(2), "log10": math.log(10)}
+
+
+@dataclass(frozen=True)
+class Continuous(Response):
+    """The family states `mean` and `sd`, on the scale of the formula's left side."""
+
+    measure: ClassVar[str] = "a continuous measurement"
+
+    def __post_init__(self) -> None:
+        self.outcome.require(LOGARITHMS, "a numeric column or its logarithm")
+
+    @property
+    def _stretch(self) -> float:
+        return LOG_OF_BASE.get(self.outcome.function or "", 1.0)
+
+    def _undo(self, y: NDArray[Any]) -> NDArray[Any]:
+        if not self.is_logged:
+            return y
+        return np.asarray(
+            (np.expm1 if self.outcome.function == "log1p" else np.exp)(y * self._stretch)
+        )
+
+    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        value = Scope(table).vector(column(self.outcome.name))
+        if not self.is_logged:
+            return {"value": value, "y": value, "log_jacobian": np.zeros(len(value))}
+        floor = -1 if self.outcome.function == "log1p" else 0
+        if value.min() <= floor:
+            raise DataError(
+                f"{self.outcome.node.text} needs values above {floor}, but column "
+                f"{self.outcome.name!r} has {(value <= floor).sum()} such as {value.min():g}. "
+                "Remove those rows, or model the column without the logarithm."
+            )
+        natural = np.log1p(value) if floor else np.log(value)
+        jacobian = -natural - math.log(self._stretch)
+        return {"value": value, "y": natural / self._stretch, "log_jacobian": jacobian}
+
+    def centre_and_spread(self, table: pd.DataFrame, formula: Formula) -> tuple[float, float]:
+        """The mean and SD of what the linear predictor has to explain, for scaling priors."""
+        y = self.read(table)["y"] - sum(map(Scope(table).vector, formula.offsets))
+        if np.ptp(y) == 0:
+            raise DataError(
+                f"The response {self.outcome.name!r} is constant ({y[0]:g} in all {len(y)} "
+                "sample(s)), so there is nothing to model. Check the column and any filter."
+            )
+        return float(y.mean()), float(y.std())
+
+    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        sd = distribution["sd"]
+        squared = pt.sqr((data["y"] - distribution["mean"]) * (math.sqrt(0.5) / sd))
+        return (data["log_jacobian"] - (pt.log(sd) + math.log(2 * math.pi) / 2)) - squared
+
+    def mean(self, distribution: Arrays) -> NDArray[Any]:
+        if not self.is_logged:
+            return distribution["mean"]
+        # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
+        variance = np.median(distribution["sd"], axis=-1, keepdims=True) ** 2
+        return self._undo(distribution["mean"] + self._stretch * variance / 2)
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+        mean, sd = distribution["mean"], distribution["sd"]
+        each = mean + ndtri(probability) * sd
+        origin, unit = each.mean(axis=1), sd.mean(axis=1)
+
+        def excess(x: NDArray[Any], row: NDArray[Any]) -> NDArray[Any]:
+            y = (origin[row] + unit[row] * x)[:, None]
+            return np.asarray(ndtr((y - mean[row]) / sd[row]).mean(axis=1) - probability)
+
+        bracket = ((each.min(axis=1) - origin) / unit - 1, (each.max(axis=1) - origin) / unit + 1)
+        root = find_root(excess, bracket, args=(np.arange(len(mean)),), tolerances={"xatol": 1e-9})
+        return self._undo(origin + unit * root.x)
+
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+        return self._undo(rng.normal(distribution["mean"], distribution["sd"]))

@@ -1,0 +1,102 @@
+"""A rating on an ordered scale."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+
+from hierlearn import limits
+from hierlearn.design.labels import Levels, tidy
+from hierlearn.errors import DataError, listing
+from hierlearn.family.functions import Tensor
+from hierlearn.family.response import Arrays, Outcome, Response
+
+
+@dataclass(frozen=True)
+class Ratings(Response):
+    """The family states the log probability of each place on the scale, keyed "0", "1", ..."""
+
+    scale: Levels
+
+    cases: ClassVar[tuple[str, ...]] = ("value",)
+    is_class: ClassVar[bool] = True
+    measure: ClassVar[str] = "a rating"
+
+    @classmethod
+    def learn(cls, outcome: Outcome, table: pd.DataFrame, declared: Sequence[Any] | None) -> Self:
+        """Take the declared scale, or else an ordered Categorical's, or the integer range seen."""
+        outcome.require((), "a column of ratings")
+        values = table[outcome.name]
+        if declared is None and isinstance(values.dtype, pd.CategoricalDtype):
+            if values.cat.ordered:
+                declared = list(values.cat.categories)
+        if declared is None:
+            seen = Levels.learn(values, outcome.name).labels
+            if not all(isinstance(label, int) for label in seen):
+                raise DataError(
+                    f"The ratings in {outcome.name!r} are not whole numbers ({listing(seen, 8)}), "
+                    "so their order is unknown. List the scale in ratings=[...]."
+                )
+            declared = range(min(seen), max(seen) + 1)
+        if not 2 <= len(declared) <= limits.RATINGS or len(set(declared)) < len(declared):
+            raise DataError(
+                f"The scale of {outcome.name!r} needs 2 to {limits.RATINGS} distinct ratings, but "
+                f"has {len(declared)}, from {listing(list(declared[:1]))} to "
+                f"{listing(list(declared[-1:]))}. Remove stray codes, or list it in ratings=[...]."
+            )
+        return cls(outcome, Levels(outcome.name, tuple(map(tidy, declared))))
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return np.sort(self.scale.array())
+
+    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        values = table[self.outcome.name]
+        places = self.scale.encode(values)
+        if places.max() >= len(self.scale):
+            raise DataError(
+                f"Column {self.outcome.name!r} has the rating "
+                f"{tidy(values.iloc[int(places.argmax())])!r}, which is not on the scale "
+                f"{listing(self.scale.labels)}. Correct it, or list the whole scale in ratings=."
+            )
+        return {"value": places.astype(float)}
+
+    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        chosen = distribution["0"]
+        for place in range(1, len(self.scale)):
+            chosen = pt.switch(pt.eq(data["value"], place), distribution[str(place)], chosen)
+        return chosen
+
+    def _chances(self, distribution: Arrays) -> NDArray[Any]:
+        """Places by rows by draws."""
+        return np.asarray(np.exp([distribution[str(place)] for place in range(len(self.scale))]))
+
+    def mean(self, distribution: Arrays) -> NDArray[Any]:
+        labels = self.scale.array()
+        points = labels if labels.dtype.kind in "biuf" else np.arange(1, len(labels) + 1)
+        return np.tensordot(points.astype(float), self._chances(distribution), axes=1)
+
+    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+        return np.asarray(
+            self._chances(distribution).mean(axis=2)[np.argsort(self.scale.array())].T
+        )
+
+    def estimate(self, distribution: Arrays, context: Arrays) -> NDArray[Any]:
+        return np.asarray(self._chances(distribution).mean(axis=2).argmax(axis=0))
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+        below = self._chances(distribution).mean(axis=2).cumsum(axis=0)[:-1]
+        labels = self.scale.array()
+        descending = labels.dtype.kind in "iuf" and labels[0] > labels[-1]
+        return np.asarray((below < (1 - probability if descending else probability)).sum(axis=0))
+
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+        below = self._chances(distribution).cumsum(axis=0)[:-1]
+        return np.asarray((below < rng.random(below.shape[1:])).sum(axis=0))
+
+    def present(self, values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(self.scale.array()[values.astype(int)])

@@ -1,0 +1,138 @@
+"""The left side of a formula, and what every kind of response can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierlearn.design.expressions import check_expression
+from hierlearn.design.syntax import Node
+from hierlearn.errors import FormulaError
+from hierlearn.family.functions import Tensor
+
+type Arrays = Mapping[str, NDArray[Any]]
+
+LOGARITHMS = ("log", "log2", "log10", "log1p")
+COUNTS = ("p", "cbind")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A formula's left side: a column, a logarithm of one, or counts of successes."""
+
+    node: Node
+
+    @classmethod
+    def parse(cls, left: Node | None) -> Self:
+        if left is None:
+            raise FormulaError("The formula needs a response, as in 'y ~ x + (1|group)'.")
+        node = left.unwrapped()
+        if node.kind == "name":
+            return cls(node)
+        expected = 1 if node.value in LOGARITHMS else 2 if node.value in COUNTS else None
+        if node.kind != "call" or len(node.children) != expected or node.children[0].kind != "name":
+            raise FormulaError(
+                f"Cannot use {node.text} as a response. Write a column; log, log2, log10 or log1p "
+                "of one; p(successes, trials) or cbind(successes, failures), whose first "
+                "argument is a column."
+            )
+        check_expression(node.children[-1])
+        return cls(node)
+
+    @property
+    def function(self) -> str | None:
+        return str(self.node.value) if self.node.kind == "call" else None
+
+    @property
+    def name(self) -> str:
+        """The column that y stands for."""
+        return self.node.columns[0]
+
+    @property
+    def is_counts(self) -> bool:
+        return self.function in COUNTS
+
+    def require(self, functions: tuple[str, ...], expected: str) -> None:
+        """Refuse a left side that a kind of response cannot read."""
+        if self.function not in (None, *functions):
+            raise FormulaError(f"This model's response is {expected}, not {self.node.text}.")
+
+
+@dataclass(frozen=True)
+class Response(ABC):
+    """How a kind of response is read, scored, predicted and simulated.
+
+    A `distribution` holds what the family states, as arrays of rows by draws; `context` holds
+    what is known about each row before its response is.
+    """
+
+    outcome: Outcome
+
+    # Data with few values; see Family.cases.
+    cases: ClassVar[tuple[str, ...]] = ()
+    # Whether `predict` gives a class.
+    is_class: ClassVar[bool] = False
+    # Densities can be compared only between responses of the same measure.
+    measure: ClassVar[str]
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The columns of `probabilities`, if there are any."""
+        return None
+
+    @property
+    def success(self) -> Any:
+        """The label that counts as a success, if there is one."""
+        return None
+
+    @property
+    def context_columns(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def is_logged(self) -> bool:
+        return self.outcome.function in LOGARITHMS
+
+    def context(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        """Per row: at least `trials`, the number of observations that it holds."""
+        return {"trials": np.ones(len(table))}
+
+    @abstractmethod
+    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        """The response as numbers; `value` is what `score` holds against `estimate`."""
+
+    @abstractmethod
+    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        """The log density of what `read` gave, on the scale of the response column."""
+
+    @abstractmethod
+    def mean(self, distribution: Arrays) -> NDArray[Any]:
+        """The mean of one trial under each draw, in the response's units."""
+
+    @abstractmethod
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+        """A quantile of each row's mixture over the draws, as a value."""
+
+    @abstractmethod
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+        """One value for each row and draw."""
+
+    def estimate(self, distribution: Arrays, context: Arrays) -> NDArray[Any]:
+        """The point prediction for each row, as a value."""
+        return np.asarray(self.mean(distribution).mean(axis=-1) * context["trials"])
+
+    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+        """Rows by `classes`."""
+        raise NotImplementedError(f"{self.outcome.node.text} has no classes.")
+
+    def present(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Values as the response column would hold them."""
+        return values
+
+    def columns_for(self, values: NDArray[Any], context: Arrays) -> dict[str, Any]:
+        """The columns of a table that has these values."""
+        return {self.outcome.name: self.present(values)}

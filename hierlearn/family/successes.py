@@ -1,0 +1,176 @@
+"""Successes, as counts or as single trials. The family states `log_success` and `log_failure`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import bdtr, gammaln
+
+from hierlearn.design.expressions import Scope
+from hierlearn.design.labels import Levels
+from hierlearn.design.syntax import Node
+from hierlearn.errors import DataError, listing
+from hierlearn.family.functions import Tensor
+from hierlearn.family.response import COUNTS, Arrays, Outcome, Response
+
+
+def whole_numbers(table: pd.DataFrame, node: Node) -> NDArray[Any]:
+    """A column or expression that counts something."""
+    numbers = Scope(table).vector(node)
+    whole = np.round(numbers)
+    wrong = (whole < 0) | (np.abs(numbers - whole) > 1e-8)
+    if wrong.any():
+        raise DataError(
+            f"{node.label!r} must count, in whole numbers from 0, but has {numbers[wrong][0]:g}. "
+            "Correct those rows; turn a proportion into a count by multiplying it by its trials."
+        )
+    return whole
+
+
+@dataclass(frozen=True)
+class _Successes(Response):
+    measure: ClassVar[str] = "a count of successes"
+
+    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        return (
+            data["value"] * distribution["log_success"]
+            + data["failures"] * distribution["log_failure"]
+            + data["log_orders"]
+        )
+
+    def mean(self, distribution: Arrays) -> NDArray[Any]:
+        return np.asarray(np.exp(distribution["log_success"]))
+
+    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+        each = [np.exp(distribution[name]).mean(axis=1) for name in ("log_failure", "log_success")]
+        return np.column_stack(each)
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+        chance, trials = self.mean(distribution), context["trials"].astype(int)
+        low, high = np.zeros_like(trials), trials.copy()
+        while (low < high).any():
+            middle = (low + high) // 2
+            reached = bdtr(middle[:, None], trials[:, None], chance).mean(axis=1) >= probability
+            low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
+        return np.asarray(low)
+
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+        return np.asarray(
+            rng.binomial(context["trials"].astype(int)[:, None], self.mean(distribution))
+        )
+
+
+@dataclass(frozen=True)
+class Counts(_Successes):
+    """p(successes, trials) or cbind(successes, failures)."""
+
+    def __post_init__(self) -> None:
+        self.outcome.require(COUNTS, "p(successes, trials) or cbind(successes, failures)")
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return np.array([0, 1])
+
+    @property
+    def success(self) -> Any:
+        return self.outcome.name
+
+    @property
+    def _trials(self) -> Node | None:
+        """The total, where the formula gives it without the successes."""
+        successes, second = self.outcome.node.children
+        if self.outcome.function == "p":
+            return second
+        second = second.unwrapped()
+        if second.value == ("+", "-") and second.children[1] == successes:
+            return second.children[0]
+        return None
+
+    @property
+    def context_columns(self) -> tuple[str, ...]:
+        return (self._trials or self.outcome.node).columns
+
+    def context(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        parts = [self._trials] if self._trials else self.outcome.node.children
+        return {"trials": np.sum([whole_numbers(table, node) for node in parts], axis=0)}
+
+    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        successes = whole_numbers(table, self.outcome.node.children[0])
+        trials = self.context(table)["trials"]
+        failures = trials - successes
+        if failures.min() < 0:
+            row = failures.argmin()
+            raise DataError(
+                f"{self.outcome.node.text} has more successes than trials: {self.outcome.name!r} "
+                f"is {successes[row]:g} of {trials[row]:g} at row {table.index[row]}. Correct "
+                "the row, or write cbind(successes, failures) if the second column is failures."
+            )
+        orders = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
+        return {"value": successes, "failures": failures, "log_orders": orders}
+
+    def columns_for(self, values: NDArray[Any], context: Arrays) -> dict[str, Any]:
+        columns = {self.outcome.name: values}
+        second = self.outcome.node.children[1]
+        if self._trials is None and second.kind == "name":
+            columns[second.value] = context["trials"].astype(int) - values
+        return columns
+
+
+@dataclass(frozen=True)
+class Binary(_Successes):
+    """A column with two values, of which the second is the success."""
+
+    levels: Levels
+    is_float: bool = False
+
+    cases: ClassVar[tuple[str, ...]] = ("value", "failures")
+    is_class: ClassVar[bool] = True
+
+    @classmethod
+    def learn(cls, outcome: Outcome, table: pd.DataFrame) -> Self:
+        outcome.require((), "a column with two values, p() or cbind()")
+        values = table[outcome.name]
+        levels = Levels.learn(values, outcome.name)
+        if len(levels) == 1:
+            raise DataError(
+                f"The response {outcome.name!r} is constant: it has the one class "
+                f"{levels.labels[0]!r}, and two are needed. Check the column and any filter."
+            )
+        if len(levels) > 2:
+            continuous = any(isinstance(label, float) for label in levels.labels)
+            raise DataError(
+                f"Only binary classification is supported, but the response {outcome.name!r} has "
+                f"{len(levels)} {'continuous ' * continuous}values: {listing(levels.labels, 6)}. "
+                "Recode it to two values, or write p(successes, trials) for counts."
+            )
+        if set(levels.labels) == {0, 1}:
+            levels = Levels(outcome.name, tuple(sorted(levels.labels)))
+        return cls(outcome, levels, values.dtype.kind == "f")
+
+    @property
+    def _labels(self) -> NDArray[Any]:
+        return self.levels.array(self.is_float)
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return np.sort(self._labels)
+
+    @property
+    def success(self) -> Any:
+        return self.levels.labels[1]
+
+    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+        value = self.levels.encode_known(table[self.outcome.name]).astype(float)
+        return {"value": value, "failures": 1 - value, "log_orders": np.zeros(len(value))}
+
+    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+        return super().probabilities(distribution)[:, np.argsort(self._labels)]
+
+    def estimate(self, distribution: Arrays, context: Arrays) -> NDArray[Any]:
+        return np.asarray(super().probabilities(distribution).argmax(axis=1))
+
+    def present(self, values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(self._labels[values.astype(int)])

@@ -1,0 +1,1 @@
+"""Linear predictors, their priors, the PyMC model and its fast forms."""

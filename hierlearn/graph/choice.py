@@ -1,0 +1,28 @@
+"""Chooses a model's form by what it would cost to sample."""
+
+from hierlearn.graph.collapsed import Collapsed, cheapest_elimination
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.form import Form
+from hierlearn.graph.latent import Latent
+from hierlearn.graph.model import Model
+
+# Integrating effects out needs several times fewer gradients, and is safe in any geometry.
+AFFORDABLE_NANOSECONDS = 200_000
+NANOSECONDS_PER_ROW = 30
+
+
+def collapsed_form(model: Model) -> Collapsed | None:
+    """The form with the effects integrated out, if the model has one that pays."""
+    if model.family.residual_sd is None:
+        return None
+    elimination, cost = cheapest_elimination(model)
+    if cost > max(AFFORDABLE_NANOSECONDS, NANOSECONDS_PER_ROW * len(model.weights)):
+        return None
+    return Collapsed(model, elimination)
+
+
+def choose_form(model: Model, draws: Draws | None = None) -> Form:
+    """The form to sample in; posterior `draws`, if there are any, make it fit better."""
+    if form := collapsed_form(model):
+        return form
+    return Latent.search(model) if draws is None else Latent.from_draws(model, draws)

@@ -1,0 +1,159 @@
+"""Small sets of effects that the data tie together, such as everything about one person.
+
+Given all else, the lanes of one cluster are independent, so the same few lines of algebra
+serve all of them at once.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from hierlearn.engine.values import Array, Operand, apply, assemble, data, take
+from hierlearn.graph.model import Effects, Model
+
+WIDEST_MERGED = 14
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    """Blocks of effects, with the lane of each of their levels."""
+
+    members: tuple[Effects, ...]
+    lanes_of: tuple[Array, ...]
+    lanes: int
+
+    @cached_property
+    def copies(self) -> list[int]:
+        """For each block, the most levels that one lane holds; above 1 for a nested factor."""
+        return [int(np.bincount(lanes).max()) for lanes in self.lanes_of]
+
+    @property
+    def width(self) -> int:
+        return sum(n * len(e.positions) for e, n in zip(self.members, self.copies, strict=True))
+
+    @cached_property
+    def positions(self) -> Array:
+        """Width by lanes: places in the vector of all effects, or -1 for padding."""
+        parts = []
+        for effects, lanes, copies in zip(self.members, self.lanes_of, self.copies, strict=True):
+            part = np.full((copies, len(effects.positions), self.lanes), -1)
+            part[pd.Series(lanes).groupby(lanes).cumcount() if copies > 1 else 0, :, lanes] = (
+                effects.positions.T
+            )
+            parts.append(part.reshape(-1, self.lanes))
+        return np.concatenate(parts)
+
+    def factor(self, model: Model, factors: list[Array]) -> Array:
+        """One lane's prior Cholesky factor, from those of all the model's blocks."""
+        result = np.full((self.width, self.width), 0.0, dtype=object)
+        end = 0
+        for effects, copies in zip(self.members, self.copies, strict=True):
+            for _ in range(copies):
+                start, end = end, end + len(effects.positions)
+                result[start:end, start:end] = factors[model.effects.index(effects)]
+        return result
+
+    def split(self, vector: Operand) -> Array:
+        """A vector of width times lanes entries, as one operand for each of the width."""
+        places = np.arange(self.positions.size).reshape(self.positions.shape)
+        return np.array([take(vector, row) for row in places], dtype=object)
+
+    def join(self, rows: Array) -> Operand:
+        """The inverse of `split`."""
+        places = np.arange(self.positions.size).reshape(self.positions.shape)
+        return assemble(places.size, zip(places, rows, strict=True))
+
+    def scatter(self, rows: Array) -> list[tuple[Array, Operand]]:
+        """Parts for `assemble` that put each lane's effects in the vector of all effects."""
+        return [
+            (places[places >= 0], take(row, np.flatnonzero(places >= 0)))
+            for places, row in zip(self.positions, rows, strict=True)
+        ]
+
+
+def single(effects: Effects) -> Cluster:
+    levels = effects.positions.shape[1]
+    return Cluster((effects,), (np.arange(levels),), levels)
+
+
+def incidence(effects: Effects) -> Any:
+    """Sparse units by levels: where a unit has rows."""
+    index = effects.predictor.placed.index
+    units, levels = np.nonzero(index >= 0)[0], effects.codes[index[index >= 0]]
+    shape = (len(index), effects.positions.shape[1])
+    return sparse.csr_array((np.ones(len(units)), (units, levels)), shape)
+
+
+def find_clusters(model: Model) -> list[Cluster]:
+    """Merge blocks whose groups are the same or nested, while the result stays narrow."""
+    clusters = [single(effects) for effects in model.effects]
+    if len(clusters) < 2:
+        return clusters
+    touched = {cluster: incidence(cluster.members[0]) for cluster in clusters}
+    refused = set()
+    while True:
+        untried = [pair for pair in combinations(clusters, 2) if pair not in refused]
+        if not untried:
+            return clusters
+        first, second = pair = untried[0]
+        refused.add(pair)
+        shared = (touched[first].T @ touched[second]).tocoo()
+        size = first.lanes + second.lanes
+        links = sparse.coo_array(
+            (shared.data, (shared.row, shared.col + first.lanes)), (size, size)
+        )
+        lanes, lane_of = connected_components(links, directed=False)
+        merged = Cluster(
+            first.members + second.members,
+            (
+                *(lane_of[x] for x in first.lanes_of),
+                *(lane_of[first.lanes + x] for x in second.lanes_of),
+            ),
+            lanes,
+        )
+        if lanes <= max(first.lanes, second.lanes) and merged.width <= WIDEST_MERGED:
+            clusters = [merged if own is first else own for own in clusters if own is not second]
+            touched[merged] = (
+                sparse.hstack([touched[first], touched[second]])
+                @ sparse.eye_array(lanes).tocsr()[lane_of]
+            )
+
+
+def operands(numbers: Array) -> Array:
+    """An array whose last axis is the lanes, as an array of operands."""
+    flat = [data(row) for row in numbers.reshape(-1, numbers.shape[-1])]
+    return np.array(flat, dtype=object).reshape(numbers.shape[:-1])
+
+
+def posterior_root(factor: Array, information: Array) -> Array:
+    """The Cholesky factor of I + factor' information factor."""
+    matrix = factor.T @ (information @ factor)
+    root = np.full(matrix.shape, 0.0, dtype=object)
+    for i, j in zip(*np.tril_indices(len(matrix)), strict=True):
+        rest = matrix[i, j] - root[i, :j] @ root[j, :j] if j else matrix[i, j]
+        root[i, j] = apply("sqrt", rest + 1.0) if i == j else rest * (1.0 / root[j, j])
+    return root
+
+
+def solve_lower(lower: Array, vector: Array) -> Array:
+    result = vector.copy()
+    for i in range(len(vector)):
+        rest = vector[i] - lower[i, :i] @ result[:i] if i else vector[i]
+        result[i] = rest * (1.0 / lower[i, i])
+    return result
+
+
+def solve_transposed(lower: Array, vector: Array) -> Array:
+    return solve_lower(lower.T[::-1, ::-1], vector[::-1])[::-1]
+
+
+def log_determinant(triangle: Array) -> Operand:
+    # Logs of pairs halve the work; a product of more could overflow.
+    diagonal = np.diag(triangle)
+    return sum(apply("log", diagonal[i : i + 2].prod()) for i in range(0, len(diagonal), 2))

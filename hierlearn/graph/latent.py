@@ -1,0 +1,184 @@
+"""Any model, in coordinates where its posterior is close to standard normal.
+
+Each lane of effects is standardised by its approximate posterior given the hyperparameters. So
+a well-informed level is centred and a poorly informed one is not, and that choice follows the
+group SD as it moves. The coefficients are standardised given the effects, which sweeps the
+effects' mean into the intercept. This is a change of variables with its Jacobian: a poor
+sketch makes sampling slower, never wrong.
+"""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import (
+    Array,
+    Operand,
+    Term,
+    apply,
+    assemble,
+    data,
+    inputs,
+    product,
+    segment,
+    take,
+    total,
+)
+from hierlearn.graph.clusters import (
+    log_determinant,
+    operands,
+    posterior_root,
+    solve_lower,
+    solve_transposed,
+)
+from hierlearn.graph.curvature import Natural, Site, Sketch
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.form import HALF_LOG_TWO_PI, NUMBERS_PER_CHUNK, Form, State, constrain_all
+from hierlearn.graph.model import Model, Scales
+from hierlearn.graph.modes import find_mode
+
+MOST_ROUNDS = 8
+SETTLED = 0.5  # posterior SDs between the sketch's guess at the mode and the mode
+SKETCH_POINTS = 8
+
+
+class _Standardisation:
+    """Between a cluster's part of the point and its effects, at given hyperparameters."""
+
+    def __init__(self, model: Model, site: Site, scales: Scales) -> None:
+        self.site = site
+        self.factor = site.cluster.factor(model, scales.factors)
+        self.root = posterior_root(self.factor, operands(site.information))
+        self.shift = solve_lower(self.root, self.factor.T @ operands(site.pull))
+        variances = (self.factor * self.factor).sum(axis=1)
+        self.stretch = (
+            apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
+        )
+
+    def _stretched(self, vector: Operand, stretch: Operand) -> Operand:
+        directions = self.site.directions
+        return vector + product(directions, product(directions.T, vector) * (stretch - 1.0))
+
+    def effects(self, part: Operand) -> tuple[Array, list[Term]]:
+        """The effects, and their log prior with the Jacobian."""
+        cluster = self.site.cluster
+        unit = solve_transposed(
+            self.root, self.shift + cluster.split(self._stretched(part, self.stretch))
+        )
+        each = (unit @ unit) * -0.5 - log_determinant(self.root) - cluster.width * HALF_LOG_TWO_PI
+        terms = [(each, cluster.lanes), (apply("log", self.stretch), len(self.site.growth))]
+        return self.factor @ unit, terms
+
+    def part(self, effects: Operand, padding: Operand) -> Operand:
+        """The inverse of `effects`. Padding has no draws, so it takes standard normal noise."""
+        cluster = self.site.cluster
+        real = cluster.positions >= 0
+        rows = [take(effects, np.maximum(places, 0)) for places in cluster.positions]
+        unit = solve_lower(self.factor, np.array(rows, dtype=object)) * operands(real)
+        unit = unit + cluster.split(padding) * operands(~real)
+        return self._stretched(cluster.join(self.root.T @ unit - self.shift), 1.0 / self.stretch)
+
+
+class Latent(Form):
+    """The point is the hyperparameters, the standardised coordinates, then each cluster."""
+
+    def __init__(self, natural: Natural, sketch: Sketch, leading: Array) -> None:
+        self.natural, self.sketch, self.model = natural, sketch, natural.model
+        self.hyperparameters = self.model.hyperparameters
+        self._sizes = [site.cluster.positions.size for site in sketch.sites]
+        self.size = natural.bounds[1] + sum(self._sizes)
+        self.steps = natural.steps[: len(leading)]
+        self.mode = np.pad(leading, (0, self.size - len(leading)))
+
+    @classmethod
+    def search(cls, model: Model) -> Self:
+        """Alternate between sketching the likelihood and climbing to the mode."""
+        natural = Natural(model)
+        point, count = natural.start, natural.bounds[0]
+        for _ in range(MOST_ROUNDS):
+            form = cls(natural, natural.sketch(point[None]), point[:count])
+            form.mode = find_mode(form.density, form.mode, form.steps, tolerance=0.1)
+            point = form.density(form.mode)[1:]
+            if np.abs(form.mode[count:]).max(initial=0) < SETTLED:
+                break
+        # The mode of a skewed posterior is not typical of it, so look around as well.
+        noise = np.random.default_rng(0).standard_normal((SKETCH_POINTS // 2, form.size))
+        noise[:, :count] = 0
+        around = form.density(form.mode + np.concatenate([noise, -noise]))[:, 1:]
+        return cls._settled(natural, around)
+
+    @classmethod
+    def _settled(cls, natural: Natural, points: Array) -> Self:
+        form = cls(natural, natural.sketch(points), points.mean(axis=0)[: natural.bounds[0]])
+        form.mode = find_mode(form.density, form.mode, form.steps, tolerance=0.1)
+        return form
+
+    @classmethod
+    def from_draws(cls, model: Model, draws: Draws) -> Self:
+        """The form whose sketch is averaged over posterior draws."""
+        natural = Natural(model)
+        return cls._settled(natural, natural.points_of(draws.thinned(32)))
+
+    def refined(self, points: Array) -> Self:
+        return self._settled(
+            self.natural, self.density(points[:: max(1, len(points) // 32)])[:, 1:]
+        )
+
+    def _parts(self, vector: Operand, start: int) -> list[Operand]:
+        starts = start + np.cumsum([0, *self._sizes])
+        return [segment(vector, *span) for span in zip(starts, self._sizes, strict=False)]
+
+    def _state(self, leading: Operand, rest: Operand) -> tuple[State, Operand]:
+        model, sketch = self.model, self.sketch
+        values, terms = constrain_all(self.hyperparameters, leading)
+        scales = model.scales(values)
+        parts = []
+        for site, part in zip(sketch.sites, self._parts(rest, model.coordinate_count), strict=True):
+            rows, own = _Standardisation(model, site, scales).effects(part)
+            parts += site.cluster.scatter(rows)
+            terms += own
+        effects = assemble(model.effect_count, parts) if parts else 0.0
+        free = product(sketch.root, segment(rest, 0, model.coordinate_count)) + data(sketch.centre)
+        free = free - product(sketch.sweep, effects)
+        terms.append((float(np.linalg.slogdet(sketch.root)[1]), 1))
+        coordinates, own = self.natural.given_effects(scales, free, effects)
+        return State(terms + own, values, coordinates, effects), free
+
+    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+        return self._state(leading, rest)[0]
+
+    @cached_property
+    def density(self) -> Program:
+        """The log density, followed by the natural point."""
+        point, count = inputs(self.size), len(self.hyperparameters)
+        leading = segment(point, 0, count)
+        state, free = self._state(leading, segment(point, count, self.size - count))
+        sizes = (count, self.model.coordinate_count, self.model.effect_count)
+        natural = zip((leading, free, state.effects), sizes, strict=True)
+        return Program(point, total(state.terms, *natural), differentiable=True)
+
+    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
+        model, sketch, (low, high) = self.model, self.sketch, self.natural.bounds
+        end = high + model.effect_count
+        source = inputs(end + sum(self._sizes))
+        scales = model.scales(constrain_all(self.hyperparameters, source)[0])
+        effects = segment(source, high, model.effect_count)
+        moved = (
+            segment(source, low, high - low) - data(sketch.centre) + product(sketch.sweep, effects)
+        )
+        parts = [segment(source, 0, low), product(np.linalg.inv(sketch.root), moved)] + [
+            _Standardisation(model, site, scales).part(effects, padding)
+            for site, padding in zip(sketch.sites, self._parts(source, end), strict=True)
+        ]
+        program = Program(
+            source, total([], *zip(parts, [low, high - low, *self._sizes], strict=True))
+        )
+        points = np.empty((draws.count, self.size))
+        chunk = max(1, NUMBERS_PER_CHUNK // source.size)
+        for start in range(0, draws.count, chunk):
+            natural = self.natural.points_of(draws[start : start + chunk])
+            noise = rng.standard_normal((len(natural), sum(self._sizes)))
+            points[start : start + chunk] = program(np.hstack([natural, noise]))[:, 1:]
+        return points

@@ -1,0 +1,53 @@
+"""The mode of a log density and its curvature there. Both only guide the sampler."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import Array
+from hierlearn.errors import PriorError
+
+
+def curvature(density: Program, point: Array, steps: Array) -> Array:
+    """Minus the Hessian in the first coordinates, in units of their `steps`."""
+    count, nudge = len(steps), 1e-4
+    moves = np.eye(count, len(point)) * (nudge * steps[:, None])
+    gradients = density.gradient(point + np.stack([-moves, moves]))[1][..., :count] * steps
+    matrix = np.nan_to_num((gradients[0] - gradients[1]) / (2 * nudge), posinf=0, neginf=0)
+    return np.asarray((matrix + matrix.T) / 2)
+
+
+def find_mode(density: Program, start: Array, steps: Array, tolerance: float = 0.02) -> Array:
+    """Climb from `start`. Coordinates past those with `steps` should have a scale near 1."""
+    if not np.isfinite(density(start)[0]):
+        raise PriorError(
+            "The data are impossible where the search starts. Check for a prior or fixed value "
+            "that is far from the data's scale."
+        )
+    scales = np.ones(len(start))
+    scales[: len(steps)] = steps / np.sqrt(
+        np.maximum(np.abs(np.diag(curvature(density, start, steps))), 1)
+    )
+    worst = 1e6 - 10 * min(density(start)[0], 0)
+
+    def objective(move: Array) -> tuple[float, Array]:
+        value, gradient = density.gradient(start + scales * move)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return worst, np.zeros(len(move))
+        return -float(value), -gradient * scales
+
+    options = {"gtol": tolerance, "ftol": 1e-15, "maxiter": 300}
+    found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(start + scales * found.x)
+
+
+def inverse_root(matrix: Array, floor: float) -> Array:
+    """R with R R' the inverse of a symmetric matrix, whose eigenvalues are first made positive.
+
+    `floor` bounds the eigenvalues of the matrix scaled to a unit diagonal.
+    """
+    scales = 1 / np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-300))
+    values, vectors = np.linalg.eigh(matrix * np.outer(scales, scales))
+    return np.asarray(
+        scales[:, None] * (vectors / np.sqrt(np.maximum(np.abs(values), floor))) @ vectors.T
+    )

@@ -1,0 +1,86 @@
+"""The priors that a user gave, and a record of the priors in force."""
+
+import math
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+from hierlearn.errors import PriorError, listing, suggestion
+from hierlearn.graph.densities import validate
+from hierlearn.priors import Prior
+
+type Choice = Prior | float
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\s`]", "", key)
+
+
+class PriorBook:
+    """Hands out the user's priors by key, and remembers which keys were valid."""
+
+    def __init__(self, priors: Any, scale: Any) -> None:
+        self.is_jzs = isinstance(priors, str) and priors == "jzs"
+        if not (self.is_jzs or priors is None or isinstance(priors, Mapping)):
+            raise PriorError(f"priors must be None, 'jzs' or a dict of priors, not {priors!r}.")
+        if not (isinstance(scale, Real) and 0 < float(scale) < math.inf):
+            raise PriorError(f"prior_scale must be a positive number, not {scale!r}.")
+        self.scale = float(scale)
+        self._given = {str(k): v for k, v in priors.items()} if isinstance(priors, Mapping) else {}
+        self._spellings = {_bare(key): key for key in self._given}
+        self._unused = set(self._given)
+        self._valid: dict[str, None] = {}
+        self._rows: list[tuple[str, str, str, str]] = []
+
+    def unchecked(self, *keys: str) -> tuple[str, Choice] | None:
+        """The first of these keys that the user gave, and its prior or number."""
+        self._valid.update(dict.fromkeys(keys[::-1]))
+        spelled = [key if key in self._given else self._spellings.get(_bare(key)) for key in keys]
+        found = [key for key in spelled if key is not None]
+        self._unused.difference_update(found)
+        if not found:
+            return None
+        choice = self._given[found[0]]
+        if isinstance(choice, Real) and not isinstance(choice, bool) and math.isfinite(choice):
+            return found[0], float(choice)
+        if not isinstance(choice, Prior):
+            raise PriorError(
+                f"The prior for {found[0]!r} must be a hierlearn.Prior, such as "
+                f"Prior('Normal', mu=0, sigma=1), or a finite number to fix it; not {choice!r}."
+            )
+        return found[0], choice
+
+    def get(self, *keys: str, positive: bool = False) -> Choice | None:
+        """The user's prior for a real or positive scalar, most specific key first."""
+        found = self.unchecked(*keys)
+        if found is None:
+            return None
+        key, choice = found
+        if isinstance(choice, Prior):
+            validate(key, choice, 0 if positive else -math.inf)
+        elif positive and choice <= 0:
+            raise PriorError(
+                f"{key!r} can be fixed only at a positive number, not {choice:g}. For an SD of 0, "
+                "take the term out of the formula."
+            )
+        return choice
+
+    def record(
+        self, name: str, prior: Choice | str, on: str = "as reported", *, user: bool
+    ) -> None:
+        text = f"fixed at {prior:g}" if isinstance(prior, float) else str(prior)
+        source = "user" if user else "jzs" if self.is_jzs else "default"
+        self._rows.append((name, text, on, source))
+
+    def close(self, strict: bool) -> pd.DataFrame:
+        """The table of priors in force. If `strict`, a key that nothing asked for is refused."""
+        for key in sorted(self._unused) if strict else ():
+            raise PriorError(
+                f"The model has no parameter or term {key!r}.{suggestion(key, self._valid)} "
+                f"Valid prior keys are {listing(self._valid, 60)}."
+            )
+        table = pd.DataFrame(self._rows, columns=["parameter", "prior", "applies_to", "source"])
+        return table.set_index("parameter")

@@ -1,0 +1,1 @@
+"""One file a model: its family and a thin estimator."""

@@ -1,0 +1,71 @@
+"""The hierarchical binomial model."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import pandas as pd
+
+from hierlearn.design.formula import Formula
+from hierlearn.errors import check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import (
+    LOGIT,
+    PROBIT,
+    Binary,
+    Counts,
+    Family,
+    Link,
+    Outcome,
+    Parameter,
+    Tensors,
+)
+from hierlearn.priors import DefaultPriors
+
+LINKS = {"logit": LOGIT, "probit": PROBIT}
+UNITS = {LOGIT: 1.0, PROBIT: 0.6}  # the same prior on probabilities under either link
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    link: Link
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        priors = DefaultPriors.around(0, 1.5 * UNITS[self.link], UNITS[self.link])
+        return [Parameter("probability", priors, self.link, prefixed=False)]
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return self.link.log_probabilities(p["probability"])
+
+
+@dataclass(eq=False, repr=False)
+class HierarchicalBinomial(HierarchicalEstimator):
+    """A logistic or probit mixed model: successes ~ Binomial(trials, inverse_link(X beta + Z u)).
+
+    The response is a column with two values (a classifier), or ``p(successes, trials)`` or
+    ``cbind(successes, failures)`` (a regressor of the expected successes). Success is 1, True,
+    a Categorical's last level, or else the last label in sorted order; `success_` names it.
+    See `HierarchicalEstimator` for the other options.
+
+    Parameters
+    ----------
+    link : {"logit", "probit"}
+        The scale of the coefficients.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> frogs = hl.datasets.load_reedfrogs()
+    >>> model = hl.HierarchicalBinomial("p(surv, density) ~ pred + (1|tank)", random_state=0)
+    >>> bool(model.fit(frogs).summary().loc["pred[pred]", "upper"] < 0)
+    True
+    """
+
+    _: KW_ONLY
+    link: str = "logit"
+
+    def _predicts_classes(self, outcome: Outcome) -> bool:
+        return not outcome.is_counts
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        check_choice("link", self.link, LINKS)
+        response = Counts(outcome) if outcome.is_counts else Binary.learn(outcome, table)
+        return Binomial(response, LINKS[self.link])

@@ -1,0 +1,52 @@
+"""The hierarchical normal model."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+
+from hierlearn.design.formula import Formula
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import Continuous, Family, Outcome, Parameter, Tensors
+from hierlearn.priors import DefaultPriors, Prior, half_t
+
+
+@dataclass(frozen=True)
+class Normal(Family):
+    response: Continuous
+    residual_sd: ClassVar[str] = "sigma"
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        centre, spread = self.response.centre_and_spread(table, formula)
+        mean = Prior("Normal", mu=centre, sigma=2.5 * spread)
+        priors = DefaultPriors(
+            mean, spread, factor_scale=0.5, numeric_scale=math.sqrt(2) / 4, tails=1
+        )
+        return [Parameter("mean", priors, prefixed=False)]
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        return {"sigma": half_t(self.response.centre_and_spread(table, formula)[1])}
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return {"mean": p["mean"], "sd": p["sigma"]}
+
+
+class HierarchicalNormal(HierarchicalEstimator):
+    """A linear mixed model: y ~ Normal(X beta + Z u, sigma).
+
+    Each group's effects u are multivariate normal around zero. The response is a numeric
+    column, or its `log`, `log2`, `log10` or `log1p`. The default priors on beta follow Rouder,
+    Morey, Speckman and Province (2012). See `HierarchicalEstimator` for the options.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> sleep = hl.datasets.load_sleepstudy()
+    >>> model = hl.HierarchicalNormal("Reaction ~ Days + (Days|Subject)", random_state=0).fit(sleep)
+    >>> round(model.summary().loc["Days", "mean"])
+    10
+    """
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        return Normal(Continuous(outcome))

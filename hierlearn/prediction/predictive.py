@@ -1,0 +1,142 @@
+"""The posterior predictive distribution of new rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+
+from hierlearn.engine.values import Array
+from hierlearn.errors import DataError
+from hierlearn.family.response import Arrays
+from hierlearn.family.units import Layout
+from hierlearn.graph.model import Model
+from hierlearn.graph.placement import Placed, place, place_data
+from hierlearn.graph.tracing import Statement
+from hierlearn.prediction.kernel import Kernel
+from hierlearn.prediction.predictors import Population
+
+POINTS_FOR_NEW_GROUPS = 16_000
+
+
+class Evaluation:
+    """One of the family's statements on a layout."""
+
+    def __init__(
+        self, population: Population, layout: Layout, statement: Statement, running: bool = False
+    ) -> None:
+        model = population.model
+        self.population, self.layout = population, layout
+        self.kernel = Kernel(model, statement, population.scalars, running)
+        self.placed: dict[str, Placed | None] = {}
+        if layout is model.layout:
+            self.data, self.placed = model.data, {p.name: p.placed for p in model.predictors}
+            return
+        self.data = place_data(model.family, layout)
+        for predictor in model.predictors:
+            parameter = predictor.parameter
+            if statement == "describe" and parameter.described_everywhere:
+                parameter = replace(parameter, only=None)
+            self.placed[predictor.name] = place(model.family, parameter, predictor.design, layout)
+
+    def blocks(self) -> Iterator[slice]:
+        return self.population.blocks(*self.layout.rows.shape)
+
+    def known(self, units: slice | Array) -> dict[str, Array]:
+        return {name: numbers[units] for name, numbers in self.data.items()}
+
+    def parameters(self, units: slice | Array) -> dict[str, Array]:
+        return self.population.parameters(self.placed, units, len(self.layout.rows[units]))
+
+    def __call__(self, units: slice | Array, **more: Array) -> dict[str, Array]:
+        return self.kernel(self.parameters(units) | more, self.known(units))
+
+    def has_new_groups(self) -> bool:
+        return any(
+            (own.matrices.codes[effects.place] >= effects.positions.shape[1]).any()
+            for effects in self.population.model.effects
+            if (own := self.placed[effects.predictor.name])
+        )
+
+
+def _changing_columns(model: Model, table: pd.DataFrame) -> list[str]:
+    """Columns that should be constant within a series but are not."""
+    lasting = [own.design.formula for own in model.predictors if own.parameter.every_trial]
+    return [
+        name for own in lasting for name in own.columns if model.training.units.varies(table, name)
+    ]
+
+
+def summarise(
+    population: Population,
+    table: pd.DataFrame,
+    statement: Statement,
+    reduce: Callable[[Arrays, Arrays], Array],
+) -> Array:
+    """Reduce each row's lanes of a statement; `reduce` also gets the rows' context."""
+    model = population.model
+    past = (
+        model.training.table
+        if population.effects == "fitted" and not population.independent
+        else None
+    )
+    apart = bool(_changing_columns(model, table))
+    layout, history = model.training.units.arrange_unobserved(table, past, apart)
+    evaluation = Evaluation(population, layout, statement)
+    hidden = None
+    if "state" in evaluation.kernel.graph.parameters:
+        hidden = Evaluation(population, history, "hidden_states")
+    rng = np.random.default_rng(population.seed)
+    rows, results = [], []
+    for units in evaluation.blocks():
+        more = {}
+        if hidden is not None:
+            below = softmax(hidden(units)["hidden_states"], axis=1).cumsum(axis=1)[:, :-1]
+            shape = (len(below), 1, population.lanes)
+            uniforms = rng.random(shape) if population.independent else population.uniforms[0]
+            more["state"] = (below < uniforms).sum(axis=1, keepdims=True).astype(float)
+        asked = layout.rows[units] >= 0
+        outputs, context = (
+            {name: x[:, 0] if asked.shape[1] == 1 else x[asked] for name, x in each.items()}
+            for each in (evaluation(units, **more), evaluation.known(units))
+        )
+        results.append(reduce(outputs, context))
+        rows.append(layout.rows[units][asked])
+    return np.asarray(np.concatenate(results)[np.argsort(np.concatenate(rows))])
+
+
+def log_densities(population: Population, table: pd.DataFrame) -> Array:
+    """Each row's log predictive density given its unit's earlier rows, here or in training."""
+    model = population.model
+    if changing := _changing_columns(model, table):
+        raise DataError(f"Column {changing[0]!r} must be constant within each series.")
+    past = model.training.table if population.effects == "fitted" else None
+    layout = model.training.units.arrange(table, past)
+    evaluation = Evaluation(population, layout, "log_density", running=True)
+    integrates = population.effects == "average" or (
+        population.effects == "fitted" and evaluation.has_new_groups()
+    )
+    if integrates and model.family.residual_sd is None:
+        # A density is sharper than a mean, and a series may meet several new groups.
+        wide = any(own and own.index.shape[1] > 1 for own in evaluation.placed.values())
+        replicates = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)
+        population = replace(population, replicates=replicates, independent=wide)
+        evaluation = Evaluation(population, layout, "log_density", running=True)
+    result, asked = np.empty(len(table)), layout.asked
+    for units in evaluation.blocks():
+        joint = evaluation(units)["log_density"]
+        if joint.shape[1] > 1:
+            joint = (np.diff(joint, axis=1, prepend=0) * asked[units, :, None]).cumsum(axis=1)
+        marginal = logsumexp(joint, axis=2) - np.log(population.lanes)
+        result[layout.rows[units][asked[units]]] = np.diff(marginal, axis=1, prepend=0)[
+            asked[units]
+        ]
+    return result
+
+
+def hidden_state_probabilities(population: Population) -> Array:
+    """The posterior over each training unit's hidden state."""
+    evaluation = Evaluation(population, population.model.layout, "hidden_states")
+    each = (evaluation(units)["hidden_states"] for units in evaluation.blocks())
+    return np.concatenate([softmax(weights, axis=1).mean(axis=2) for weights in each])

@@ -1,0 +1,136 @@
+"""Draws of the linear predictors on any layout, with unseen groups integrated over."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats.qmc import Sobol
+
+from hierlearn.design.predictor import Matrices
+from hierlearn.engine.values import Array
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.model import Model, Predictor
+from hierlearn.graph.placement import Placed
+
+type EffectsMode = Literal["fitted", "average", "typical"]
+
+EFFECTS_MODES = ("fitted", "average", "typical")
+NUMBERS_PER_BLOCK = 250_000
+
+
+@dataclass(frozen=True)
+class Population:
+    """How effects enter. Each draw fills `replicates` neighbouring lanes.
+
+    Unknown effects are one evenly spread (Sobol) set of points that all new groups share, so a
+    row's result does not depend on its batch. With `independent`, each new group has random
+    effects of its own instead. With `steady`, their variance is held at its posterior median.
+    """
+
+    model: Model
+    draws: Draws
+    seed: int
+    effects: EffectsMode = "fitted"
+    replicates: int = 1
+    independent: bool = False
+    steady: bool = False
+    _shocks: dict[int, Array] = field(default_factory=dict, init=False)
+
+    @property
+    def lanes(self) -> int:
+        return self.draws.count * self.replicates
+
+    @cached_property
+    def scalars(self) -> dict[str, Array]:
+        return {name: self._repeated(draws) for name, draws in self.draws.scalars.items()}
+
+    @cached_property
+    def uniforms(self) -> Array:
+        """One row for a unit's hidden state, then one for each column of each block."""
+        size = 1 + sum(len(effects.positions) for effects in self.model.effects)
+        points = Sobol(size, rng=self.seed).random_base2(int(np.ceil(np.log2(self.lanes))))
+        return np.asarray(points[: self.lanes].T + 2.0**-32)
+
+    def blocks(self, units: int, slots: int) -> Iterator[slice]:
+        step = max(1, NUMBERS_PER_BLOCK // (slots * self.lanes))
+        return (slice(start, start + step) for start in range(0, units, step))
+
+    def _repeated(self, draws: Array) -> Array:
+        return draws if self.replicates == 1 else np.repeat(draws, self.replicates, axis=-1)
+
+    def parameters(
+        self, placed: dict[str, Placed | None], units: slice | Array, count: int
+    ) -> dict[str, Array]:
+        """Each predictor as units by slots by lanes; NaN where it does not apply."""
+        found = {}
+        for predictor in self.model.predictors:
+            own = placed[predictor.name]
+            index = np.full((count, 1), -1) if own is None else own.index[units]
+            applies = index >= 0
+            if own is not None and applies.any():
+                values, variance = self._evaluate(predictor, own.matrices[index[applies]])
+                if variance is not None:
+                    name = str(self.model.family.residual_sd)
+                    found[name] = self._repeated(np.sqrt(self.draws.scalars[name] ** 2 + variance))[
+                        :, None
+                    ]
+                if applies.all():
+                    found[predictor.name] = values.reshape(*index.shape, -1)
+                    continue
+            found[predictor.name] = np.full((*index.shape, self.lanes), np.nan)
+            if applies.any():
+                found[predictor.name][applies] = values
+        return found
+
+    def _evaluate(self, predictor: Predictor, rows: Matrices) -> tuple[Array, Array | None]:
+        """Rows by lanes, and any variance that a normal model's residual should take up."""
+        values = rows.fixed @ self.draws.coefficients[predictor.name]
+        if rows.offset.any():
+            values += rows.offset[:, None]
+        unknown = []
+        for number, effects in enumerate(self.model.effects):
+            if effects.predictor is not predictor or self.effects == "typical":
+                continue
+            slopes, codes = rows.slopes[effects.place], rows.codes[effects.place]
+            known = (codes < self.draws.effects[number].shape[1]) & (self.effects == "fitted")
+            if known.any():
+                for slope, table in zip(
+                    (slopes * known[:, None]).T, self.draws.effects[number], strict=True
+                ):
+                    own = table[codes * known]
+                    values += own if (slope == 1).all() else own * slope[:, None]
+            if not known.all():
+                unknown.append((number, slopes * ~known[:, None], codes))
+        values = self._repeated(values)
+        if not unknown:
+            return values, None
+        variance = None
+        if self.steady or (self.model.family.residual_sd and not self.independent):
+            loadings = [
+                np.tensordot(z, self.draws.factors[number], axes=1) for number, z, _ in unknown
+            ]
+            variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
+            if self.model.family.residual_sd and not self.independent:
+                return values, variance
+        shocks = sum(self._unknown_effects(*each) for each in unknown)
+        if variance is not None:
+            ratio = np.median(variance, axis=1, keepdims=True) / np.maximum(variance, 1e-300)
+            shocks = shocks * self._repeated(np.sqrt(ratio))
+        return values + shocks, None
+
+    def _unknown_effects(self, number: int, slopes: Array, codes: Array) -> Array:
+        width = slopes.shape[1]
+        if self.independent:
+            levels, level_of = np.unique(codes, return_inverse=True)
+            streams = (np.random.default_rng([self.seed, number, int(level)]) for level in levels)
+            noise = np.array([rng.standard_normal((width, self.lanes)) for rng in streams])
+            effects = np.einsum("abs,jbs->jas", self._repeated(self.draws.factors[number]), noise)
+            return np.asarray(np.einsum("ia,ias->is", slopes, effects[level_of]))
+        if number not in self._shocks:
+            start = 1 + sum(len(effects.positions) for effects in self.model.effects[:number])
+            noise = ndtri(self.uniforms[start : start + width])
+            self._shocks[number] = (self._repeated(self.draws.factors[number]) * noise).sum(axis=1)
+        return np.asarray(slopes @ self._shocks[number])

@@ -1,0 +1,92 @@
+"""A user's table, read for a fitted model."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hierlearn.design import table as tables
+from hierlearn.errors import DataError, check_choice
+from hierlearn.prediction.predictors import EFFECTS_MODES
+from hierlearn.training import Training, affected
+
+
+@dataclass(frozen=True)
+class Query:
+    """The clean, complete rows of a table; `complete` marks them among all of its rows."""
+
+    table: pd.DataFrame
+    complete: NDArray[Any]
+    index: "pd.Index[Any]"
+
+    @classmethod
+    def read(
+        cls,
+        training: Training,
+        X: Any,
+        y: Any = None,
+        *,
+        drop: bool,
+        observed: bool = False,
+        effects: str = "fitted",
+        counted: bool = True,
+    ) -> Self:
+        """With `observed` the response is needed too, and with `counted` its number of trials."""
+        check_choice("effects", effects, EFFECTS_MODES)
+        family, frame = training.family, tables.as_frame(X)
+        outcome = family.response.outcome
+        if y is not None:
+            frame = tables.with_response(frame, outcome.name, y)
+        essential = [*family.columns, *(outcome.node.columns if observed else ())]
+        essential += family.response.context_columns if counted else ()
+        if observed and family.frequency in frame:
+            essential.append(str(family.frequency))
+        used = [name for formula in training.formulas.values() for name in formula.columns]
+        table = tables.clean(_with_any_group(training, frame, effects), [*essential, *used])
+        suspects = table.isna().any(axis=1).to_numpy()
+        complete = ~tables.blank_rows(frame, suspects)
+        if suspects.any():
+            complete &= ~tables.gaps(table, essential, complete, drop)
+            _require_rows(complete)
+            structure = tables.clean(table[complete], essential)
+            among = complete.copy()
+            for parameter in training.parameters:
+                rows = among.copy()
+                rows[among] = affected(family, parameter.only, structure)
+                complete &= ~tables.gaps(
+                    table, training.formulas[parameter.name].columns, rows, drop
+                )
+            _require_rows(complete)
+            table = tables.clean(table[complete], table.columns)
+        return cls(table, complete, X.index if isinstance(X, pd.DataFrame) else frame.index)
+
+    def aligned(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Results for every row that the user gave: NaN where one was blank or dropped."""
+        if self.complete.all():
+            return values
+        kind = float if values.dtype.kind in "iuf" else object
+        result = np.full((len(self.complete), *values.shape[1:]), np.nan, dtype=kind)
+        result[self.complete] = values
+        return result
+
+    def frame(self, columns: dict[str, NDArray[Any]]) -> pd.DataFrame:
+        return pd.DataFrame({name: self.aligned(x) for name, x in columns.items()}, self.index)
+
+
+def _require_rows(complete: NDArray[Any]) -> None:
+    if not complete.any():
+        raise DataError("No row of the table is complete.")
+
+
+def _with_any_group(training: Training, frame: pd.DataFrame, effects: str) -> pd.DataFrame:
+    """Predictions for a population need no ids, so stand in for id columns that are absent."""
+    if effects == "fitted":
+        return frame
+    formulas = training.formulas.values()
+    ids = {name for own in formulas for name in own.group_columns} | {*training.units.columns}
+    ids -= {name for own in formulas for node in own.variables for name in node.columns}
+    return frame.assign(
+        **{name: training.table[name].dropna().iloc[0] for name in ids if name not in frame}
+    )

@@ -1,0 +1,64 @@
+"""Priors as plain data."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+# Student's t with this many degrees of freedom has a variance, yet yields to surprising data.
+MILD_TAILS = 4.0
+
+
+class Prior:
+    """A PyMC distribution by name, with its arguments.
+
+    Examples
+    --------
+    >>> Prior("Normal", mu=0, sigma=20)
+    Prior('Normal', mu=0, sigma=20)
+    """
+
+    def __init__(self, distribution: str, **arguments: Any) -> None:
+        self.distribution = distribution
+        self.arguments = arguments
+
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in self.arguments.items()]
+        return f"Prior({', '.join([repr(self.distribution), *given])})"
+
+    def __str__(self) -> str:
+        given = ", ".join(
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in self.arguments.items()
+        )
+        return f"{self.distribution}({given})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.distribution, *sorted(self.arguments)))
+
+
+def half_t(scale: float) -> Prior:
+    """The default prior of a standard deviation."""
+    return Prior("HalfStudentT", nu=MILD_TAILS, sigma=float(scale))
+
+
+@dataclass(frozen=True)
+class DefaultPriors:
+    """The default priors of one linear predictor.
+
+    `mean` is the prior of the grand mean, and `unit` the scale of group SDs and of effects.
+    Effects are normal with variance g unit^2, where g ~ InverseGamma(tails / 2, tails r^2 / 2)
+    and r is `factor_scale` or `numeric_scale`: that is, Student's t with `tails` degrees.
+    """
+
+    mean: Prior
+    unit: float
+    factor_scale: float = 1.0
+    numeric_scale: float = 0.7
+    tails: float = MILD_TAILS
+
+    @classmethod
+    def around(cls, centre: float, spread: float, unit: float) -> Self:
+        """Mildly heavy tails throughout, with the grand mean near `centre`."""
+        return cls(Prior("StudentT", nu=MILD_TAILS, mu=float(centre), sigma=float(spread)), unit)

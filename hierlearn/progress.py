@@ -1,0 +1,48 @@
+"""Progress bars and cores, both of which hold back inside someone else's loop."""
+
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from joblib import Parallel, cpu_count, delayed
+from joblib.parallel import get_active_backend
+from tqdm.auto import tqdm
+
+PATIENCE_SECONDS = 2.0
+
+
+def available_cores(n_jobs: int | None) -> int:
+    """The cores to use: by default all, but one inside a worker of a parallel loop."""
+    if n_jobs is None:
+        return 1 if get_active_backend()[0].nesting_level else int(cpu_count())
+    return max(1, int(cpu_count()) + 1 + n_jobs) if n_jobs < 0 else n_jobs
+
+
+def progress_bar(total: int, description: str, verbose: bool | None) -> Any:
+    """With `verbose` None, it shows only for long work on a screen, outside joblib's loops."""
+    if verbose is not None:
+        return tqdm(total=total, desc=description, disable=not verbose)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    looping = any(module.startswith("joblib.") for module in modules)
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    hidden = looping or not watched
+    return tqdm(total=total, desc=description, disable=hidden, delay=PATIENCE_SECONDS, leave=False)
+
+
+def run_jobs[T](
+    function: Callable[..., T],
+    jobs: Sequence[tuple[Any, ...]],
+    description: str,
+    verbose: bool | None = None,
+    n_jobs: int | None = None,
+) -> list[T]:
+    """Call a function on each tuple of arguments, through whichever joblib backend is active."""
+    results = []
+    with progress_bar(len(jobs), description, verbose) as bar:
+        for result in Parallel(n_jobs, return_as="generator")(
+            delayed(function)(*job) for job in jobs
+        ):
+            results.append(result)
+            bar.update()
+    return results

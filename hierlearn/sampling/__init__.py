@@ -1,0 +1,1 @@
+"""Runs nutpie on a model's form."""
