@@ -1,0 +1,1 @@
+"""Criteria for fitted models, and tables that compare them."""

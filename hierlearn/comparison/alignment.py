@@ -1,0 +1,93 @@
+"""Checks that models were fitted to the same observations, and matches their rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from hierlearn.engine.values import Array
+from hierlearn.errors import ComparisonError
+from hierlearn.graph.model import Model
+
+REMEDY = "Fit all models to one table without missing values, or pass it as data=."
+
+
+def align(models: Mapping[str, Model]) -> dict[str, Array]:
+    """For each model, its training rows in the order of the first model's."""
+    first_name, first = next(iter(models.items()))
+    orders = {}
+    for name, model in models.items():
+        candidates = _orders(first, model)
+        problems = [_difference(first, model, order) for order in candidates]
+        if all(problems):
+            raise ComparisonError(f"Cannot compare {first_name!r} with {name!r}: {problems[0]}")
+        orders[name] = candidates[problems.index(None)]
+    return orders
+
+
+def _orders(first: Model, second: Model) -> list[Array]:
+    """Rows may match by their index labels, or else by position."""
+    ours, theirs = pd.Index(first.training.labels), pd.Index(second.training.labels)
+    by_position = np.arange(len(theirs))
+    if len(ours) == len(theirs) and ours.is_unique and theirs.is_unique:
+        if (by_label := theirs.get_indexer(ours)).min() >= 0:
+            return [by_label, by_position]
+    return [by_position]
+
+
+def _observations(model: Model) -> tuple[Array, Array]:
+    response, table = model.family.response, model.training.table
+    trials = response.context(table)["trials"] * model.training.frequencies
+    return response.present(response.read(table)["value"]), trials
+
+
+def _difference(first: Model, second: Model, order: Array) -> str | None:
+    ours, theirs = first.family.response, second.family.response
+    if ours.measure != theirs.measure:
+        return (
+            f"one treats its response as {ours.measure} and the other as {theirs.measure}, so "
+            "their densities are on different scales. Compare models of one kind of response."
+        )
+    (values, trials), (other_values, other_trials) = _observations(first), _observations(second)
+    if len(values) != len(other_values):
+        counts = f"they were fitted to different rows ({len(values)} and {len(other_values)})."
+        if trials.sum() == other_trials.sum():
+            return f"{counts} One has counts and the other single trials; use one layout for both."
+        dropped = first.training.dropped or second.training.dropped
+        return f"{counts}{' Rows with missing values were dropped.' * bool(dropped)} {REMEDY}"
+    if not (np.array_equal(trials, other_trials[order]) and _equal(values, other_values[order])):
+        return (
+            f"the responses {ours.outcome.node.text} and {theirs.outcome.node.text} differ in "
+            "their values, so the models were fitted to different rows or responses. Write a "
+            f"logarithm in the formula, as in log(rt), and not in the table. {REMEDY}"
+        )
+    same_labels = np.array_equal(first.training.labels, second.training.labels[order])
+    table, other = first.training.table, second.training.table
+    shared = table.columns.intersection(other.columns).difference([ours.outcome.name])
+    for name in shared:
+        left, right = table[name].to_numpy(), other[name].to_numpy()[order]
+        # On rows known to be the same, other units or labels are another model, not other data.
+        recoded = same_labels and np.array_equal(pd.factorize(left)[0], pd.factorize(right)[0])
+        if not (recoded or _equal(left, right)):
+            return f"column {name!r} differs, so they were fitted to different rows. {REMEDY}"
+    if not same_labels and shared.empty and not (_is_numbered(first) or _is_numbered(second)):
+        return f"they were fitted to different rows, to judge by their indexes. {REMEDY}"
+    if (
+        not same_labels
+        and (first.training.dropped or second.training.dropped)
+        and not table.index.equals(other.index)
+    ):
+        return f"different rows were dropped for missing values. {REMEDY}"
+    return None
+
+
+def _equal(left: Array, right: Array) -> bool:
+    if left.dtype.kind in "biuf" and right.dtype.kind in "biuf":
+        return bool(np.allclose(left, right, rtol=1e-14, atol=0, equal_nan=True))
+    return bool(np.array_equal(left.astype(str), right.astype(str)))
+
+
+def _is_numbered(model: Model) -> bool:
+    """Whether the user's index only counted the rows, and so identifies none."""
+    positions = pd.util.hash_pandas_object(model.training.table.index).to_numpy()
+    return bool(np.array_equal(model.training.labels, positions))

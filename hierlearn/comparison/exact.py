@@ -1,0 +1,92 @@
+"""Held-out densities of a normal model, exact given its variance parameters."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hierlearn.comparison.held_out import HeldOut
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import Array, concatenate, inputs, segment
+from hierlearn.graph.collapsed import Collapsed, Elimination
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.form import HALF_LOG_TWO_PI
+from hierlearn.graph.likelihood import LinearPredictor
+
+DRAWS = 1000
+ROWS_PER_BLOCK = 2000
+BUDGET = 5e10  # operations of the machine: about half a minute
+
+
+def is_affordable(form: Collapsed, held: HeldOut) -> bool:
+    rows = len(form.model.weights)
+    if not held.is_single:
+        return len(held) * (DRAWS * form.density.cost + 1000 * rows) < 4 * BUDGET
+    work = -(-rows // ROWS_PER_BLOCK) * form.expansion.cost + 10 * rows
+    return DRAWS * len(_noise_patterns(form)) * work < BUDGET
+
+
+def _reweighted(form: Collapsed, weights: Array) -> Collapsed:
+    model = replace(form.model, weights=weights)
+    if form.elimination is None:
+        return Collapsed(model, None)
+    cluster = form.elimination.cluster
+    members = tuple(model.effects[form.model.effects.index(own)] for own in cluster.members)
+    return Collapsed(model, Elimination.of(model, replace(cluster, members=members)))
+
+
+def exact_densities(
+    form: Collapsed, draws: Draws, held: HeldOut, sets: Array, weights: Array | None
+) -> Iterator[tuple[Array, Array]]:
+    """Blocks of sets, with their log densities given the other rows under each draw.
+
+    The draws come from a fit to all rows, or with `weights` to rows that exclude the sets.
+    """
+    draws = draws.thinned(DRAWS)
+    points = form.locate(draws, np.random.default_rng(0))
+    inside = weights is None
+    form = form if weights is None else _reweighted(form, weights)
+    if held.is_single:
+        for start in range(0, len(sets), ROWS_PER_BLOCK):
+            rows = sets[start : start + ROWS_PER_BLOCK]
+            yield rows, _row_densities(form, points, draws, rows, inside)
+        return
+    sign, base = -1 if inside else 1, form.density(points)[:, 0]
+    for number in sets:
+        other = _reweighted(form, form.model.weights + sign * held.weights(number))
+        yield np.array([number]), sign * (other.density(points)[:, 0] - base)[None]
+
+
+def _noise_patterns(form: Collapsed) -> Array:
+    """No noise, then each source of it alone. A row meets one lane, so all lanes move at once."""
+    sources = np.arange(form.integrated)
+    if form.elimination is not None:
+        width, lanes = form.elimination.cluster.positions.shape
+        sources = np.append(sources, form.integrated + np.repeat(np.arange(width), lanes))
+    return (np.arange(-1, sources.max(initial=-1) + 1)[:, None] == sources).astype(float)
+
+
+def _row_densities(
+    form: Collapsed, points: Array, draws: Draws, rows: Array, inside: bool
+) -> Array:
+    model, size = form.model, points.shape[1]
+    source = inputs(size + form.noise_size)
+    state = form.at(source, segment(source, size, form.noise_size))
+    linear = LinearPredictor(model, model.predictors[0]).bind(state.coordinates, state.effects)
+    program = Program(source, concatenate([linear(rows)], len(rows)))
+    # The predictor is linear in the noise, so these moves are the roots of its variance.
+    each = (
+        program(np.hstack([points, np.tile(noise, (len(points), 1))]))
+        for noise in _noise_patterns(form)
+    )
+    mean = next(each)
+    variance = sum(((moved - mean) ** 2 for moved in each), np.zeros(mean.shape)).T
+    residual = model.data["y"][rows] - mean.T
+    noise = draws.scalars[str(model.family.residual_sd)] ** 2
+    if inside:
+        share = np.maximum(1 - variance / noise, 1e-14)
+        residual, variance = residual / share, noise / share
+    else:
+        variance = variance + noise
+    densities = -(residual**2 / variance + np.log(variance)) / 2 - HALF_LOG_TWO_PI
+    return np.asarray(densities + model.data["log_jacobian"][rows])

@@ -1,0 +1,47 @@
+"""The marginal likelihood of one posterior."""
+
+from dataclasses import replace
+
+from hierlearn.comparison.results import MarginalLikelihood, convergence_problem
+from hierlearn.criteria.bridge import bridge_sample
+from hierlearn.graph.choice import choose_form
+from hierlearn.graph.form import Form
+from hierlearn.limits import STORED_NUMBERS
+from hierlearn.sampling.nuts import Run
+from hierlearn.sampling.posterior import DEFAULT_TUNE, Posterior, sample_form
+
+GOOD_SE = 0.02  # worth a few more seconds to reach
+HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach
+QUICK_WORK = 2e10  # operations of the machine
+MOST_EXTENSIONS = 2
+FEWEST_DRAWS = 200
+
+
+def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> MarginalLikelihood:
+    model, settings = posterior.model, posterior.settings
+    form = form or choose_form(model, posterior.draws)
+    rng, problem = posterior.generator("bridge"), convergence_problem(posterior)
+    points = form.locate(posterior.draws, rng)
+    if not form.size:
+        return MarginalLikelihood(float(form.density(points[0])[0]), 0.0)
+    dense = len(form.hyperparameters) + model.coordinate_count
+    run = Run(max(settings.draws, FEWEST_DRAWS), 2 * DEFAULT_TUNE, settings.chains, 0.9)
+    if settings.draws < FEWEST_DRAWS:
+        points = sample_form(form, run, settings, rng)[0]
+    steps = 2 * float(posterior.statistics["n_steps"].mean())
+    for extensions in range(MOST_EXTENSIONS + 1):
+        proposals = len(points) * (2 if 10 * len(points) * form.density.cost < QUICK_WORK else 1)
+        chains = points.reshape(settings.chains, -1, form.size)
+        value, se = bridge_sample(form.log_density, chains, dense, proposals, rng)
+        run = replace(run, draws=3 * run.draws)
+        quick = run.iterations * steps * form.density.cost < QUICK_WORK
+        last = extensions == MOST_EXTENSIONS or run.iterations * form.size > STORED_NUMBERS / 4
+        if last or se <= (GOOD_SE if quick else HIGHEST_SE):
+            break
+        points = sample_form(form, run, settings, rng)[0]
+    if not se <= HIGHEST_SE:
+        problem = problem or (
+            f"Its standard error is {se:.2g} after {len(points):,} draws, because the posterior "
+            f"of {form.size:,} parameters is far from normal. Raise draws, or use loo."
+        )
+    return MarginalLikelihood(value, se, problem=problem)

@@ -1,0 +1,142 @@
+"""WAIC, DIC, leave-one-out and k-fold cross-validation of one posterior."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hierlearn.comparison.exact import exact_densities, is_affordable
+from hierlearn.comparison.held_out import HeldOut
+from hierlearn.comparison.integrated import integrated_densities
+from hierlearn.comparison.results import Dic, Elpd, convergence_problem
+from hierlearn.criteria import pointwise
+from hierlearn.engine.values import Array
+from hierlearn.graph.choice import collapsed_form
+from hierlearn.graph.draws import Draws
+from hierlearn.progress import progress_bar, run_jobs
+from hierlearn.sampling.posterior import Posterior, sample_posterior
+
+MOST_REFITS = 50
+FEWEST_EFFECTIVE_DRAWS = 5  # behind a refit's estimate for one unit: an error of about 0.5
+
+
+def _fitted(posterior: Posterior, draws: Draws, held: HeldOut) -> Iterator[tuple[Array, Array]]:
+    return held.given_effects(posterior.model, draws, np.arange(len(held)))
+
+
+def waic(posterior: Posterior) -> Elpd:
+    held = HeldOut.units(posterior.model)
+    terms = [pointwise.waic_terms(own) for _, own in _fitted(posterior, posterior.draws, held)]
+    elpd, p = np.repeat(np.hstack(terms), held.copies, axis=1)
+    problem = None
+    if influential := int((p > pointwise.HIGHEST_WAIC_VARIANCE).sum()):
+        problem = (
+            f"The log likelihood of {influential} of {len(p)} units has a posterior variance above "
+            f"{pointwise.HIGHEST_WAIC_VARIANCE}, which makes WAIC too optimistic. Use loo instead."
+        )
+    return Elpd(elpd, float(p.sum()), held.unit, problem=convergence_problem(posterior) or problem)
+
+
+def dic(posterior: Posterior) -> Dic:
+    held = HeldOut.units(posterior.model)
+    mean, at_mean = (
+        -2
+        * sum(
+            float(held.copies[sets] @ own.mean(axis=1))
+            for sets, own in _fitted(posterior, draws, held)
+        )
+        for draws in (posterior.draws, posterior.draws.mean())
+    )
+    problem = None
+    if mean < at_mean:
+        problem = "Its p_D is negative, so the posterior mean is a poor summary. Use loo instead."
+    return Dic(
+        2 * mean - at_mean, mean - at_mean, problem=convergence_problem(posterior) or problem
+    )
+
+
+def _held_out_densities(
+    posterior: Posterior, draws: Draws, held: HeldOut, sets: Array, weights: Array | None = None
+) -> Iterator[tuple[Array, Array]]:
+    form = collapsed_form(posterior.model)
+    if form is not None and is_affordable(form, held):
+        return exact_densities(form, draws, held, sets, weights)
+    return integrated_densities(posterior, draws, held, sets, weights)
+
+
+def _refit(
+    posterior: Posterior, held: HeldOut, sets: Array, weights: Array, number: int
+) -> tuple[Array, str | None]:
+    """Each set's log density under a fit with the same design and priors, but these weights."""
+    seed = int(posterior.generator(f"refit {number}").integers(2**31))
+    settings = replace(posterior.settings, seed=seed, verbose=False)
+    refit = sample_posterior(replace(posterior.model, weights=weights), settings)
+    elpd, problem = np.empty(len(held)), convergence_problem(refit)
+    for own, densities in _held_out_densities(posterior, refit.draws, held, sets, weights):
+        elpd[own], share = pointwise.log_mean_and_share(densities)
+        if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
+            problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
+    return elpd[sets], problem and f"In a refit: {problem}"
+
+
+def _result(
+    posterior: Posterior,
+    held: HeldOut,
+    elpd: Array,
+    copies: Array,
+    problems: list[str | None],
+    refits: int,
+) -> Elpd:
+    fitted = np.concatenate(
+        [pointwise.log_mean(own) for _, own in _fitted(posterior, posterior.draws, held)]
+    )
+    problem = next(filter(None, [convergence_problem(posterior), *problems]), None)
+    return Elpd(elpd, float(copies @ fitted - elpd.sum()), held.unit, refits, problem=problem)
+
+
+def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
+    elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
+    verbose = posterior.settings.verbose
+    with progress_bar(len(held), "Leaving out", verbose) as bar:
+        for sets, densities in _held_out_densities(
+            posterior, posterior.draws, held, np.arange(len(held))
+        ):
+            elpd[sets], passed[sets] = pointwise.loo_terms(densities)
+            bar.update(len(sets))
+    failed = np.flatnonzero(~passed)
+    problems: list[str | None] = []
+    if len(failed) > most_refits:
+        problems.append(
+            f"Importance sampling failed for {len(failed)} of {len(held)} units, more than "
+            f"max_refits={most_refits}. Use method='kfold', or raise max_refits."
+        )
+        failed = failed[:0]
+    elif len(failed):
+        weights = posterior.model.weights
+        jobs = [(posterior, held, np.array([n]), weights - held.weights(n), n) for n in failed]
+        results = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
+        elpd[failed] = [own[0] for own, _ in results]
+        problems = [problem for _, problem in results]
+    return _result(
+        posterior, held, np.repeat(elpd, held.copies), held.copies, problems, len(failed)
+    )
+
+
+def kfold(
+    posterior: Posterior, held: HeldOut, folds: Sequence[tuple[Array, Array]], n_jobs: int | None
+) -> Elpd:
+    """Folds number the sets with their copies spelled out. One tested twice counts as its mean."""
+    owner = np.repeat(np.arange(len(held)), held.copies)
+    jobs = [
+        (posterior, held, np.unique(owner[test]), held.weights(owner[train]), number)
+        for number, (train, test) in enumerate(folds)
+    ]
+    results = run_jobs(_refit, jobs, "Folds", posterior.settings.verbose, n_jobs)
+    total, times = np.zeros(len(owner)), np.zeros(len(owner))
+    for (_, test), job, (elpd, _) in zip(folds, jobs, results, strict=True):
+        total[test] += elpd[np.searchsorted(job[2], owner[test])]
+        times[test] += 1
+    tested = times > 0
+    copies = np.bincount(owner[tested], minlength=len(held))
+    problems = [problem for _, problem in results]
+    return _result(posterior, held, total[tested] / times[tested], copies, problems, len(folds))

@@ -1,0 +1,250 @@
+"""compare(): several models by several methods, in one table."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats import compare as arviz_compare
+from arviz_stats.utils import ELPDData
+from scipy.special import softmax
+from sklearn.base import clone
+
+from hierlearn.comparison import predictive
+from hierlearn.comparison.alignment import align
+from hierlearn.comparison.folds import make_folds, set_of_rows
+from hierlearn.comparison.held_out import HeldOut, by_columns, group_codes
+from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.comparison.results import Elpd
+from hierlearn.criteria.pointwise import standard_error
+from hierlearn.design import table as tables
+from hierlearn.engine.values import Array
+from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.progress import run_jobs
+from hierlearn.sampling.posterior import Posterior
+
+type Models = Mapping[Any, HierarchicalEstimator] | Sequence[HierarchicalEstimator]
+
+POINTWISE = ("loo", "waic", "kfold")
+METHODS = (*POINTWISE, "dic", "bayes_factor")
+
+
+def compare(
+    models: Models,
+    method: str | Sequence[str] = "loo",
+    data: Any = None,
+    by: Any = None,
+    cv: Any = None,
+    *,
+    max_refits: int = predictive.MOST_REFITS,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Compare models of the same observations, best first by the first method.
+
+    Parameters
+    ----------
+    models : dict or list of estimators
+        Fitted, unless `data` is given. Those in a list are named by what tells them apart.
+    method : str or list of str
+        Any of "loo", "waic", "kfold", "dic" and "bayes_factor".
+    data : frame, optional
+        Clones of the models are fitted to it first.
+    by : str or list of str, optional
+        The column whose groups "loo" and "kfold" hold out whole.
+    cv : int or scikit-learn splitter, optional
+        The folds for "kfold"; ten shuffled ones by default.
+    max_refits : int
+        The most units of one model that "loo" may refit.
+    n_jobs : int, optional
+        joblib's, for fits and refits.
+
+    Returns
+    -------
+    DataFrame
+        For "loo", and likewise "waic" and "kfold": `elpd_loo_diff` against the best model,
+        `elpd_loo_diff_se`, `elpd_loo` and `p_loo`; for the first of the three, `stacking_weight`.
+        For "dic": `dic` and `p_dic`. For "bayes_factor": `log_bf` against the best model,
+        `probability` at equal prior odds, `log_ml` and `log_ml_se`. Always `reliable`. The
+        name of the columns, and `attrs`, state the held-out unit and any Jacobian.
+    """
+    methods = list(dict.fromkeys([method] if isinstance(method, str) else method))
+    _check_methods(methods, by, cv)
+    named = _named(models)
+    if data is not None:
+        jobs = [(clone(model), data) for model in named.values()]
+        named = dict(
+            zip(
+                named,
+                run_jobs(HierarchicalEstimator.fit, jobs, "Fitting", None, n_jobs),
+                strict=True,
+            )
+        )
+    posteriors = {name: model._posterior for name, model in named.items()}
+    orders = align({name: own.model for name, own in posteriors.items()})
+    if "bayes_factor" in methods and len({own.model.is_jzs for own in posteriors.values()}) > 1:
+        raise ComparisonError(
+            "priors='jzs' is improper, so its marginal likelihood has an arbitrary constant that "
+            "cancels only against another 'jzs' fit. Give all the models priors='jzs', or none."
+        )
+    held = _Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
+    columns: dict[str, Any] = {}
+    reliable = np.ones(len(named), dtype=bool)
+    for each in methods:
+        if each in POINTWISE:
+            assert held is not None
+            results: list[Any] = held.evaluate(each, cv, max_refits, n_jobs)
+            columns |= _pointwise_columns(each, results, "stacking_weight" not in columns)
+        elif each == "dic":
+            results = list(map(predictive.dic, posteriors.values()))
+            columns |= {"dic": [own.value for own in results], "p_dic": [own.p for own in results]}
+        else:
+            jobs = [(own,) for own in posteriors.values()]  # type: ignore[misc]
+            results = run_jobs(marginal_likelihood, jobs, "Bridge sampling", None, n_jobs)
+            values = np.array([own.value for own in results])
+            columns |= {"log_bf": values - values.max(), "probability": softmax(values)}
+            columns |= {"log_ml": values, "log_ml_se": [own.se for own in results]}
+        for name, result in zip(named, results, strict=True):
+            result.warn(f"{each} for {name!r}")
+        reliable &= [result.reliable for result in results]
+    table = pd.DataFrame(
+        {**columns, "reliable": reliable}, index=pd.Index(list(named), tupleize_cols=False)
+    )
+    table = table.sort_values(table.columns[0], ascending=methods[0] == "dic", kind="stable")
+    return _annotated(table, list(posteriors.values()), held.unit if held else None)
+
+
+def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
+    for each in methods or [None]:
+        check_choice("method", each, METHODS)
+    if by is not None and ({*methods} & {"waic", "dic"} or not {*methods} & {"loo", "kfold"}):
+        raise ComparisonError("Only 'loo' and 'kfold' can hold out groups; drop by= or use them.")
+    if cv is not None and "kfold" not in methods:
+        raise ComparisonError("cv= is for method='kfold'.")
+
+
+def _named(models: Models) -> dict[Any, HierarchicalEstimator]:
+    given = list(models.values()) if isinstance(models, Mapping) else models
+    valid = isinstance(given, Sequence) and all(isinstance(m, HierarchicalEstimator) for m in given)
+    if not (valid and given):
+        raise ComparisonError("compare() takes a dict or a list of hierlearn estimators.")
+    if isinstance(models, Mapping):
+        return dict(models)
+    names = []
+    for model in models:
+        rivals = [vars(other) for other in models if other.formula == model.formula]
+        own = model.get_params()
+        telling = [k for k in own if any(repr(r.get(k, own[k])) != repr(own[k]) for r in rivals)]
+        names.append(", ".join([model.formula, *(f"{k}={own[k]!r}" for k in telling)]))
+    counts = Counter(names)
+    return {
+        name if counts[name] == 1 else f"{name} #{place + 1}": model
+        for place, (name, model) in enumerate(zip(names, models, strict=True))
+    }
+
+
+class _Matched:
+    """Each model's held-out sets, and their order relative to the first model's."""
+
+    def __init__(
+        self, posteriors: dict[Any, Posterior], orders: dict[Any, Array], by: Any, data: Any
+    ) -> None:
+        self.posteriors, self.held, self.orders = list(posteriors.values()), [], []
+        codes = None if by is None else group_codes(self._columns(orders, by, data), by)
+        for name, posterior in posteriors.items():
+            if codes is None:
+                held = HeldOut.units(posterior.model)
+            else:
+                held = HeldOut.groups(
+                    posterior.model, codes[np.argsort(orders[name])], ":".join(by_columns(by))
+                )
+            self.held.append(held)
+            sets = set_of_rows(posterior.model, held)[orders[name]]
+            if len(self.held) == 1:
+                first_sets = sets
+            matching = np.empty(len(self.held[0]), dtype=int)
+            matching[first_sets] = sets
+            if len(held) != len(matching) or not np.array_equal(matching[first_sets], sets):
+                raise ComparisonError(
+                    f"{next(iter(posteriors))!r} is scored on {len(matching)} units (each a "
+                    f"{self.held[0].unit}) and {name!r} on {len(held)} (each a {held.unit}), which "
+                    "answers a different question. Hold out the same groups with by=, or use "
+                    "method='bayes_factor'."
+                )
+            # Where this model keeps each of the first model's sets, copies spelled out.
+            owner = np.repeat(np.argsort(matching), held.copies)
+            self.orders.append(np.argsort(owner, kind="stable"))
+        self.unit = self.held[0].unit
+
+    def _columns(self, orders: dict[Any, Array], by: Any, data: Any) -> pd.DataFrame:
+        """The columns of all models, or of the data, on the first model's rows."""
+        first = self.posteriors[0].model.training.table
+        if data is not None:
+            return tables.clean(tables.as_frame(data).iloc[first.index], by_columns(by))
+        found = {}
+        for posterior, order in reversed(list(zip(self.posteriors, orders.values(), strict=True))):
+            found |= dict(posterior.model.training.table.iloc[order].set_axis(first.index).items())
+        return pd.DataFrame(found)
+
+    def evaluate(self, method: str, cv: Any, max_refits: int, n_jobs: int | None) -> list[Elpd]:
+        """Each model's result, with `pointwise` in the first model's order."""
+        first, results = self.posteriors[0], []
+        if method == "kfold":
+            folds = make_folds(first.model, self.held[0], cv, first.settings.seed)
+            tested = np.unique(np.concatenate([test for _, test in folds]))
+        for posterior, held, order in zip(self.posteriors, self.held, self.orders, strict=True):
+            if method == "kfold":
+                own = [(order[train], order[test]) for train, test in folds]
+                result, order = (
+                    predictive.kfold(posterior, held, own, n_jobs),
+                    order[tested].argsort().argsort(),
+                )
+            else:
+                result = (
+                    predictive.waic(posterior)
+                    if method == "waic"
+                    else predictive.loo(posterior, held, max_refits, n_jobs)
+                )
+            result.pointwise[:] = result.pointwise[order]
+            results.append(result)
+        return results
+
+
+def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[str, Any]:
+    best = max(results, key=lambda own: own.elpd)
+    columns = {
+        f"elpd_{method}_diff": [own.elpd - best.elpd for own in results],
+        f"elpd_{method}_diff_se": [
+            standard_error(own.pointwise - best.pointwise) for own in results
+        ],
+        f"elpd_{method}": [own.elpd for own in results],
+        f"p_{method}": [own.p for own in results],
+    }
+    return columns | {"stacking_weight": _stacking_weights(results)} if stack else columns
+
+
+def _stacking_weights(results: list[Elpd]) -> list[float]:
+    if len(results) == 1:
+        return [1.0]
+    densities = np.array([own.pointwise for own in results])
+    # Whole groups have densities too small for a float; only each unit's ratios matter.
+    densities = np.maximum(densities - densities.max(axis=0), -700)
+    entries = {
+        str(place): ELPDData(
+            elpd=own.sum(), se=0.0, p=0.0, n_samples=1, n_data_points=len(own), scale="log",
+            warning=False, good_k=0.7, elpd_i=xr.DataArray(own),
+        )
+        for place, own in enumerate(densities)
+    }  # fmt: skip
+    return list(arviz_compare(entries, round_to="none")["weight"][list(entries)])
+
+
+def _annotated(table: pd.DataFrame, posteriors: list[Posterior], unit: str | None) -> pd.DataFrame:
+    responses = [own.model.family.response for own in posteriors]
+    notes = [f"held out: {unit}"] * bool(unit)
+    if any(response.is_logged for response in responses):
+        notes.append(f"Jacobian applied: densities of {responses[0].outcome.name}")
+    table.attrs = {"unit": unit, "notes": notes}
+    return table.rename_axis(columns="; ".join(notes) or None)

@@ -1,0 +1,1 @@
+"""WAIC, LOO and bridge sampling, on arrays and callables only."""
