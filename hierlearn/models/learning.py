@@ -1,0 +1,212 @@
+"""Sudden and gradual learning curves."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+
+from hierlearn.design.formula import Formula
+from hierlearn.errors import FormulaError, HierlearnError, check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import (
+    IDENTITY,
+    LOGIT,
+    Binary,
+    Continuous,
+    Family,
+    Outcome,
+    Parameter,
+    Series,
+    Tensors,
+)
+from hierlearn.family.functions import Tensor
+from hierlearn.prediction.predictive import hidden_state_probabilities
+from hierlearn.priors import DefaultPriors, Prior, half_t
+
+ACCURACY_PRIORS = DefaultPriors.around(0, 1.5, unit=1.0)
+RATE_PRIORS = DefaultPriors.around(-1.5, 1.2, unit=1.0)
+
+
+def _trial_numbers(data: Tensors) -> Tensor:
+    return pt.cumsum(pt.ones_like(data["observed"]), axis=-1)
+
+
+@dataclass(frozen=True)
+class Learning(Family):
+    """The exponential curve, and what the other two share with it."""
+
+    trial: str
+    series: tuple[str, ...]
+    formulas: tuple[str | None, str | None, str | None]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.trial, *self.series)
+
+    def units(self, table: pd.DataFrame) -> Series:
+        return Series.learn(table, self.series, self.trial)
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        priors, link = ACCURACY_PRIORS, LOGIT
+        if isinstance(self.response, Continuous):
+            centre, spread = self.response.centre_and_spread(table, formula)
+            priors, link = DefaultPriors.around(centre, 2.5 * spread, unit=spread), IDENTITY
+        start, end, rate = self.formulas
+        return [
+            Parameter("start", priors, link, start),
+            Parameter("end", priors, link, end),
+            Parameter("rate", RATE_PRIORS, LOGIT, rate, every_trial=True),
+        ]
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        if isinstance(self.response, Continuous):
+            return {"sigma": half_t(self.response.centre_and_spread(table, formula)[1])}
+        return {}
+
+    def _log_unlearned(self, p: Tensors, data: Tensors) -> Tensor:
+        """The log of the product of 1 - c over the earlier trials, observed or not."""
+        stay = LOGIT.function(-p["rate"])
+        return pt.cumsum(stay, axis=-1) - stay
+
+    def _blend(self, p: Tensors, unlearned: Tensor) -> Tensors:
+        """The distribution at a level that is `unlearned` of the way from `end` to `start`."""
+        if isinstance(self.response, Continuous):
+            return {"mean": p["end"] + (p["start"] - p["end"]) * unlearned, "sd": p["sigma"]}
+        start, end = (LOGIT.log_probabilities(p[name]) for name in ("start", "end"))
+        return {
+            key: pt.log(pt.exp(start[key]) * unlearned + pt.exp(end[key]) * (1 - unlearned))
+            for key in start
+        }
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return self._blend(p, pt.exp(self._log_unlearned(p, data)))
+
+
+@dataclass(frozen=True)
+class PowerLearning(Learning):
+    def _log_unlearned(self, p: Tensors, data: Tensors) -> Tensor:
+        return LOGIT.function(-p["rate"]) * (pt.log(_trial_numbers(data)) / math.log(2))
+
+    def check(
+        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
+    ) -> None:
+        if self.trial in formulas["rate"].columns:
+            raise FormulaError(
+                f"curve='power' has one rate for a whole series, so the formula for rate cannot "
+                f"use {self.trial!r}. Take it out, or use curve='exponential'."
+            )
+
+
+@dataclass(frozen=True)
+class SuddenLearning(Learning):
+    """State s has s + 1 unlearned trials; the last state has not learned by the last trial."""
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return self._blend(p, pt.switch(_trial_numbers(data) <= p["state"] + 1, 1.0, 0.0))
+
+    def _paths(self, p: Tensors, data: Tensors) -> tuple[Tensor, Tensor]:
+        """Each state's joint log density less a part that all share, and that part."""
+        before, after = (
+            self.response.log_density(self._blend(p, level), data) * data["observed"]
+            for level in (1.0, 0.0)
+        )
+        waiting = self._log_unlearned(p, data) + pt.cumsum(before - after, axis=-1)
+        leaving = waiting + LOGIT.function(p["rate"])
+        return pt.concatenate([leaving[..., :-1], waiting[..., -1:]], axis=-1), after.sum(axis=-1)
+
+    def hidden_states(self, p: Tensors, data: Tensors) -> Tensor:
+        return self._paths(p, data)[0]
+
+    def log_density(self, p: Tensors, data: Tensors) -> Tensor:
+        states, shared = self._paths(p, data)
+        return pt.logsumexp(states, axis=-1) + shared
+
+
+CURVES = {"all_at_once": SuddenLearning, "exponential": Learning, "power": PowerLearning}
+
+
+@dataclass(eq=False, repr=False)
+class EstesLearning(HierarchicalEstimator):
+    """Learning from a level `start` to a level `end` at a rate c, over trials t = 1, 2, ...
+
+    - "all_at_once": a series stays at `start` until it learns, which it does after each trial
+      with probability c. The transition is summed out exactly.
+    - "exponential": the level is end + (start - end) (1 - c)^(t - 1).
+    - "power": the level is end + (start - end) t^log2(1 - c).
+
+    The first two have the same average curve (Estes 1956). `rate` has a logit link. A response
+    with two values is Bernoulli, with logit links on `start` and `end`; any other is normal
+    with SD `sigma`. See `HierarchicalEstimator` for the other options.
+
+    Parameters
+    ----------
+    trial : str
+        The column that numbers the trials; its smallest training value is t = 1.
+    series : str or list of str, optional
+        The columns that identify one learner on one item; by default the formula's groups.
+    curve : {"all_at_once", "exponential", "power"}
+    start, end, rate : str, optional
+        Right-side formulas; by default the main formula's. In `rate` the trial column means t,
+        and other columns must be constant within a series.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_learning(n_subjects=8, n_items=4, random_state=0)
+    >>> model = hl.EstesLearning("log(rt) ~ 1", series=["subject", "item"], random_state=0)
+    >>> list(model.fit(data).transitions().columns)
+    ['subject', 'item', 'trial', 'probability']
+    """
+
+    formula: str = "y ~ 1"
+    _: KW_ONLY
+    trial: str = "trial"
+    series: str | Sequence[str] | None = None
+    curve: str = "all_at_once"
+    start: str | None = None
+    end: str | None = None
+    rate: str | None = None
+
+    def _series(self, formula: Formula) -> tuple[str, ...]:
+        if self.series is None:
+            return tuple(name for name in formula.group_columns if name != self.trial)
+        return (self.series,) if isinstance(self.series, str) else tuple(self.series)
+
+    def _columns(self, formula: Formula) -> Sequence[str]:
+        if not self._series(formula):
+            raise FormulaError(
+                "The formula has no grouping factor to tell the series apart. Name the columns "
+                "that do, as in series=['subject', 'item']."
+            )
+        return (self.trial, *self._series(formula))
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        check_choice("curve", self.curve, CURVES)
+        two_valued = outcome.function is None and table[outcome.name].nunique() == 2
+        response = Binary.learn(outcome, table) if two_valued else Continuous(outcome)
+        formulas = (self.start, self.end, self.rate)
+        return CURVES[self.curve](response, self.trial, self._series(formula), formulas)
+
+    def transitions(self) -> pd.DataFrame:
+        """Each series' posterior over the first trial on which it is in the learned state.
+
+        `trial` is numbered as in the data. It is infinite for "not yet, by the series' last trial".
+        """
+        model = self._posterior.model
+        series = model.training.units
+        if not isinstance(model.family, SuddenLearning) or not isinstance(series, Series):
+            raise HierlearnError("Only curve='all_at_once' has transitions.")
+        chances = hidden_state_probabilities(self._population())
+        states = np.arange(chances.shape[1])
+        last = (model.layout.observed * states).max(axis=1, keepdims=True)
+        chances = np.where(states == last, chances[:, ::-1].cumsum(axis=1)[:, ::-1], chances)
+        units, kept = np.nonzero(states <= last)
+        ids = model.training.table[list(series.columns)].iloc[model.layout.rows.max(axis=1)[units]]
+        trials = np.where(kept == last[units, 0], np.inf, series.origin + kept + 1)
+        found = pd.DataFrame({"trial": trials, "probability": chances[units, kept]})
+        return pd.concat([ids.reset_index(drop=True), found], axis=1)

@@ -1,0 +1,95 @@
+"""The mass-at-chance model of subliminal priming."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+
+from hierlearn.design.formula import Formula
+from hierlearn.errors import DataError, HierlearnError, listing
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import LOG, Binary, Counts, Family, Outcome, Parameter, Tensors, log_ndtr
+from hierlearn.prediction.predictors import EffectsMode
+from hierlearn.priors import DefaultPriors
+
+ABILITY_PRIORS = DefaultPriors.around(0, 0.8, unit=0.5)
+SLOPE_PRIORS = DefaultPriors.around(0, 0.5, unit=0.4)
+
+
+@dataclass(frozen=True)
+class AtChance(Family):
+    chance: float
+    slope: str | None
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        ability = Parameter("ability", ABILITY_PRIORS, prefixed=False)
+        return (
+            [ability, Parameter("slope", SLOPE_PRIORS, LOG, self.slope)]
+            if self.slope
+            else [ability]
+        )
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        above = pt.maximum(p["ability"], 0.0) * (pt.exp(p["slope"]) if self.slope else 1.0)
+        log_failure = math.log(2 * (1 - self.chance)) + log_ndtr(-above)
+        return {"log_success": pt.log(1 - pt.exp(log_failure)), "log_failure": log_failure}
+
+    def describe(self, p: Tensors, natural: Tensors) -> Tensors:
+        accuracy = pt.exp(self.distribution(p, {})["log_success"])
+        return {**natural, "accuracy": accuracy, "at_chance": p["ability"] <= 0}
+
+
+@dataclass(eq=False, repr=False)
+class MassAtChance(HierarchicalEstimator):
+    """Accuracy that is exactly at chance for everyone whose latent ability x is at most 0.
+
+    p = chance + 2 (1 - chance) (Phi(max(x, 0)) - 1/2), after Rouder, Morey, Speckman and Pratte
+    (2007). The main formula is that of x, on the probit scale. The response is 0/1, boolean,
+    ``p(correct, trials)`` or ``cbind(correct, wrong)``. See `HierarchicalEstimator` for the
+    other options.
+
+    Parameters
+    ----------
+    chance : float
+        The accuracy of guessing.
+    slope : str, optional
+        A formula such as ``"~ 0 + (1|subject)"`` for the log of a factor that multiplies x.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_priming(n_subjects=12, random_state=0).query("task == 'prime'")
+    >>> model = hl.MassAtChance("correct ~ C(duration) + (1|subject)", random_state=0).fit(data)
+    >>> model.prob_at_chance(data.head(3)).shape
+    (3,)
+    """
+
+    formula: str = "correct ~ 1 + (1|subject)"
+    _: KW_ONLY
+    chance: float = 0.5
+    slope: str | None = None
+
+    def _predicts_classes(self, outcome: Outcome) -> bool:
+        return not outcome.is_counts
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        if not (isinstance(self.chance, Real) and 0 < self.chance < 1):
+            raise HierlearnError(f"chance must lie between 0 and 1, not {self.chance!r}.")
+        if outcome.is_counts:
+            return AtChance(Counts(outcome), float(self.chance), self.slope)
+        response = Binary.learn(outcome, table)
+        if response.levels.labels != (0, 1):
+            raise DataError(
+                f"The response {outcome.name!r} has the labels {listing(response.levels.labels)}, "
+                "which do not say which one is correct. Recode it to 0/1 or booleans, as in "
+                f"df[{outcome.name!r}] == {response.levels.labels[0]!r}."
+            )
+        return AtChance(response, float(self.chance), self.slope)
+
+    def prob_at_chance(self, X: Any, effects: EffectsMode = "fitted") -> NDArray[Any]:
+        """For each row, the posterior probability that its ability is at most 0."""
+        return self.predict_parameters(X, effects)["at_chance"].to_numpy(copy=True)
