@@ -13,17 +13,20 @@ from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import HALF_LOG_TWO_PI
 from hierlearn.graph.likelihood import LinearPredictor
 
-DRAWS = 1000
-ROWS_PER_BLOCK = 2000
-BUDGET = 5e10  # operations of the machine: about half a minute
+FEWEST_DRAWS = 1000
+ROWS_PER_BLOCK = 500
+QUICK_WORK, MOST_WORK = 3e9, 5e10  # operations of the machine: about a second, and half a minute
+
+
+def _work_per_draw(form: Collapsed, held: HeldOut) -> float:
+    rows = len(form.model.weights)
+    if not held.is_single:
+        return len(held) * (form.density.cost + rows) / 4
+    return len(_noise_patterns(form)) * (-(-rows // ROWS_PER_BLOCK) * form.expansion.cost + 10 * rows)
 
 
 def is_affordable(form: Collapsed, held: HeldOut) -> bool:
-    rows = len(form.model.weights)
-    if not held.is_single:
-        return len(held) * (DRAWS * form.density.cost + 1000 * rows) < 4 * BUDGET
-    work = -(-rows // ROWS_PER_BLOCK) * form.expansion.cost + 10 * rows
-    return DRAWS * len(_noise_patterns(form)) * work < BUDGET
+    return FEWEST_DRAWS * _work_per_draw(form, held) < MOST_WORK
 
 
 def _reweighted(form: Collapsed, weights: Array) -> Collapsed:
@@ -42,7 +45,7 @@ def exact_densities(
 
     The draws come from a fit to all rows, or with `weights` to rows that exclude the sets.
     """
-    draws = draws.thinned(DRAWS)
+    draws = draws.thinned(max(FEWEST_DRAWS, int(QUICK_WORK / _work_per_draw(form, held))))
     points = form.locate(draws, np.random.default_rng(0))
     inside = weights is None
     form = form if weights is None else _reweighted(form, weights)

@@ -8,11 +8,10 @@ from hierlearn.graph.choice import choose_form
 from hierlearn.graph.form import Form
 from hierlearn.limits import STORED_NUMBERS
 from hierlearn.sampling.nuts import Run
-from hierlearn.sampling.posterior import DEFAULT_TUNE, Posterior, sample_form
+from hierlearn.sampling.posterior import DEFAULT_TUNE, QUICK_WORK, STEP_OVERHEAD, Posterior, sample_form
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
 HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach
-QUICK_WORK = 2e10  # operations of the machine
 MOST_EXTENSIONS = 2
 FEWEST_DRAWS = 200
 
@@ -34,7 +33,7 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
         chains = points.reshape(settings.chains, -1, form.size)
         value, se = bridge_sample(form.log_density, chains, dense, proposals, rng)
         run = replace(run, draws=3 * run.draws)
-        quick = run.iterations * steps * form.density.cost < QUICK_WORK
+        quick = run.iterations * steps * (form.density.cost + STEP_OVERHEAD) < QUICK_WORK
         last = extensions == MOST_EXTENSIONS or run.iterations * form.size > STORED_NUMBERS / 4
         if last or se <= (GOOD_SE if quick else HIGHEST_SE):
             break

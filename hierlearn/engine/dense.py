@@ -2,7 +2,8 @@
 
 import math
 
-from hierlearn.engine.memory import add_scaled, copy, dot, fill, floats, routine
+from hierlearn.engine.memory import add_scaled, copy, dot, fill, floats
+from hierlearn.engine.special import routine
 
 
 @routine

@@ -1,59 +1,31 @@
-"""The machine's instructions, forwards and backwards.
+"""The machine's instructions.
 
 An instruction is five integers: the operation, its result register, and three operands. A
 register holds one block of lanes. Operations from DIVIDE on leave their derivatives in the
-registers after their result.
+registers after their result, and may use further ones as scratch.
 """
 
 import math
 from typing import Any
 
 from hierlearn.engine import special
-from hierlearn.engine.memory import (
-    add_scaled,
-    add_up,
-    copy,
-    fill,
-    floats,
-    indices,
-    integers,
-    routine,
-)
+from hierlearn.engine.memory import add_scaled, add_up, copy, fill, floats, indices, integers
+from hierlearn.engine.special import routine
 
-INSTRUCTION_LENGTH = 5
+LENGTH = 5
 (
-    FILL, DATA, LESS, LESS_EQUAL, EQUAL,
-    READ, READ_ONE, GATHER, WRITE, WRITE_ONE, SCATTER,
-    AFFINE, SCALE, ADD, SUBTRACT, MULTIPLY, SELECT,
+    FILL, DATA, READ, READ_ONE, GATHER, WRITE, WRITE_ONE, SCATTER, AFFINE, SCALE,
+    ADD, SUBTRACT, MULTIPLY, CHAIN, SELECT, LESS, LESS_EQUAL, EQUAL,
     DIVIDE, LOGADDEXP, LOG_NDTR_BETWEEN,
     EXP, LOG, LOG1P, EXPM1, SQRT, LOG_NDTR, GAMMALN,
-) = range(27)  # fmt: skip
+) = range(28)  # fmt: skip
+REGISTERS = dict.fromkeys(range(EXP, GAMMALN + 1), 2)
+REGISTERS |= {DIVIDE: 3, LOGADDEXP: 3, LOG_NDTR_BETWEEN: 5, LOG_NDTR: 3}
 
 
 @routine
-def _transfer(op: int, register: Any, place: int, index: int, start: int, count: int) -> None:
-    """Add to a register from the workspace, or to the workspace from a register."""
-    memory, where = floats(place, 0), indices(index, start)
-    if op == READ:
-        add_scaled(register, floats(place, start), 1.0, count)
-    elif op == WRITE:
-        add_scaled(floats(place, start), register, 1.0, count)
-    elif op == READ_ONE:
-        value = memory[0]
-        for i in range(count):
-            register[i] += value
-    elif op == WRITE_ONE:
-        memory[0] += add_up(register, count)
-    elif op == GATHER:
-        for i in range(count):
-            register[i] += memory[where[i]]
-    else:
-        for i in range(count):
-            memory[where[i]] += register[i]
-
-
-@routine
-def _unary(op: int, out: Any, slope: Any, x: Any, count: int) -> None:
+def _unary(op: int, result: int, width: int, x: Any, count: int) -> None:
+    out, slope = floats(result, 0), floats(result, width)
     if op == EXP:
         for i in range(count):
             out[i] = slope[i] = special.exp(x[i])
@@ -65,8 +37,7 @@ def _unary(op: int, out: Any, slope: Any, x: Any, count: int) -> None:
             root = math.sqrt(x[i])
             out[i], slope[i] = root, 0.5 / root
     elif op == LOG_NDTR:
-        for i in range(count):
-            out[i], slope[i] = special.log_ndtr(x[i])
+        special.log_ndtr(out, slope, floats(result, 2 * width), x, count)
     else:
         for i in range(count):
             if op == LOG1P:
@@ -78,18 +49,18 @@ def _unary(op: int, out: Any, slope: Any, x: Any, count: int) -> None:
 
 
 @routine
-def _binary(op: int, out: Any, by_x: Any, by_y: Any, x: Any, y: Any, count: int) -> None:
+def _binary(op: int, result: int, width: int, x: Any, y: Any, count: int) -> None:
+    out, by_x, by_y = floats(result, 0), floats(result, width), floats(result, 2 * width)
     if op == DIVIDE:
         for i in range(count):
             inverse = 1 / y[i]
             ratio = x[i] * inverse
             out[i], by_x[i], by_y[i] = ratio, inverse, -ratio * inverse
     elif op == LOGADDEXP:
-        for i in range(count):
-            out[i], by_x[i], by_y[i] = special.logaddexp(x[i], y[i])
+        special.logaddexp(out, by_x, by_y, x, y, count)
     else:
-        for i in range(count):
-            out[i], by_x[i], by_y[i] = special.log_ndtr_between(x[i], y[i])
+        near, far = floats(result, 3 * width), floats(result, 4 * width)
+        special.log_ndtr_between(out, by_x, by_y, near, far, x, y, count)
 
 
 @routine
@@ -103,6 +74,11 @@ def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
     elif op == MULTIPLY:
         for i in range(count):
             out[i] = x[i] * y[i]
+    elif op == CHAIN:
+        # A branch that was not taken may have a NaN derivative; its adjoint is 0 and stays so.
+        for i in range(count):
+            step = x[i] * y[i]
+            out[i] = step if x[i] != 0 else 0.0
     elif op == SELECT:
         for i in range(count):
             first, second = y[i], z[i]
@@ -114,80 +90,47 @@ def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
 
 
 @routine
-def forward(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
+def _move(op: int, register: Any, place: int, index: int, start: int, count: int) -> None:
+    """Copy to a register from the workspace, or add to the workspace from a register."""
+    memory, where = floats(place, 0), indices(index, start)
+    if op == READ:
+        copy(register, floats(place, start), count)
+    elif op == READ_ONE:
+        fill(register, memory[0], count)
+    elif op == GATHER:
+        for i in range(count):
+            register[i] = memory[where[i]]
+    elif op == WRITE:
+        add_scaled(floats(place, start), register, 1.0, count)
+    elif op == WRITE_ONE:
+        memory[0] += add_up(register, count)
+    else:
+        for i in range(count):
+            memory[where[i]] += register[i]
+
+
+@routine
+def execute(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
     """Run `length` instructions on the `n` lanes from `start`, with registers at `bank`."""
     for position in range(length):
-        instruction = integers(code, position * INSTRUCTION_LENGTH)
+        instruction = integers(code, position * LENGTH)
         op, a, b, c = instruction[0], instruction[2], instruction[3], instruction[4]
-        result = instruction[1] * width
-        out, x, y = floats(bank, result), floats(bank, a * width), floats(bank, b * width)
+        result = bank + 8 * instruction[1] * width
+        out, x, y = floats(result, 0), floats(bank, a * width), floats(bank, b * width)
         if op >= EXP:
-            _unary(op, out, floats(bank, result + width), x, n)
+            _unary(op, result, width, x, n)
         elif op >= DIVIDE:
-            slopes = result + width
-            _binary(op, out, floats(bank, slopes), floats(bank, slopes + width), x, y, n)
-        elif op >= ADD or LESS <= op <= EQUAL:
-            _arithmetic(op, out, x, y, floats(bank, c * width), n)
+            _binary(op, result, width, x, y, n)
+        elif op >= SCALE:
+            weights = floats(b, start) if op == SCALE else y
+            _arithmetic(MULTIPLY if op == SCALE else op, out, x, weights, floats(bank, c * width), n)
         elif op == AFFINE:
             scale, shift = special.from_bits(b), special.from_bits(c)
             for i in range(n):
                 out[i] = scale * x[i] + shift
-        elif op == SCALE:
-            _arithmetic(MULTIPLY, out, x, floats(b, start), x, n)
-        elif op >= WRITE:
-            _transfer(op, out, work + 8 * a, b, start, n)
-        elif op == GATHER:
-            table, where = floats(work, a), indices(b, start)
-            for i in range(n):
-                out[i] = table[where[i]]
-        elif op == READ:
-            copy(out, floats(work, a + start), n)
+        elif op >= READ:
+            _move(op, out, work + 8 * a, b, start, n)
         elif op == DATA:
             copy(out, floats(a, start), n)
         else:
-            fill(out, floats(work, a)[0] if op == READ_ONE else special.from_bits(a), n)
-
-
-@routine
-def _chain(target: Any, adjoint: Any, slope: Any, count: int) -> None:
-    # A branch that was not taken may hold NaN; its adjoint is 0 and must stay so.
-    for i in range(count):
-        step = adjoint[i] * slope[i]
-        target[i] += step if adjoint[i] != 0 else 0.0
-
-
-@routine
-def backward(
-    code: int, length: int, gradient: int, bank: int, adjoints: int, width: int, start: int, n: int
-) -> None:
-    """Carry the gradient back through instructions that `forward` has just run."""
-    for position in range(length - 1, -1, -1):
-        instruction = integers(code, position * INSTRUCTION_LENGTH)
-        op, a, b, c = instruction[0], instruction[2], instruction[3], instruction[4]
-        result = instruction[1] * width
-        own = floats(adjoints, result)
-        first, second = floats(adjoints, a * width), floats(adjoints, b * width)
-        if op >= DIVIDE:
-            _chain(first, own, floats(bank, result + width), n)
-            if op < EXP:
-                _chain(second, own, floats(bank, result + 2 * width), n)
-        elif op == SELECT:
-            condition, third = floats(bank, a * width), floats(adjoints, c * width)
-            for i in range(n):
-                share = own[i]
-                second[i] += share if condition[i] != 0 else 0.0
-                third[i] += 0.0 if condition[i] != 0 else share
-        elif op == MULTIPLY:
-            _chain(first, own, floats(bank, b * width), n)
-            _chain(second, own, floats(bank, a * width), n)
-        elif op >= ADD:
-            add_scaled(first, own, 1.0, n)
-            add_scaled(second, own, 1.0 if op == ADD else -1.0, n)
-        elif op == SCALE:
-            _chain(first, own, floats(b, start), n)
-        elif op == AFFINE:
-            add_scaled(first, own, special.from_bits(b), n)
-        elif op >= READ:
-            # The gradient of a read is the matching write, and the other way round.
-            opposite = op + (WRITE - READ if op < WRITE else READ - WRITE)
-            _transfer(opposite, own, gradient + 8 * a, b, start, n)
+            fill(out, special.from_bits(a), n)

@@ -3,8 +3,8 @@
 A plan is a header followed by stages, all 64-bit integers.
 
 Header: stages, inputs, outputs, place of the outputs, workspace size, scratch size.
-LANES stage: code address, instructions, lanes, block width, registers, scratch place, and
-whether the registers of every block are kept for the backward pass.
+LANES stage: code address, instructions for the value, further ones for the gradient, lanes,
+block width, scratch place, and the scratch that each block keeps for the backward pass.
 PRODUCT stage: matrix address, rows, columns, source place, target place, transposed.
 INTEGRAL stage: order, integrated size, source place, target place, scratch place.
 """
@@ -24,7 +24,8 @@ import numpy as np
 from numba.core import event
 
 from hierlearn.engine import dense, instructions
-from hierlearn.engine.memory import copy, fill, floats, integers, routine
+from hierlearn.engine.memory import copy, dot, fill, floats, integers
+from hierlearn.engine.special import routine
 
 LANES, PRODUCT, INTEGRAL = range(3)
 RECORD_LENGTH = 8
@@ -32,18 +33,12 @@ NOT_FINITE = 4  # nutpie treats a positive status as a divergence, a negative on
 
 
 @routine
-def _run_lanes(stage: Any, work: int, gradient: int, scratch: int, ahead: bool, back: bool) -> None:
-    code, length, lanes, width, registers = stage[1], stage[2], stage[3], stage[4], stage[5]
-    adjoints = scratch + 8 * stage[6]
-    bank = adjoints + 8 * registers * width
+def _run_lanes(stage: Any, first: int, length: int, work: int, scratch: int) -> None:
+    code, lanes, width = stage[1] + 8 * first * instructions.LENGTH, stage[4], stage[5]
+    bank = scratch + 8 * stage[6]
     for start in range(0, lanes, width):
-        count = min(width, lanes - start)
-        if ahead:
-            instructions.forward(code, length, work, bank, width, start, count)
-        if back:
-            fill(floats(adjoints, 0), 0.0, registers * width)
-            instructions.backward(code, length, gradient, bank, adjoints, width, start, count)
-        bank += 8 * registers * width * stage[7]
+        instructions.execute(code, length, work, bank, width, start, min(width, lanes - start))
+        bank += 8 * stage[7]
 
 
 @routine
@@ -54,9 +49,10 @@ def _sweep(plan: int, work: int, gradient: int, scratch: int, differentiate: boo
         stage = integers(plan, RECORD_LENGTH * (step + 1 if ahead else 2 * stages - step))
         if stage[0] == LANES:
             # A stage that feeds only the result goes both ways block by block, while in cache.
-            kept = stage[7] != 0
-            if ahead or kept:
-                _run_lanes(stage, work, gradient, scratch, ahead, differentiate and ahead != kept)
+            fused = stage[3] * (differentiate and stage[7] == 0)
+            first, length = (0, stage[2] + fused) if ahead else (stage[2], stage[3] - fused)
+            if length:
+                _run_lanes(stage, first, length, work, scratch)
         elif stage[0] == PRODUCT:
             source = work + 8 * stage[4] if ahead else gradient + 8 * stage[5]
             target = work + 8 * stage[5] if ahead else gradient + 8 * stage[4]
@@ -96,7 +92,7 @@ def _entry_points(source_digest: str) -> tuple[Callable[..., int], Callable[...,
             if differentiate:
                 slopes = floats(gradient, 0)
                 copy(floats(gradients, point * inputs), slopes, inputs)
-                check += floats(work, place)[0] + dense.dot(slopes, slopes, inputs)
+                check += floats(work, place)[0] + dot(slopes, slopes, inputs)
         # Numba frees an array after its last mention, so this one must come last.
         memory[0] = check
         return 0 if math.isfinite(memory[0]) else NOT_FINITE

@@ -5,9 +5,8 @@ from typing import Any
 from numba import njit, types
 from numba.extending import intrinsic
 
-from hierlearn.engine.special import EXACT
+from hierlearn.engine.special import EXACT, routine
 
-routine = njit(**EXACT)
 summing = njit(**{**EXACT, "fastmath": {"contract", "reassoc"}})
 
 

@@ -1,18 +1,15 @@
 """Schedules Values into the stages and instructions that the machine runs."""
 
-import struct
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from hierlearn.engine import instructions as ins
+from hierlearn.engine.assembler import WHOLE, Code
 from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, evaluator
-from hierlearn.engine.values import Array, Operand, Value, positions
+from hierlearn.engine.values import Array, Value
 
-# These fill a whole vector of the workspace; everything else works lane by lane.
-WHOLE = frozenset({"input", "assemble", "product", "integral"})
-BLOCK_BUDGET = 6144  # numbers in a block's registers, to stay in the fastest caches
+BLOCK_BUDGET = 12_000  # numbers in a block's registers, to stay in the fastest caches
 NUMBERS_PER_CALL = 20_000_000  # between calls Python can notice Ctrl-C
 
 
@@ -89,10 +86,6 @@ def _distinct(result: Value) -> list[Value]:
     return list(merged.values())
 
 
-def _bits(number: float) -> int:
-    return int(struct.unpack("q", struct.pack("d", number))[0])
-
-
 class _Layout:
     """Runs each operation as late as possible, so that work on rows fuses into one stage."""
 
@@ -124,9 +117,9 @@ class _Layout:
                 stages[self.heights[value], value.size].append(value)
         self.order = {value: position for position, value in enumerate(values)}
         latest_last = sorted(stages, key=lambda key: -key[0])
+        self.size, self.result_place = size + -size % 8, self.places[values[-1]]
         records = [self._stage(stages[key]) for key in latest_last]
-        size += -size % 8
-        header = [len(records), source.size, result.size, self.places[values[-1]], size]
+        header = [len(records), source.size, result.size, self.result_place, self.size]
         self.records = [
             record + [0] * (RECORD_LENGTH - len(record))
             for record in [[*header, self.scratch], *records]
@@ -174,93 +167,32 @@ class _Layout:
             self.cost += order**3 // 8
             room = self._reserve(order * (order + 3) // 2 + size**2)
             return [INTEGRAL, order, size, *self._ends(first), room]
-        code = _Code(self, results)
-        lanes, registers = first.size, code.registers
-        width = min(lanes, max(32, min(512, BLOCK_BUDGET // registers // 16 * 16)))
+        code = Code(self.places, self.targets, self.address)
+        for value in self._members(results):
+            code.add(value)
+        ahead, lanes = len(code.lines), first.size
         kept = self.differentiable and self.heights[first] > 1
-        banks = 1 + (-(-lanes // width) if kept else 1)
-        self.cost += len(code.lines) * (lanes + 8)
+        if self.differentiable:
+            code.differentiate(self.size, None if kept else self.result_place)
+        width = min(lanes, max(32, min(496, BLOCK_BUDGET // code.registers // 16 * 16)))
+        block = code.registers * width
+        self.cost += ahead * (lanes + 8)
         address = self.address(np.array(code.lines, dtype=np.int64))
-        room = self._reserve(banks * registers * width)
-        return [LANES, address, len(code.lines), lanes, width, registers, room, kept]
+        room = self._reserve(block * (-(-lanes // width) if kept else 1))
+        return [LANES, address, ahead, len(code.lines) - ahead, lanes, width, room, block * kept]
 
-    def _ends(self, value: Any) -> tuple[int, int]:
-        return self.places[value.operands[0]], self.places[value]
-
-
-class _Code:
-    """The instructions of one stage."""
-
-    def __init__(self, layout: _Layout, results: list[Value]) -> None:
-        self.layout = layout
-        self.lines: list[tuple[int, ...]] = []
-        self.registers = 0
-        self.held: dict[Operand, int] = {}
-        height, lanes = layout.heights[results[0]], results[0].size
+    def _members(self, results: list[Value]) -> list[Value]:
+        """What one stage computes, in order."""
+        stage = (self.heights[results[0]], results[0].size)
         members, pending = set(results), list(results)
         while pending:
             value = pending.pop()
             for x in () if value.op == "take" else value.operands:
-                if (
-                    isinstance(x, Value)
-                    and x not in members
-                    and x.op not in WHOLE
-                    and x.op not in ("take", "data")
-                    and (layout.heights[x], x.size) == (height, lanes)
-                ):
-                    members.add(x)
-                    pending.append(x)
-        for value in sorted(members, key=layout.order.__getitem__):
-            if value.op == "put":
-                register = self._fetch(value.operands[0])
-                self._move(ins.WRITE, register, layout.places[layout.targets[value]], value)
-                continue
-            if value.op not in ("take", "data"):
-                self.held[value] = self._compute(value)
-            if value in layout.places:
-                self.lines.append((ins.WRITE, self._fetch(value), layout.places[value], 0, 0))
+                if isinstance(x, Value) and x not in members and (self.heights[x], x.size) == stage:
+                    if x.op not in WHOLE and x.op not in ("take", "data"):
+                        members.add(x)
+                        pending.append(x)
+        return sorted(members, key=self.order.__getitem__)
 
-    def _emit(self, op: int, *operands: int) -> int:
-        register = self.registers
-        self.registers += 1 if op < ins.DIVIDE else 3 if op < ins.EXP else 2
-        self.lines.append((op, register, *operands, 0, 0, 0)[: ins.INSTRUCTION_LENGTH])
-        return register
-
-    def _move(self, op: int, register: int, place: int, value: Value) -> None:
-        """A READ or WRITE at the value's positions, in the cheapest form that they allow."""
-        index = positions(value)
-        first = int(index[0])
-        if index[-1] == first and (index.size == 1 or (index == first).all()):
-            self.lines.append((op + 1, register, place + first, 0, 0))
-        elif index[-1] == first + index.size - 1 and (np.diff(index) == 1).all():
-            self.lines.append((op, register, place + first, 0, 0))
-        else:
-            self.lines.append((op + 2, register, place, self.layout.address(index), 0))
-
-    def _fetch(self, operand: Operand) -> int:
-        if operand not in self.held:
-            if not isinstance(operand, Value):
-                register = self._emit(ins.FILL, _bits(operand))
-            elif operand.op == "data":
-                register = self._emit(ins.DATA, self.layout.address(operand.constant))
-            elif operand.op == "take":
-                register = self.registers
-                self.registers += 1
-                table: Any = operand.operands[0]
-                self._move(ins.READ, register, self.layout.places[table], operand)
-            else:
-                read = ins.READ_ONE if operand.size == 1 else ins.READ
-                register = self._emit(read, self.layout.places[operand])
-            self.held[operand] = register
-        return self.held[operand]
-
-    def _compute(self, value: Value) -> int:
-        if value.op == "affine":
-            source = self._fetch(value.operands[0])
-            return self._emit(ins.AFFINE, source, *map(_bits, value.constant))
-        if value.op == "multiply":
-            for known, other in (value.operands, value.operands[::-1]):
-                if isinstance(known, Value) and known.op == "data":
-                    weights = self.layout.address(known.constant)
-                    return self._emit(ins.SCALE, self._fetch(other), weights)
-        return self._emit(getattr(ins, value.op.upper()), *map(self._fetch, value.operands))
+    def _ends(self, value: Any) -> tuple[int, int]:
+        return self.places[value.operands[0]], self.places[value]

@@ -1,11 +1,12 @@
 """Special functions without branches or library calls, so that loops over them vectorise.
 
-Each keeps nearly full relative precision over its whole range. Those that return a tuple give
-the value and then its derivatives.
+Each keeps nearly full relative precision over its whole range. The longer ones run over
+pointers in several short loops, since a processor overlaps the rounds of a short loop only.
 """
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ EXACT: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+routine = njit(**EXACT)
 inlined = njit(forceinline=True, **EXACT)
 
 ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
@@ -48,21 +50,18 @@ def from_bits(context: Any, bits: Any) -> Any:
 
 
 def _polynomial(coefficients: Any) -> Callable[[float], float]:
-    """An unrolled polynomial, by Estrin's scheme: its products do not wait for one another."""
+    """An unrolled polynomial, as four Horner chains that do not wait for one another."""
 
     @intrinsic
     def evaluate(context: Any, x: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            power = arguments[0]
+            def horner(terms: list[Any], x: Any) -> Any:
+                return reduce(lambda high, low: builder.fadd(builder.fmul(high, x), low), terms[::-1])
+
             terms = [context.get_constant(types.float64, float(c)) for c in coefficients]
-            while len(terms) > 1:
-                paired = [
-                    builder.fadd(low, builder.fmul(high, power))
-                    for low, high in zip(terms[::2], terms[1::2], strict=False)
-                ]
-                terms = paired + terms[2 * len(paired) :]
-                power = builder.fmul(power, power)
-            return terms[0]
+            square = builder.fmul(arguments[0], arguments[0])
+            chains = [horner(terms[start::4], builder.fmul(square, square)) for start in range(4)]
+            return horner([horner(chains[:2], arguments[0]), horner(chains[2:], arguments[0])], square)
 
         return types.float64(types.float64), generate
 
@@ -104,59 +103,76 @@ def log(x: float) -> float:
     return math.nan if x < 0 else result
 
 
-@inlined
-def logaddexp(a: float, b: float) -> tuple[float, float, float]:
-    """log(exp(a) + exp(b))."""
-    odds = exp(0.0 if a == b else -abs(a - b))
-    shared = 1 / ((2 + odds) * (1 + odds))
-    ratio = odds * (1 + odds) * shared
-    larger = (2 + odds) * shared
-    smaller = odds * larger
-    value = (a if a > b else b) + ratio * _long_atanh_series(ratio * ratio)
-    return value, (larger if a > b else smaller), (smaller if a > b else larger)
+@routine
+def logaddexp(out: Any, by_a: Any, by_b: Any, a: Any, b: Any, count: int) -> None:
+    """log(exp(a) + exp(b)), and its derivatives."""
+    for i in range(count):
+        by_b[i] = exp(0.0 if a[i] == b[i] else -abs(a[i] - b[i]))
+    for i in range(count):
+        odds, first = by_b[i], a[i] > b[i]
+        shared = 1 / ((2 + odds) * (1 + odds))
+        larger = (2 + odds) * shared
+        out[i] = odds * (1 + odds) * shared
+        by_a[i], by_b[i] = larger * (1.0 if first else odds), larger * (odds if first else 1.0)
+    for i in range(count):
+        ratio, left, right = out[i], a[i], b[i]
+        out[i] = (left if left > right else right) + ratio * _long_atanh_series(ratio * ratio)
 
 
-@inlined
-def _mills(x: float) -> float:
+@routine
+def _mills(out: Any, x: Any, count: int) -> None:
     """Phi(-|x|) exp(x^2 / 2)."""
-    inverse = 1 / (abs(x) + TAIL_SHIFT)
-    return inverse * _tail_series(1 - 2 * TAIL_SHIFT * inverse)
+    for i in range(count):
+        out[i] = 1 / (abs(x[i]) + TAIL_SHIFT)
+    for i in range(count):
+        out[i] *= _tail_series(1 - 2 * TAIL_SHIFT * out[i])
 
 
-@inlined
-def _log_below(upper: float, mass: float) -> tuple[float, float]:
-    """The log of mass exp(-upper^2 / 2), or for upper >= 0 of one minus that.
+@routine
+def _log_below(mass: Any, slope: Any, spare: Any, upper: Any, count: int) -> None:
+    """Turn `mass` into the log of mass exp(-upper^2 / 2), or for upper >= 0 of one minus that.
 
-    Also returns the normal density at `upper` divided by that probability.
+    `slope` becomes the normal density at `upper` divided by that probability.
     """
-    half_square = 0.5 * upper * upper
-    height = exp(-half_square)
-    left = upper < 0
-    tail = mass * height
-    inside = mass if left else 1 - tail
-    inverse = 1 / inside
-    rounding = (-tail - (inside - 1)) * inverse
-    value = log(inside) + (-half_square if left else rounding)
-    return value, NORMAL_PEAK * inverse * (1.0 if left else height)
+    for i in range(count):
+        slope[i] = exp(-0.5 * upper[i] * upper[i])
+    for i in range(count):
+        x, own, height = upper[i], mass[i], slope[i]
+        tail = own * height
+        inside = own if x < 0 else 1 - tail
+        inverse = 1 / inside
+        mass[i], slope[i] = inside, NORMAL_PEAK * inverse * (1.0 if x < 0 else height)
+        # On the right, this puts back what rounding took from 1 - tail.
+        spare[i] = -0.5 * x * x if x < 0 else (-tail - (inside - 1)) * inverse
+    for i in range(count):
+        mass[i] = log(mass[i]) + spare[i]
 
 
-@inlined
-def log_ndtr(x: float) -> tuple[float, float]:
-    """log Phi(x)."""
-    return _log_below(x, _mills(x))
+@routine
+def log_ndtr(out: Any, slope: Any, spare: Any, x: Any, count: int) -> None:
+    """log Phi(x), and its derivative."""
+    _mills(out, x, count)
+    _log_below(out, slope, spare, x, count)
 
 
-@inlined
-def log_ndtr_between(a: float, b: float) -> tuple[float, float, float]:
-    """log(Phi(b) - Phi(a)) for a < b."""
-    mirrored = a + b > 0
-    far = -b if mirrored else a
-    near = -a if mirrored else b
-    decay = exp(0.5 * (near - far) * (near + far))
-    beyond = _mills(far) * decay
-    value, near_slope = _log_below(near, _mills(near) + (-beyond if near < 0 else beyond))
-    far_slope = near_slope * decay
-    return value, -(near_slope if mirrored else far_slope), far_slope if mirrored else near_slope
+@routine
+def log_ndtr_between(
+    out: Any, by_a: Any, by_b: Any, near: Any, far: Any, a: Any, b: Any, count: int
+) -> None:
+    """log(Phi(b) - Phi(a)) for a < b, and its derivatives. Works on the nearer tail."""
+    for i in range(count):
+        lower, upper = a[i], b[i]
+        near[i], far[i] = (-lower, -upper) if lower + upper > 0 else (upper, lower)
+    _mills(out, near, count)
+    _mills(by_b, far, count)
+    for i in range(count):
+        by_a[i] = exp(0.5 * (near[i] - far[i]) * (near[i] + far[i]))
+    for i in range(count):
+        out[i] += by_a[i] * by_b[i] * (-1.0 if near[i] < 0 else 1.0)
+    _log_below(out, by_b, far, near, count)
+    for i in range(count):
+        own, other = by_b[i], by_a[i] * by_b[i]
+        by_a[i], by_b[i] = (-own, other) if a[i] + b[i] > 0 else (-other, own)
 
 
 @inlined

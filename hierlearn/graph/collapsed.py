@@ -146,7 +146,7 @@ class Collapsed(Form):
 
     @cached_property
     def mode(self) -> Array:  # type: ignore[override]
-        return find_mode(self.density, self._start, self.steps)
+        return find_mode(self.guide, self._start, self.steps)
 
     def _cross_products(self, dense: Array, inside: Array) -> None:
         effects = effect_columns(self.model)

@@ -127,7 +127,7 @@ class Natural:
         """Average the slope and curvature over some natural points."""
         low, high = self.bounds
         centre = np.append(points.mean(axis=0), 0)
-        slope = np.append(np.nan_to_num(self._program.gradient(points)[1]).mean(axis=0), 0)
+        slope = np.append(np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0).mean(axis=0), 0)
         rows = [self._difference(points, k) / self.steps[k] for k in range(low, high)]
         rows_by_all = np.reshape(rows, (high - low, len(centre)))
         own = rows_by_all[:, low:high]
@@ -155,7 +155,7 @@ class Natural:
         moved = np.array([self._difference(points, row[row >= 0])[places] for row in places])
         scaled = moved.transpose(2, 0, 1) * steps[:, None, :] * (places.T >= 0)[:, :, None]
         values, vectors = np.linalg.eigh((scaled + scaled.transpose(0, 2, 1)) / 2)
-        positive = (vectors * np.maximum(values, 0)[:, None, :]) @ vectors.transpose(0, 2, 1)
+        positive = (vectors * values.clip(0, 1e12)[:, None, :]) @ vectors.transpose(0, 2, 1)
         # Exact zeros, where no unit holds both effects, let the engine skip their algebra.
         positive *= np.abs(positive).max(axis=0) > 1e-9
         return np.asarray(positive / (steps[:, :, None] * steps[:, None, :]))

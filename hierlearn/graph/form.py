@@ -13,6 +13,7 @@ from hierlearn.engine.values import Array, Operand, Term, inputs, segment, take,
 from hierlearn.graph.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model
+from hierlearn.graph.modes import Smoothed
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 NUMBERS_PER_CHUNK = 4_000_000
@@ -43,7 +44,7 @@ class Form(ABC):
     """The posterior in unconstrained coordinates, with every normalising constant kept.
 
     A point starts with the `hyperparameters`. What the form has integrated out is drawn from
-    `noise_size` standard normal numbers. `mode` is the highest point.
+    `noise_size` standard normal numbers. `mode` is the highest point of the `guide`.
     """
 
     model: Model
@@ -74,6 +75,11 @@ class Form(ABC):
     def density(self) -> Program:
         point = inputs(max(self.size, 1))
         return Program(point, total(self.at(point).terms), differentiable=True)
+
+    @cached_property
+    def guide(self) -> Smoothed:
+        """What to climb, and to measure the hyperparameters' spread on."""
+        return Smoothed(self.density, np.zeros((1, self.size)))
 
     def log_density(self, points: Array) -> Array:
         return self.density(points)[..., 0]

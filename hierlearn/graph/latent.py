@@ -37,11 +37,11 @@ from hierlearn.graph.curvature import Natural, Site, Sketch
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import HALF_LOG_TWO_PI, NUMBERS_PER_CHUNK, Form, State, constrain_all
 from hierlearn.graph.model import Model, Scales
-from hierlearn.graph.modes import find_mode
+from hierlearn.graph.modes import Smoothed, find_mode
 
 MOST_ROUNDS = 8
-SETTLED = 0.5  # posterior SDs between the sketch's guess at the mode and the mode
-SKETCH_POINTS = 8
+SETTLED = 0.5  # a change in the bound that is not worth another round
+SELF_AVERAGING = 300  # coordinates, from which one pair of points gives a steady average
 
 
 class _Standardisation:
@@ -90,30 +90,41 @@ class Latent(Form):
         self._sizes = [site.cluster.positions.size for site in sketch.sites]
         self.size = natural.bounds[1] + sum(self._sizes)
         self.steps = natural.steps[: len(leading)]
+        self.bound = -np.inf
         self.mode = np.pad(leading, (0, self.size - len(leading)))
 
     @classmethod
     def search(cls, model: Model) -> Self:
-        """Alternate between sketching the likelihood and climbing to the mode."""
+        """Alternate between sketching the likelihood and climbing the variational bound."""
         natural = Natural(model)
-        point, count = natural.start, natural.bounds[0]
+        form = best = cls._settled(natural, natural.start[None])
         for _ in range(MOST_ROUNDS):
-            form = cls(natural, natural.sketch(point[None]), point[:count])
-            form.mode = find_mode(form.density, form.mode, form.steps, tolerance=0.1)
-            point = form.density(form.mode)[1:]
-            if np.abs(form.mode[count:]).max(initial=0) < SETTLED:
+            previous = form
+            form = cls._settled(natural, form.density(form.mode + form.guide.offsets)[:, 1:])
+            best = max(best, form, key=lambda own: own.bound)
+            if abs(form.bound - previous.bound) < SETTLED * (1 + form.size / 100):
                 break
-        # The mode of a skewed posterior is not typical of it, so look around as well.
-        noise = np.random.default_rng(0).standard_normal((SKETCH_POINTS // 2, form.size))
-        noise[:, :count] = 0
-        around = form.density(form.mode + np.concatenate([noise, -noise]))[:, 1:]
-        return cls._settled(natural, around)
+        return best
 
     @classmethod
     def _settled(cls, natural: Natural, points: Array) -> Self:
         form = cls(natural, natural.sketch(points), points.mean(axis=0)[: natural.bounds[0]])
-        form.mode = find_mode(form.density, form.mode, form.steps, tolerance=0.1)
+        form.mode = find_mode(form.guide, form.mode, form.steps, tolerance=0.1)
+        form.bound = float(form.guide.value(form.mode))
         return form
+
+    @cached_property
+    def guide(self) -> Smoothed:
+        """The density averaged over a standard normal spread of all but the hyperparameters.
+
+        The plain mode would mislead: where the sketch is poor, it inflates the group SDs.
+        """
+        pairs = 4 if self.size < SELF_AVERAGING else 1
+        noise = np.random.default_rng(0).standard_normal((pairs, self.size))
+        noise[:, : len(self.hyperparameters)] = 0
+        # Exactly unit spread in each coordinate takes most of the noise out of the average.
+        noise /= np.sqrt((noise**2).mean(axis=0)) + 1e-300
+        return Smoothed(self.density, np.concatenate([noise, -noise]))
 
     @classmethod
     def from_draws(cls, model: Model, draws: Draws) -> Self:

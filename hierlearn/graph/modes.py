@@ -1,5 +1,7 @@
 """The mode of a log density and its curvature there. Both only guide the sampler."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.optimize import minimize
 
@@ -8,7 +10,24 @@ from hierlearn.engine.values import Array
 from hierlearn.errors import PriorError
 
 
-def curvature(density: Program, point: Array, steps: Array) -> Array:
+@dataclass(frozen=True)
+class Smoothed:
+    """A log density averaged over some offsets from each point."""
+
+    density: Program
+    offsets: Array
+
+    def value(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.density(points[..., None, :] + self.offsets)[..., 0].mean(axis=-1)
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = self.density.gradient(points[..., None, :] + self.offsets)
+        with np.errstate(all="ignore"):
+            return values.mean(axis=-1), gradients.mean(axis=-2)
+
+
+def curvature(density: Smoothed, point: Array, steps: Array) -> Array:
     """Minus the Hessian in the first coordinates, in units of their `steps`."""
     count, nudge = len(steps), 1e-4
     moves = np.eye(count, len(point)) * (nudge * steps[:, None])
@@ -17,9 +36,9 @@ def curvature(density: Program, point: Array, steps: Array) -> Array:
     return np.asarray((matrix + matrix.T) / 2)
 
 
-def find_mode(density: Program, start: Array, steps: Array, tolerance: float = 0.02) -> Array:
+def find_mode(density: Smoothed, start: Array, steps: Array, tolerance: float = 0.02) -> Array:
     """Climb from `start`. Coordinates past those with `steps` should have a scale near 1."""
-    if not np.isfinite(density(start)[0]):
+    if not np.isfinite(density.value(start)):
         raise PriorError(
             "The data are impossible where the search starts. Check for a prior or fixed value "
             "that is far from the data's scale."
@@ -28,7 +47,7 @@ def find_mode(density: Program, start: Array, steps: Array, tolerance: float = 0
     scales[: len(steps)] = steps / np.sqrt(
         np.maximum(np.abs(np.diag(curvature(density, start, steps))), 1)
     )
-    worst = 1e6 - 10 * min(density(start)[0], 0)
+    worst = 1e6 - 10 * min(density.value(start), 0)
 
     def objective(move: Array) -> tuple[float, Array]:
         value, gradient = density.gradient(start + scales * move)

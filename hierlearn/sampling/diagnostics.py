@@ -30,7 +30,8 @@ def per_parameter(named: Mapping[str, Array], chains: int, statistic: str) -> "p
             if chains == 1
             else stacked
         )
-        result[free] = array_stats.rhat(halves)
+        with np.errstate(all="ignore"):  # a chain that never moved
+            result[free] = array_stats.rhat(halves)
     elif statistic == "ess_tail":
         result[free] = array_stats.ess(stacked, method="tail", prob=(0.05, 0.95))
     else:

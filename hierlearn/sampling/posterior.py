@@ -19,8 +19,11 @@ from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.warp import Warp
 
 DEFAULT_TUNE = 200
-TARGETS = (0.8, 0.95, 0.99)
-RETRY_BUDGET = 2e12  # operations of the machine: some minutes
+DEFAULT_TARGET = 0.8
+MOST_RETRIES, MOST_THINNING = 3, 32
+GOOD_EFFICIENCY = 0.25  # effective draws for each draw
+# In operations of the machine, so that a seed gives the same draws on any computer.
+STEP_OVERHEAD, QUICK_WORK, RETRY_WORK = 3000, 3e10, 1e12
 ENOUGH_DRAWS_TO_MIX = 2000
 
 
@@ -71,7 +74,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         int(settings.draws),
         int(settings.tune or DEFAULT_TUNE),
         int(settings.chains),
-        float(settings.target_accept or TARGETS[0]),
+        float(settings.target_accept or DEFAULT_TARGET),
     )
     if not parameters:
         raise HierlearnError("The model has nothing to estimate. Add a term, or unfix a parameter.")
@@ -82,25 +85,37 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         )
     rng = np.random.default_rng(settings.seed)
     form = form or choose_form(model)
-    for attempt in range(len(TARGETS)):
+    for retries_left in reversed(range(MOST_RETRIES + 1)):
         points, statistics = sample_form(form, run, settings, rng)
         draws = form.expand(points, rng)
         diagnostics = Diagnostics.of(draws.named(model), statistics["diverging"])
-        too_slow = not diagnostics.has_mixed and draws.count >= ENOUGH_DRAWS_TO_MIX
-        if (
-            not (too_slow or diagnostics.divergences)
-            or settings.target_accept
-            or attempt == len(TARGETS) - 1
-        ):
+        if settings.target_accept is not None or not retries_left:
             break
-        target = TARGETS[attempt + 1] if diagnostics.divergences else max(run.target_accept, 0.9)
-        tune = int(settings.tune or 2 * run.tune)
-        run = replace(run, tune=tune, target_accept=target, thin=run.thin * (3 if too_slow else 1))
-        work = 2 * statistics["n_steps"].sum() * form.density.cost * (3 if too_slow else 1)
-        if work > RETRY_BUDGET or parameters * run.iterations > limits.STORED_NUMBERS:
+        work = float(statistics["n_steps"].sum()) * (form.density.cost + STEP_OVERHEAD)
+        longer = _next_run(run, diagnostics, work, settings)
+        if longer is None or parameters * longer.iterations > limits.STORED_NUMBERS:
             break
-        form = form.refined(points)
+        run, form = longer, form.refined(points)
     return Posterior(model, draws, statistics, diagnostics, settings)
+
+
+def _next_run(run: nuts.Run, diagnostics: Diagnostics, work: float, settings: Settings) -> nuts.Run | None:
+    """A more careful run, if this one calls for it and that is affordable."""
+    count = run.draws * run.chains
+    efficiency = np.nan_to_num(diagnostics.min_ess) / count
+    is_slow = count >= ENOUGH_DRAWS_TO_MIX and (efficiency < GOOD_EFFICIENCY or not diagnostics.has_mixed)
+    if not (is_slow or diagnostics.divergences):
+        return None
+    budget = QUICK_WORK if diagnostics.converged else RETRY_WORK
+    wanted = np.clip(3 * GOOD_EFFICIENCY / max(efficiency, 1e-3), 2, 8) if is_slow else 1
+    # Where a run is long, first see what the better form and target achieve.
+    factor = round(wanted) if 2 * work * wanted < QUICK_WORK else min(round(wanted), 2)
+    if 2 * work * factor > budget:
+        return None
+    # Each retry takes a quarter of the rejections away, or after a divergence three quarters.
+    target = 1 - (1 - run.target_accept) * (0.25 if diagnostics.divergences else 0.75)
+    tune = int(settings.tune or 2 * run.tune)
+    return replace(run, tune=tune, target_accept=target, thin=min(run.thin * factor, MOST_THINNING))
 
 
 def sample_form(

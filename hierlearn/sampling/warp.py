@@ -25,7 +25,7 @@ from hierlearn.graph.form import Form
 from hierlearn.graph.modes import curvature, inverse_root
 
 REACH = 3.0  # in SDs: where the two scales are matched to the posterior
-PROBES = REACH * np.geomspace(1 / 6, 6, 12)
+PROBES = REACH * np.geomspace(1 / 5, 5, 7)
 MOST_SKEW = 0.75
 
 
@@ -41,19 +41,17 @@ class Warp:
     @classmethod
     def fit(cls, form: Form) -> Self:
         count = len(form.hyperparameters)
-        hessian = curvature(form.density, form.mode, form.steps)
+        hessian = curvature(form.guide, form.mode, form.steps)
         root = form.steps[:, None] * inverse_root(
             hessian + 0.01 * np.eye(count) * (np.diag(hessian) < 0.01), 1e-10
         )
         sds = np.sqrt((root**2).sum(axis=1))
         # Walk along each coordinate, the others following, until the density has fallen enough.
         lines = np.pad(root @ root.T / sds[:, None], ((0, 0), (0, form.size - count)))
-        top = form.density(form.mode)[0]
+        top = form.guide.value(form.mode)
         reaches = np.empty((count, 2))
         for k, line in enumerate(lines):
-            heights = form.density(form.mode + np.array([-PROBES, PROBES])[..., None] * line)[
-                ..., 0
-            ]
+            heights = form.guide.value(form.mode + np.array([-PROBES, PROBES])[..., None] * line)
             fallen = np.sqrt(
                 2
                 * np.maximum.accumulate(np.nan_to_num(top - heights, nan=1e9).clip(0, 1e9), axis=1)
