@@ -1,6 +1,26 @@
+"""Bayesian hierarchical models as scikit-learn estimators."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
 from hierlearn.comparison.terms import term_tests
+from hierlearn.errors import (
+    ComparisonError,
+    DataError,
+    FormulaError,
+    HierlearnError,
+    PriorError,
+    StorageError,
+)
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.inference.hypotheses import probability
+from hierlearn.inference.means import contrasts, means
+from hierlearn.inference.simulation import simulate
+from hierlearn.loading import load
 from hierlearn.models.binomial import HierarchicalBinomial
 from hierlearn.models.learning import EstesLearning
 from hierlearn.models.mass_at_chance import MassAtChance
@@ -8,3 +28,45 @@ from hierlearn.models.normal import HierarchicalNormal
 from hierlearn.models.recognition import DualProcessRecognition
 from hierlearn.priors import Prior
 from hierlearn.scoring import log_score
+
+if TYPE_CHECKING:
+    from hierlearn import datasets, plots
+
+__version__ = version("hierlearn")
+__all__ = [
+    "ComparisonError",
+    "DataError",
+    "DualProcessRecognition",
+    "EstesLearning",
+    "FormulaError",
+    "HierarchicalBinomial",
+    "HierarchicalEstimator",
+    "HierarchicalNormal",
+    "HierlearnError",
+    "MassAtChance",
+    "Prior",
+    "PriorError",
+    "ReliabilityWarning",
+    "StorageError",
+    "compare",
+    "contrasts",
+    "datasets",
+    "dic",
+    "load",
+    "log_marginal_likelihood",
+    "log_score",
+    "loo",
+    "means",
+    "plots",
+    "probability",
+    "simulate",
+    "term_tests",
+    "waic",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Most scripts need neither, and matplotlib is slow to import.
+    if name in ("datasets", "plots"):
+        return import_module(f"hierlearn.{name}")
+    raise AttributeError(f"module 'hierlearn' has no attribute {name!r}")

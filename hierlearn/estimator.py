@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -18,7 +19,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from hierlearn import reports
+from hierlearn import reports, storage
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import parse
 from hierlearn.design.table import as_frame, is_frame
@@ -105,6 +106,12 @@ class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         """Whether it will be a classifier, as far as can be told before it sees data."""
         return False
 
+    def _placeholder(self, outcome: Outcome, rows: int) -> Array:
+        """A valid response, for simulating from a table that has none."""
+        if outcome.is_counts:
+            return np.zeros(rows)
+        return np.arange(rows) % 2 if self._predicts_classes(outcome) else np.arange(rows) + 1.0
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Sample the posterior. `y` stands for the response column, and wins over one in X."""
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -127,9 +134,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         sampling = (self.draws, self.tune, self.chains, self.target_accept)
         return Settings(*sampling, self.n_jobs, self.verbose, int(seed))
 
-    def _build(self, X: Any, y: Any = None) -> Model:
+    def _build(self, X: Any, y: Any = None, to_fit: bool = True) -> Model:
         check_choice("missing", self.missing, ("raise", "drop"))
-        recipe = Recipe(self.formula, self._columns, self._family, self.missing == "drop")
+        recipe = Recipe(self.formula, self._columns, self._family, self.missing == "drop", to_fit)
         return Model.build(read_training(recipe, X, y), self.priors, self.prior_scale)
 
     def _adopt(self, posterior: Posterior, width: int, names: list[str] | None) -> None:
@@ -144,7 +151,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         }
         fitted = {
             "posterior_": posterior,
-            "fit_params_": self.get_params(),
+            "fit_params_": deepcopy(self.get_params()),
             "intercept_": means.pop(model.predictors[0].parameter.spell("Intercept"), 0.0),
             "coef_": np.array(list(means.values())),
             "priors_": model.priors,
@@ -286,15 +293,20 @@ class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def compare(self, *others: "HierarchicalEstimator", **options: Any) -> pd.DataFrame:
         """`hierlearn.compare` with this model first."""
-        from hierlearn.comparison.table import compare
+        from hierlearn.comparison.table import compare  # it is built on this class
 
         return compare([self, *others], **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file for `hierlearn.load`. It holds the training columns."""
-        from hierlearn.storage import save
-
-        save(self, path)
+        posterior, names = self._posterior, getattr(self, "feature_names_in_", None)
+        header = storage.Header(
+            type(self).__name__,
+            self.fit_params_,
+            self.n_features_in_,
+            None if names is None else list(names),
+        )
+        storage.write(path, header, posterior)
 
     def _outcome(self) -> Outcome | None:
         try:

@@ -23,10 +23,12 @@ class Training:
     """What a model is fitted to.
 
     The index of `table` holds each row's position in the user's frame, and `labels` a hash of
-    the user's own index there. `dropped` counts rows left out for missing values.
+    the user's own index there. `dropped` counts rows left out for missing values. `source` is
+    the table with any rows of frequency 0, from which the family was learned.
     """
 
     table: pd.DataFrame
+    source: pd.DataFrame
     labels: NDArray[Any]
     dropped: int
     family: Family
@@ -48,6 +50,7 @@ class Recipe:
     columns: Callable[[Formula], Sequence[str]]
     family: Callable[[Outcome, Formula, pd.DataFrame], Family]
     drop_missing: bool
+    to_fit: bool = True  # false if the response only stands in for one to be simulated
 
 
 def frequencies(family: Family, table: pd.DataFrame) -> NDArray[Any]:
@@ -111,11 +114,14 @@ def read_training(recipe: Recipe, X: Any, y: Any = None) -> Training:
             if not lacking.any():
                 break
         frame, dropped = frame[~lacking], dropped + int(lacking.sum())
-    table = table if counted.all() else table[counted]
-    _check_leaks(outcome, table, formulas, right)
-    family.check(table, formulas, frequencies(family, table))
+    # In the frame's own order, so that a dot expands alike when a saved table is read again.
+    source = table[[name for name in frame.columns if name in table]]
+    table = source if counted.all() else source[counted]
+    if recipe.to_fit:
+        _check_leaks(outcome, table, formulas, right)
+        family.check(table, formulas, frequencies(family, table))
     hashes = labels.to_numpy()[table.index]
-    return Training(table, hashes, dropped, family, units, formula, parameters, formulas)
+    return Training(table, source, hashes, dropped, family, units, formula, parameters, formulas)
 
 
 def _formula(

@@ -22,7 +22,9 @@ def _work_per_draw(form: Collapsed, held: HeldOut) -> float:
     rows = len(form.model.weights)
     if not held.is_single:
         return len(held) * (form.density.cost + rows) / 4
-    return len(_noise_patterns(form)) * (-(-rows // ROWS_PER_BLOCK) * form.expansion.cost + 10 * rows)
+    return len(_noise_patterns(form)) * (
+        -(-rows // ROWS_PER_BLOCK) * form.expansion.cost + 10 * rows
+    )
 
 
 def is_affordable(form: Collapsed, held: HeldOut) -> bool:

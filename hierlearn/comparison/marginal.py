@@ -8,7 +8,13 @@ from hierlearn.graph.choice import choose_form
 from hierlearn.graph.form import Form
 from hierlearn.limits import STORED_NUMBERS
 from hierlearn.sampling.nuts import Run
-from hierlearn.sampling.posterior import DEFAULT_TUNE, QUICK_WORK, STEP_OVERHEAD, Posterior, sample_form
+from hierlearn.sampling.posterior import (
+    DEFAULT_TUNE,
+    QUICK_WORK,
+    STEP_OVERHEAD,
+    Posterior,
+    sample_form,
+)
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
 HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach

@@ -123,7 +123,9 @@ def execute(code: int, length: int, work: int, bank: int, width: int, start: int
             _binary(op, result, width, x, y, n)
         elif op >= SCALE:
             weights = floats(b, start) if op == SCALE else y
-            _arithmetic(MULTIPLY if op == SCALE else op, out, x, weights, floats(bank, c * width), n)
+            _arithmetic(
+                MULTIPLY if op == SCALE else op, out, x, weights, floats(bank, c * width), n
+            )
         elif op == AFFINE:
             scale, shift = special.from_bits(b), special.from_bits(c)
             for i in range(n):

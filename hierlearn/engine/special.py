@@ -56,12 +56,16 @@ def _polynomial(coefficients: Any) -> Callable[[float], float]:
     def evaluate(context: Any, x: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             def horner(terms: list[Any], x: Any) -> Any:
-                return reduce(lambda high, low: builder.fadd(builder.fmul(high, x), low), terms[::-1])
+                return reduce(
+                    lambda high, low: builder.fadd(builder.fmul(high, x), low), terms[::-1]
+                )
 
             terms = [context.get_constant(types.float64, float(c)) for c in coefficients]
             square = builder.fmul(arguments[0], arguments[0])
             chains = [horner(terms[start::4], builder.fmul(square, square)) for start in range(4)]
-            return horner([horner(chains[:2], arguments[0]), horner(chains[2:], arguments[0])], square)
+            return horner(
+                [horner(chains[:2], arguments[0]), horner(chains[2:], arguments[0])], square
+            )
 
         return types.float64(types.float64), generate
 

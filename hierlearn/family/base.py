@@ -28,6 +28,7 @@ class Parameter:
     described_everywhere : whether `Family.describe` needs it on the other rows too.
     every_trial : whether it is also needed on the trials of a series that were not observed.
     prefixed : whether its coefficients are named `name.Intercept` or plain `Intercept`.
+    guess : a value of the linear predictor to start from, if not its prior's centre.
     auxiliary : an intercept, at most varying by group, that goes by the parameter's own name.
     """
 
@@ -39,6 +40,7 @@ class Parameter:
     described_everywhere: bool = False
     every_trial: bool = False
     prefixed: bool = True
+    guess: float | None = None
     auxiliary: bool = False
 
     def spell(self, name: str) -> str:

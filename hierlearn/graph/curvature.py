@@ -23,7 +23,7 @@ from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import HALF_LOG_TWO_PI, constrain_all
 from hierlearn.graph.likelihood import Likelihood
 from hierlearn.graph.model import Model, Scales
-from hierlearn.graph.modes import inverse_root
+from hierlearn.graph.modes import bounded_root
 
 NUDGE = 1e-4
 WORTH_STRETCHING = 1.3  # a ratio of variances
@@ -90,7 +90,7 @@ class Natural:
         return coordinates, terms + self.likelihood.terms(scales.scalars, coordinates, effects)
 
     def _start(self) -> tuple[Array, Array]:
-        """A point where each predictor is at its default centre, and modest steps from there."""
+        """A point where each predictor is at its guess, and modest steps from there."""
         model = self.model
         pairs = [own.start() for own in model.hyperparameters]
         for predictor in model.predictors:
@@ -98,7 +98,10 @@ class Natural:
             defaults = predictor.parameter.priors
             atoms = np.zeros(len(fixed))
             if intercept := fixed.atom(()):
-                atoms[intercept.span.start] = defaults.mean.arguments.get("mu", 0.0)
+                guess = predictor.parameter.guess
+                atoms[intercept.span.start] = (
+                    defaults.mean.arguments.get("mu", 0.0) if guess is None else guess
+                )
             guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
             sizes = np.sqrt(((predictor.placed.matrices.fixed @ prior.basis) ** 2).mean(axis=0))
             own = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
@@ -123,17 +126,21 @@ class Natural:
         change = np.nan_to_num(gradients[0] - gradients[1], posinf=0, neginf=0).mean(axis=0)
         return np.append(change, 0) / (2 * NUDGE)
 
-    def sketch(self, points: Array) -> Sketch:
-        """Average the slope and curvature over some natural points."""
+    def sketch(self, points: Array, widest: float = np.inf) -> Sketch:
+        """Average the slope and curvature over some natural points.
+
+        No coordinate's SD exceeds `widest` steps.
+        """
         low, high = self.bounds
         centre = np.append(points.mean(axis=0), 0)
-        slope = np.append(np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0).mean(axis=0), 0)
+        slope = np.append(
+            np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0).mean(axis=0), 0
+        )
         rows = [self._difference(points, k) / self.steps[k] for k in range(low, high)]
         rows_by_all = np.reshape(rows, (high - low, len(centre)))
         own = rows_by_all[:, low:high]
-        # The ridge keeps a coordinate that neither prior nor data curve to a few hundred steps.
-        ridge = np.diag(1e-5 / self.steps[low:high] ** 2) * (np.diag(own) <= 0)
-        root = inverse_root((own + own.T) / 2 + ridge, 1e-13)
+        steps = self.steps[low:high]
+        root = bounded_root((own + own.T) / 2 * np.outer(steps, steps), widest) * steps[:, None]
         sweep = root @ (root.T @ rows_by_all[:, high:-1])
         names = [each.name for each in self.model.hyperparameters]
         values = dict(zip(names, self._program(centre[:-1])[1:], strict=True))

@@ -47,10 +47,6 @@ class Draws:
         values, coordinates, flat = np.split(
             stacked, np.cumsum([len(names), model.coordinate_count])
         )
-        coefficients = {
-            own.name: own.coefficients.origin[:, None] + own.coefficients.basis @ coordinates[span]
-            for own, span in model.coordinate_spans()
-        }
         effects = []
         for own in model.effects:
             block = flat[own.start : own.start + own.positions.size].reshape(
@@ -60,7 +56,9 @@ class Draws:
                 block[:] = np.tensordot(own.covariance.basis, block, axes=1)
             effects.append(block)
         named = dict(zip(names, values, strict=True))
-        return cls.from_reported(model, stacked.shape[1], named, coefficients, effects)
+        return cls.from_reported(
+            model, stacked.shape[1], named, model.coefficients(coordinates), effects
+        )
 
     def coordinates(self, model: Model) -> Array:
         """The coefficients in the coordinates of their priors."""

@@ -40,6 +40,7 @@ from hierlearn.graph.model import Model, Scales
 from hierlearn.graph.modes import Smoothed, find_mode
 
 MOST_ROUNDS = 8
+FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
 SETTLED = 0.5  # a change in the bound that is not worth another round
 SELF_AVERAGING = 300  # coordinates, from which one pair of points gives a steady average
 
@@ -97,7 +98,7 @@ class Latent(Form):
     def search(cls, model: Model) -> Self:
         """Alternate between sketching the likelihood and climbing the variational bound."""
         natural = Natural(model)
-        form = best = cls._settled(natural, natural.start[None])
+        form = best = cls._settled(natural, natural.start[None], FIRST_WIDTH)
         for _ in range(MOST_ROUNDS):
             previous = form
             form = cls._settled(natural, form.density(form.mode + form.guide.offsets)[:, 1:])
@@ -107,8 +108,10 @@ class Latent(Form):
         return best
 
     @classmethod
-    def _settled(cls, natural: Natural, points: Array) -> Self:
-        form = cls(natural, natural.sketch(points), points.mean(axis=0)[: natural.bounds[0]])
+    def _settled(cls, natural: Natural, points: Array, widest: float = np.inf) -> Self:
+        form = cls(
+            natural, natural.sketch(points, widest), points.mean(axis=0)[: natural.bounds[0]]
+        )
         form.mode = find_mode(form.guide, form.mode, form.steps, tolerance=0.1)
         form.bound = float(form.guide.value(form.mode))
         return form

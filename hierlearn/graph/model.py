@@ -156,6 +156,13 @@ class Model:
         for predictor in self.predictors:
             yield predictor, slice(start, start := start + len(predictor.coefficients))
 
+    def coefficients(self, coordinates: Array) -> dict[str, Array]:
+        """Each predictor's reported coefficients, from all coordinates by draws."""
+        return {
+            own.name: own.coefficients.origin[:, None] + own.coefficients.basis @ coordinates[span]
+            for own, span in self.coordinate_spans()
+        }
+
     @cached_property
     def coordinate_sets(self) -> list[tuple[Coordinates, Array]]:
         """Each set of coordinates, and its positions in the vector of all of them."""

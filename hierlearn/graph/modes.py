@@ -27,9 +27,9 @@ class Smoothed:
             return values.mean(axis=-1), gradients.mean(axis=-2)
 
 
-def curvature(density: Smoothed, point: Array, steps: Array) -> Array:
+def curvature(density: Smoothed, point: Array, steps: Array, nudge: float = 1e-4) -> Array:
     """Minus the Hessian in the first coordinates, in units of their `steps`."""
-    count, nudge = len(steps), 1e-4
+    count = len(steps)
     moves = np.eye(count, len(point)) * (nudge * steps[:, None])
     gradients = density.gradient(point + np.stack([-moves, moves]))[1][..., :count] * steps
     matrix = np.nan_to_num((gradients[0] - gradients[1]) / (2 * nudge), posinf=0, neginf=0)
@@ -60,13 +60,20 @@ def find_mode(density: Smoothed, start: Array, steps: Array, tolerance: float = 
     return np.asarray(start + scales * found.x)
 
 
-def inverse_root(matrix: Array, floor: float) -> Array:
-    """R with R R' the inverse of a symmetric matrix, whose eigenvalues are first made positive.
+def bounded_root(precision: Array, widest: float = np.inf) -> Array:
+    """R with R R' the inverse of a curvature in units of modest steps, and SDs at most `widest`.
 
-    `floor` bounds the eigenvalues of the matrix scaled to a unit diagonal.
+    Where the density is not concave its curvature says little, so the bound is then one step.
     """
-    scales = 1 / np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-300))
-    values, vectors = np.linalg.eigh(matrix * np.outer(scales, scales))
-    return np.asarray(
-        scales[:, None] * (vectors / np.sqrt(np.maximum(np.abs(values), floor))) @ vectors.T
-    )
+    identity = np.eye(len(precision))
+    scales = 1 / np.sqrt(np.abs(np.diag(precision)) + 1e-30)
+    if (
+        np.linalg.eigvalsh(precision * np.outer(scales, scales) + 1e-30 * identity).min(initial=1)
+        < 1e-12
+    ):
+        widest = min(widest, 1.0)
+    precision = precision + identity / widest**2
+    scales = 1 / np.sqrt(np.maximum(np.abs(np.diag(precision)), 1 / widest**2))
+    values, vectors = np.linalg.eigh(precision * np.outer(scales, scales))
+    floors = (scales**2 @ vectors**2) / widest**2
+    return scales[:, None] * (vectors / np.sqrt(np.maximum(np.abs(values), floors))) @ vectors.T

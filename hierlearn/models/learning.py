@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from scipy.special import logit
 
+from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
+from hierlearn.design.syntax import column
 from hierlearn.errors import FormulaError, HierlearnError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import (
@@ -57,11 +60,20 @@ class Learning(Family):
             centre, spread = self.response.centre_and_spread(table, formula)
             priors, link = DefaultPriors.around(centre, 2.5 * spread, unit=spread), IDENTITY
         start, end, rate = self.formulas
+        early, late = self._rough_levels(table)
         return [
-            Parameter("start", priors, link, start),
-            Parameter("end", priors, link, end),
+            Parameter("start", priors, link, start, guess=early),
+            Parameter("end", priors, link, end, guess=late),
             Parameter("rate", RATE_PRIORS, LOGIT, rate, every_trial=True),
         ]
+
+    def _rough_levels(self, table: pd.DataFrame) -> list[float]:
+        """The first and the last trials' means. With equal levels, the rate would have no say."""
+        data, trials = self.response.read(table), Scope(table).vector(column(self.trial))
+        ends = (trials <= np.quantile(trials, 0.1), trials >= np.quantile(trials, 0.75))
+        if isinstance(self.response, Continuous):
+            return [data["y"][rows].mean() for rows in ends]
+        return [logit((data["value"][rows].sum() + 1) / (rows.sum() + 2)) for rows in ends]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         if isinstance(self.response, Continuous):

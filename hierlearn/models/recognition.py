@@ -247,6 +247,11 @@ class DualProcessRecognition(HierarchicalEstimator):
     def _predicts_classes(self, outcome: Outcome) -> bool:
         return True
 
+    def _placeholder(self, outcome: Outcome, rows: int) -> NDArray[Any]:
+        if self.ratings is None:
+            raise DataError(f"Without a column {outcome.name!r}, give the scale in ratings=[...].")
+        return np.resize(np.array(list(self.ratings), dtype=object), rows)
+
     def _columns(self, formula: Formula) -> Sequence[str]:
         return [name for name in (self.studied, self.subject, self.count) if name is not None]
 

@@ -76,13 +76,8 @@ def summarise(
 ) -> Array:
     """Reduce each row's lanes of a statement; `reduce` also gets the rows' context."""
     model = population.model
-    past = (
-        model.training.table
-        if population.effects == "fitted" and not population.independent
-        else None
-    )
     apart = bool(_changing_columns(model, table))
-    layout, history = model.training.units.arrange_unobserved(table, past, apart)
+    layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
     evaluation = Evaluation(population, layout, statement)
     hidden = None
     if "state" in evaluation.kernel.graph.parameters:
@@ -111,8 +106,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
     model = population.model
     if changing := _changing_columns(model, table):
         raise DataError(f"Column {changing[0]!r} must be constant within each series.")
-    past = model.training.table if population.effects == "fitted" else None
-    layout = model.training.units.arrange(table, past)
+    layout = model.training.units.arrange(table, population.past)
     evaluation = Evaluation(population, layout, "log_density", running=True)
     integrates = population.effects == "average" or (
         population.effects == "fitted" and evaluation.has_new_groups()

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 from scipy.stats.qmc import Sobol
 
@@ -28,6 +29,7 @@ class Population:
     Unknown effects are one evenly spread (Sobol) set of points that all new groups share, so a
     row's result does not depend on its batch. With `independent`, each new group has random
     effects of its own instead. With `steady`, their variance is held at its posterior median.
+    The blocks numbered in `forgotten` count as unknown even where `effects` is "fitted".
     """
 
     model: Model
@@ -37,11 +39,20 @@ class Population:
     replicates: int = 1
     independent: bool = False
     steady: bool = False
+    recalls_series: bool = True
+    forgotten: frozenset[int] = frozenset()
     _shocks: dict[int, Array] = field(default_factory=dict, init=False)
 
     @property
     def lanes(self) -> int:
         return self.draws.count * self.replicates
+
+    @property
+    def past(self) -> pd.DataFrame | None:
+        """The training rows, if what they say about a known series is to be used."""
+        return (
+            self.model.training.table if self.effects == "fitted" and self.recalls_series else None
+        )
 
     @cached_property
     def scalars(self) -> dict[str, Array]:
@@ -95,7 +106,8 @@ class Population:
             if effects.predictor is not predictor or self.effects == "typical":
                 continue
             slopes, codes = rows.slopes[effects.place], rows.codes[effects.place]
-            known = (codes < self.draws.effects[number].shape[1]) & (self.effects == "fitted")
+            remembered = self.effects == "fitted" and number not in self.forgotten
+            known = (codes < effects.positions.shape[1]) & remembered
             if known.any():
                 for slope, table in zip(
                     (slopes * known[:, None]).T, self.draws.effects[number], strict=True

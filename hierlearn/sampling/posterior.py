@@ -99,11 +99,15 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     return Posterior(model, draws, statistics, diagnostics, settings)
 
 
-def _next_run(run: nuts.Run, diagnostics: Diagnostics, work: float, settings: Settings) -> nuts.Run | None:
+def _next_run(
+    run: nuts.Run, diagnostics: Diagnostics, work: float, settings: Settings
+) -> nuts.Run | None:
     """A more careful run, if this one calls for it and that is affordable."""
     count = run.draws * run.chains
     efficiency = np.nan_to_num(diagnostics.min_ess) / count
-    is_slow = count >= ENOUGH_DRAWS_TO_MIX and (efficiency < GOOD_EFFICIENCY or not diagnostics.has_mixed)
+    is_slow = count >= ENOUGH_DRAWS_TO_MIX and (
+        efficiency < GOOD_EFFICIENCY or not diagnostics.has_mixed
+    )
     if not (is_slow or diagnostics.divergences):
         return None
     budget = QUICK_WORK if diagnostics.converged else RETRY_WORK
@@ -130,6 +134,6 @@ def sample_form(
     with progress_bar(run.iterations, "Sampling", settings.verbose) as bar:
         report = None if bar.disable else lambda done: bar.update(done - bar.n)
         seed = int(rng.integers(2**63))
-        points, statistics = nuts.sample(warp.density(), warp.start, run, seed, cores, report)
+        points, statistics = nuts.sample(warp.density, warp.start, run, seed, cores, report)
         bar.update(run.iterations - bar.n)
     return warp.undo(points.reshape(-1, form.size)), statistics

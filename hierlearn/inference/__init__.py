@@ -1,0 +1,1 @@
+"""Questions to put to a fit: means, contrasts, hypotheses and simulated data."""

@@ -1,0 +1,109 @@
+"""New data from the posterior, the prior or given values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn.design import table as tables
+from hierlearn.design.syntax import parse
+from hierlearn.errors import DataError, check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import Outcome
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.model import Model
+from hierlearn.inference.sources import given_draws, prior_draws
+from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictors import EffectsMode, Population
+from hierlearn.prediction.query import Query
+from hierlearn.training import frequencies
+
+
+def simulate(
+    model: HierarchicalEstimator,
+    X: Any,
+    source: str | Mapping[str, float] = "posterior",
+    *,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """A copy of X with a new response, from one draw of the parameters.
+
+    Parameters
+    ----------
+    source : "posterior", "prior" or dict
+        A dict gives a value for each parameter, named as in `summary`; correlations default to
+        0. The prior and a dict need no fit. From the posterior, known groups keep their effects;
+        every other group gets new ones.
+    random_state : int or Generator, optional
+        None gives other data on each call.
+
+    Returns
+    -------
+    DataFrame
+        Its `attrs["parameters"]` holds the values that were drawn. A row that stood for several
+        trials through `count` becomes a row for each.
+    """
+    rng = np.random.default_rng(random_state)
+    if not isinstance(source, Mapping):
+        check_choice("source", source, ("posterior", "prior"))
+    effects: EffectsMode = "average"
+    if source == "posterior":
+        built, draws = model._posterior.model, model._posterior.draws
+        draws, effects = draws[[rng.integers(draws.count)]], "fitted"
+    else:
+        built, draws = _without_fit(model, X, source, rng)
+    family = built.family
+    frame = X.copy() if isinstance(X, pd.DataFrame) else tables.as_frame(X)
+    if family.frequency in frame:
+        counts = frequencies(
+            family, tables.clean(tables.as_frame(frame), [str(family.frequency)]).fillna(0)
+        )
+        frame = frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
+        frame = frame.assign(**{str(family.frequency): 1}).reset_index(drop=True)
+    query = Query.read(built.training, frame, drop=model.missing == "drop")
+    seed = int(rng.integers(2**63))
+    population = Population(built, draws, seed, effects, independent=True, recalls_series=False)
+    values = summarise(
+        population, query.table, "distribution", lambda *own: family.response.draw(*own, rng)
+    )
+    for name, column in family.response.columns_for(
+        values[:, 0], family.response.context(query.table)
+    ).items():
+        new, old = query.aligned(column), frame.get(name)
+        # A Categorical's order says which label is the success, or how the scale runs.
+        declared = old is not None and isinstance(old.dtype, pd.CategoricalDtype)
+        frame[name] = pd.Categorical(new, dtype=old.dtype) if old is not None and declared else new
+    with np.errstate(invalid="ignore"):  # a correlation with an SD of 0
+        frame.attrs["parameters"] = {
+            name: float(own[0]) for name, own in draws.named(built).items()
+        }
+    return frame
+
+
+def _without_fit(
+    model: HierarchicalEstimator, X: Any, source: Any, rng: np.random.Generator
+) -> tuple[Model, Draws]:
+    seed = int(rng.integers(2**63))
+
+    def drawn(built: Model) -> tuple[Model, Draws]:
+        if isinstance(source, Mapping):
+            return built, given_draws(built, source)
+        return built, prior_draws(built, 1, np.random.default_rng(seed))
+
+    if model.__sklearn_is_fitted__():
+        return drawn(model._posterior.model)
+    frame, outcome = tables.as_frame(X), Outcome.parse(parse(model.formula)[0])
+    if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
+        return drawn(model._build(frame, to_fit=False))
+    placeholder = model._placeholder(outcome, len(frame))
+    built, draws = drawn(model._build(frame, placeholder, to_fit=False))
+    if source == "prior" and built.family.response.classes is None:
+        other = drawn(model._build(frame, 2 * placeholder**2, to_fit=False))
+        ours, theirs = draws.named(built), other[1].named(other[0])
+        if scaled := [name for name in ours if not np.allclose(ours[name], theirs[name], 1e-9, 0)]:
+            raise DataError(
+                f"The default prior of {scaled[0]!r} is scaled by the response, and X has no "
+                f"varying column {outcome.name!r}. Add it, or give that prior in priors=."
+            )
+    return built, draws

@@ -1,0 +1,76 @@
+"""Draws of a model's parameters from its prior, or at given values."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hierlearn.engine.values import Array
+from hierlearn.errors import PriorError, listing, suggestion
+from hierlearn.graph.densities import FLAT, draw
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.model import Model
+
+
+def prior_draws(
+    model: Model, count: int, rng: np.random.Generator, flat: float | None = None
+) -> Draws:
+    """Without group effects. An improper prior has no draws, so `flat` stands in for them."""
+    if model.is_jzs and flat is None:
+        raise PriorError("priors='jzs' is improper and cannot be drawn from. Use the defaults.")
+    values = {
+        own.name: np.full(count, flat) if own.prior == FLAT else draw(own.prior, count, rng)
+        for own in model.hyperparameters
+    }
+    coordinates = np.empty((model.coordinate_count, count))
+    for (own, places), spread in zip(
+        model.coordinate_sets, model.scales(values).spreads, strict=True
+    ):
+        if own.prior is not None:
+            coordinates[places] = draw(own.prior, len(places) * count, rng).reshape(-1, count)
+        else:
+            coordinates[places] = (
+                flat if own.flat else spread * rng.standard_normal((len(places), count))
+            )
+    return Draws.from_reported(model, count, values, model.coefficients(coordinates), [])
+
+
+def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
+    """One draw, without group effects. Correlations that are not given are 0."""
+    values = dict.fromkeys(
+        (n for own in model.effects for n in own.correlation_names.values()), 0.0
+    )
+    values |= {name: own for name, own in model.scalars.items() if isinstance(own, float)}
+    for name, value in given.items():
+        if name not in model.names:
+            raise PriorError(
+                f"The model has no parameter {name!r}.{suggestion(str(name), model.names)} "
+                f"Its parameters are {listing(model.names)}."
+            )
+        if not (isinstance(value, Real) and np.isfinite(float(value))):
+            raise PriorError(f"The value of {name!r} must be a finite number, not {value!r}.")
+        values[name] = float(value)
+    if lacking := [name for name in model.names if name not in values]:
+        raise PriorError(f"Give values for {listing(lacking)} too.")
+
+    def vector(names: Any) -> Array:
+        return np.array([values[name] for name in names]).reshape(-1, 1)
+
+    for name in [*model.scalars, *(name for own in model.effects for name in own.sd_names)]:
+        if values[name] < 0:
+            raise PriorError(f"{name!r} cannot be negative.")
+    factors = []
+    for effects in model.effects:
+        correlations = np.eye(len(effects.sd_names))
+        for place, name in effects.correlation_names.items():
+            correlations[place] = values[name]
+        sizes, vectors = np.linalg.eigh(correlations)
+        if sizes.min() < -1e-9:
+            raise PriorError(
+                f"{listing(effects.correlation_names.values())} cannot have those values."
+            )
+        factors.append((vector(effects.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
+    scalars = {name: np.array([values[name]]) for name in model.scalars}
+    coefficients = {own.name: vector(own.coefficient_names) for own in model.predictors}
+    return Draws(1, {}, scalars, coefficients, [], factors)

@@ -1,0 +1,34 @@
+"""Opens a saved model."""
+
+import os
+import warnings
+from collections.abc import Iterator
+
+from hierlearn.errors import StorageError
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.storage import SavedFile
+
+
+def _descendants(base: type[HierarchicalEstimator]) -> Iterator[type[HierarchicalEstimator]]:
+    for child in base.__subclasses__():
+        yield from _descendants(child)
+        yield child
+
+
+def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
+    """The fitted model that `save` wrote. Nothing in the file is run or imported."""
+    try:
+        file = SavedFile(path)
+        header = file.header
+        known = {kind.__name__: kind for kind in _descendants(HierarchicalEstimator)}  # type: ignore[type-abstract]
+        if header.estimator not in known:
+            raise StorageError(f"it holds a {header.estimator!r}; import that class first")
+        estimator = known[header.estimator](**header.parameters)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit gave them
+            posterior = file.posterior(estimator._build(file.table))
+    except StorageError as error:
+        raise StorageError(f"Cannot load {os.fspath(path)}: {error}.") from error.__cause__
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise StorageError(f"Cannot load {os.fspath(path)}: it is damaged ({error!r}).") from error
+    estimator._adopt(posterior, header.n_features_in, header.feature_names_in)
+    return estimator
