@@ -108,6 +108,9 @@ def status(posterior: Posterior) -> str:
         facts.append(f"{training.dropped:,} incomplete rows dropped")
     if (success := training.family.response.success) is not None:
         facts.append(f"success = {success!r}")
+    links = {own.parameter.link.name for own in posterior.model.predictors}
+    if len(links) == 1 and links != {"identity"}:
+        facts.append(f"{links.pop()} scale")
     verdict = "converged" if diagnostics.converged else "NOT converged"
     return (
         f"Fitted to {', '.join(facts)}; {verdict} (R-hat {diagnostics.max_r_hat:.3f}, "

@@ -13,13 +13,15 @@ from hierlearn.sampling.posterior import (
     QUICK_WORK,
     STEP_OVERHEAD,
     Posterior,
-    sample_form,
+    sample_warp,
 )
+from hierlearn.sampling.warp import Warp
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
 HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach
 MOST_EXTENSIONS = 2
 FEWEST_DRAWS = 200
+PROPOSALS_PER_DRAW = 4
 
 
 def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> MarginalLikelihood:
@@ -29,21 +31,32 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     points = form.locate(posterior.draws, rng)
     if not form.size:
         return MarginalLikelihood(float(form.density(points[0])[0]), 0.0)
-    dense = len(form.hyperparameters) + model.coordinate_count
+    by_chain = (settings.chains, -1, form.size)
     run = Run(max(settings.draws, FEWEST_DRAWS), 2 * DEFAULT_TUNE, settings.chains, 0.9)
     if settings.draws < FEWEST_DRAWS:
-        points = sample_form(form, run, settings, rng)[0]
-    steps = 2 * float(posterior.statistics["n_steps"].mean())
+        warp = Warp.fit(form)
+        points = sample_warp(warp, run, settings, rng)[0]
+    else:
+        # The bridge keeps the second half of each chain apart from whatever shapes its proposal.
+        warp = Warp.fit(
+            form, points.reshape(by_chain)[:, : settings.draws // 2].reshape(-1, form.size)
+        )
+        points = warp.from_form(points)
+    dense = len(form.hyperparameters) + model.coordinate_count
+    work = float(posterior.statistics["n_steps"].mean()) * (warp.density.cost + STEP_OVERHEAD)
     for extensions in range(MOST_EXTENSIONS + 1):
-        proposals = len(points) * (2 if 10 * len(points) * form.density.cost < QUICK_WORK else 1)
-        chains = points.reshape(settings.chains, -1, form.size)
-        value, se = bridge_sample(form.log_density, chains, dense, proposals, rng)
+        value, se = bridge_sample(
+            lambda x: warp.density(x)[:, 0],
+            points.reshape(by_chain),
+            dense,
+            PROPOSALS_PER_DRAW * len(points),
+            rng,
+        )
         run = replace(run, draws=3 * run.draws)
-        quick = run.iterations * steps * (form.density.cost + STEP_OVERHEAD) < QUICK_WORK
         last = extensions == MOST_EXTENSIONS or run.iterations * form.size > STORED_NUMBERS / 4
-        if last or se <= (GOOD_SE if quick else HIGHEST_SE):
+        if last or se <= (GOOD_SE if 4 * run.iterations * work < QUICK_WORK else HIGHEST_SE):
             break
-        points = sample_form(form, run, settings, rng)[0]
+        points = sample_warp(warp, run, settings, rng)[0]
     if not se <= HIGHEST_SE:
         problem = problem or (
             f"Its standard error is {se:.2g} after {len(points):,} draws, because the posterior "

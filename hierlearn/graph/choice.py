@@ -1,6 +1,7 @@
 """Chooses a model's form by what it would cost to sample."""
 
 from hierlearn.graph.collapsed import Collapsed, cheapest_elimination
+from hierlearn.graph.curvature import Natural
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import Form
 from hierlearn.graph.latent import Latent
@@ -25,4 +26,4 @@ def choose_form(model: Model, draws: Draws | None = None) -> Form:
     """The form to sample in; posterior `draws`, if there are any, make it fit better."""
     if form := collapsed_form(model):
         return form
-    return Latent.search(model) if draws is None else Latent.from_draws(model, draws)
+    return Latent.search(model) if draws is None else Latent.from_draws(Natural(model), draws)

@@ -62,7 +62,7 @@ class Form(ABC):
     def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         """The points that these draws correspond to."""
 
-    def refined(self, points: Array) -> "Form":
+    def refined(self, draws: Draws) -> "Form":
         """A form that suits the posterior better, now that there are draws from it."""
         return self
 
@@ -80,9 +80,6 @@ class Form(ABC):
     def guide(self) -> Smoothed:
         """What to climb, and to measure the hyperparameters' spread on."""
         return Smoothed(self.density, np.zeros((1, self.size)))
-
-    def log_density(self, points: Array) -> Array:
-        return self.density(points)[..., 0]
 
     @cached_property
     def expansion(self) -> Program:

@@ -130,15 +130,13 @@ class Latent(Form):
         return Smoothed(self.density, np.concatenate([noise, -noise]))
 
     @classmethod
-    def from_draws(cls, model: Model, draws: Draws) -> Self:
+    def from_draws(cls, natural: Natural, draws: Draws) -> Self:
         """The form whose sketch is averaged over posterior draws."""
-        natural = Natural(model)
-        return cls._settled(natural, natural.points_of(draws.thinned(32)))
+        points = natural.points_of(draws.thinned(32))
+        return cls(natural, natural.sketch(points), points.mean(axis=0)[: natural.bounds[0]])
 
-    def refined(self, points: Array) -> Self:
-        return self._settled(
-            self.natural, self.density(points[:: max(1, len(points) // 32)])[:, 1:]
-        )
+    def refined(self, draws: Draws) -> Self:
+        return self.from_draws(self.natural, draws)
 
     def _parts(self, vector: Operand, start: int) -> list[Operand]:
         starts = start + np.cumsum([0, *self._sizes])

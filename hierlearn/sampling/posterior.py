@@ -20,10 +20,10 @@ from hierlearn.sampling.warp import Warp
 
 DEFAULT_TUNE = 200
 DEFAULT_TARGET = 0.8
-MOST_RETRIES, MOST_THINNING = 3, 32
+MOST_RETRIES = 3
 GOOD_EFFICIENCY = 0.25  # effective draws for each draw
 # In operations of the machine, so that a seed gives the same draws on any computer.
-STEP_OVERHEAD, QUICK_WORK, RETRY_WORK = 3000, 3e10, 1e12
+STEP_OVERHEAD, QUICK_WORK, RETRY_WORK = 3000, 3e10, 3e12
 ENOUGH_DRAWS_TO_MIX = 2000
 
 
@@ -85,55 +85,59 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         )
     rng = np.random.default_rng(settings.seed)
     form = form or choose_form(model)
-    for retries_left in reversed(range(MOST_RETRIES + 1)):
-        points, statistics = sample_form(form, run, settings, rng)
+
+    def posterior(form: Form, points: Array, statistics: dict[str, Array]) -> Posterior:
         draws = form.expand(points, rng)
         diagnostics = Diagnostics.of(draws.named(model), statistics["diverging"])
+        return Posterior(model, draws, statistics, diagnostics, settings)
+
+    if not form.size:  # everything is integrated out, so the draws are exact and independent
+        nothing = np.zeros((run.chains, run.draws), dtype=int)
+        return posterior(
+            form, nothing.reshape(-1, 1), {"diverging": nothing > 0, "n_steps": nothing}
+        )
+    warp = Warp.fit(form)
+    for retries_left in reversed(range(MOST_RETRIES + 1)):
+        points, statistics = sample_warp(warp, run, settings, rng)
+        result = posterior(form, warp.to_form(points), statistics)
         if settings.target_accept is not None or not retries_left:
             break
-        work = float(statistics["n_steps"].sum()) * (form.density.cost + STEP_OVERHEAD)
-        longer = _next_run(run, diagnostics, work, settings)
+        longer = _next_run(run, result, warp.density.cost)
         if longer is None or parameters * longer.iterations > limits.STORED_NUMBERS:
             break
-        run, form = longer, form.refined(points)
-    return Posterior(model, draws, statistics, diagnostics, settings)
+        run, form = longer, form.refined(result.draws)
+        warp = Warp.fit(form, form.locate(result.draws, rng))
+    return result
 
 
-def _next_run(
-    run: nuts.Run, diagnostics: Diagnostics, work: float, settings: Settings
-) -> nuts.Run | None:
-    """A more careful run, if this one calls for it and that is affordable."""
-    count = run.draws * run.chains
-    efficiency = np.nan_to_num(diagnostics.min_ess) / count
+def _next_run(run: nuts.Run, last: Posterior, cost: float) -> nuts.Run | None:
+    """A more careful run, if the last calls for it and a gradient's `cost` allows it."""
+    diagnostics, count = last.diagnostics, last.draws.count
+    efficiency = max(np.nan_to_num(diagnostics.min_ess) / count, 1e-3)
     is_slow = count >= ENOUGH_DRAWS_TO_MIX and (
         efficiency < GOOD_EFFICIENCY or not diagnostics.has_mixed
     )
     if not (is_slow or diagnostics.divergences):
         return None
-    budget = QUICK_WORK if diagnostics.converged else RETRY_WORK
-    wanted = np.clip(3 * GOOD_EFFICIENCY / max(efficiency, 1e-3), 2, 8) if is_slow else 1
-    # Where a run is long, first see what the better form and target achieve.
-    factor = round(wanted) if 2 * work * wanted < QUICK_WORK else min(round(wanted), 2)
-    if 2 * work * factor > budget:
+    work = 2 * float(last.statistics["n_steps"].sum()) * (cost + STEP_OVERHEAD)
+    factor = round(np.clip(2 * GOOD_EFFICIENCY / efficiency, 2, 8)) if is_slow else 1
+    if run.thin == 1 and factor * work > QUICK_WORK:
+        factor = min(factor, 2)  # first see what the better coordinates achieve
+    if factor * work > (QUICK_WORK if diagnostics.converged else RETRY_WORK):
         return None
     # Each retry takes a quarter of the rejections away, or after a divergence three quarters.
     target = 1 - (1 - run.target_accept) * (0.25 if diagnostics.divergences else 0.75)
-    tune = int(settings.tune or 2 * run.tune)
-    return replace(run, tune=tune, target_accept=target, thin=min(run.thin * factor, MOST_THINNING))
+    return replace(run, target_accept=target, thin=run.thin * factor)
 
 
-def sample_form(
-    form: Form, run: nuts.Run, settings: Settings, rng: np.random.Generator
+def sample_warp(
+    warp: Warp, run: nuts.Run, settings: Settings, rng: np.random.Generator
 ) -> tuple[Array, dict[str, Array]]:
-    """One run: the form's points, chain after chain, and the sampler's statistics."""
-    if not form.size:  # everything is integrated out, so the draws are exact and independent
-        nothing = np.zeros((run.chains, run.draws))
-        return nothing.reshape(-1, 1), {"diverging": nothing > 0, "n_steps": nothing.astype(int)}
-    warp = Warp.fit(form)
+    """One run: the sampler's points, chain after chain, and its statistics."""
     cores = min(run.chains, available_cores(settings.n_jobs))
     with progress_bar(run.iterations, "Sampling", settings.verbose) as bar:
         report = None if bar.disable else lambda done: bar.update(done - bar.n)
         seed = int(rng.integers(2**63))
         points, statistics = nuts.sample(warp.density, warp.start, run, seed, cores, report)
         bar.update(run.iterations - bar.n)
-    return warp.undo(points.reshape(-1, form.size)), statistics
+    return points.reshape(-1, warp.form.size), statistics

@@ -1,9 +1,9 @@
 """The last change of variables before the sampler, which makes the posterior more nearly normal.
 
 The log of a small SD has a long tail on one side and a wall on the other, and a step size that
-suits the tail diverges at the wall. So each hyperparameter gets one scale for each side. Then
-any directions that are still far too wide or narrow are stretched; sparsely crossed factors
-leave many.
+suits the tail diverges at the wall. So each hyperparameter gets one scale for each side. Any
+directions that are still far too wide or narrow are stretched; sparsely crossed factors leave
+many.
 """
 
 from dataclasses import dataclass, replace
@@ -18,66 +18,60 @@ from hierlearn.engine.values import (
     Operand,
     Term,
     apply,
+    concatenate,
     data,
     inputs,
     product,
     segment,
     total,
 )
-from hierlearn.graph.form import Form
+from hierlearn.graph.form import NUMBERS_PER_CHUNK, Form
 from hierlearn.graph.modes import Smoothed, bounded_root, curvature
+from hierlearn.sampling.ridges import Ridges
 
 REACH = 3.0  # in SDs: where the two scales are matched to the posterior
 PROBES = REACH * np.geomspace(1 / 5, 5, 7)
 MOST_SKEW = 0.75
 MOST_COORDINATES_TO_STRETCH = 1500
 MISFIT_TO_STRETCH = 0.08  # the mean squared difference of the curvature's eigenvalues from 1
-PRECISIONS_LEFT_ALONE, PRECISION_BOUNDS = (0.55, 2.0), (0.04, 100.0)
+PRECISIONS_LEFT_ALONE, PRECISION_BOUNDS = (0.7, 1.5), (0.04, 100.0)
 
 
 @dataclass(frozen=True)
 class Warp:
-    """The sampler's point is first stretched along `directions`, giving y.
+    """From the sampler's point to the form's, in three steps.
 
-    The hyperparameters are then scale (z + skew (sqrt(1 + z^2) - 1)) with z = mixing @ y, and
-    everything is measured from the form's mode.
+    The point is stretched along `directions`. Its hyperparameters x then become scale (z + skew
+    (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, `ridges` centre and bend it.
     """
 
     form: Form
+    directions: Array
+    stretches: Array
     mixing: Array
     scale: Array
     skew: Array
-    directions: Array
-    stretches: Array
+    ridges: Ridges
 
     @classmethod
-    def fit(cls, form: Form) -> Self:
+    def fit(cls, form: Form, points: Array | None = None) -> Self:
+        """`points` are posterior draws in the form's coordinates, if there are any yet."""
         count = len(form.hyperparameters)
-        root = form.steps[:, None] * bounded_root(
-            curvature(form.guide, form.mode, form.steps), 10.0
+        has_effects = count < form.size
+        ridges = (
+            Ridges.fit(points, count)
+            if points is not None and has_effects
+            else Ridges.none(form.mode)
         )
-        sds = np.sqrt((root**2).sum(axis=1))
-        # Walk along each coordinate, the others following, until the density has fallen enough.
-        lines = np.pad(root @ root.T / sds[:, None], ((0, 0), (0, form.size - count)))
-        top = form.guide.value(form.mode)
-        reaches = np.empty((count, 2))
-        for k, line in enumerate(lines):
-            heights = form.guide.value(form.mode + np.array([-PROBES, PROBES])[..., None] * line)
-            falls = np.maximum.accumulate(
-                np.nan_to_num(top - heights, nan=1e9).clip(0, 1e9), axis=1
-            )
-            reaches[k] = [np.interp(REACH, side, PROBES) for side in np.sqrt(2 * falls)]
-        spread = reaches.sum(axis=1) / (2 * REACH)
-        skew = (reaches[:, 1] - reaches[:, 0]) / (2 * spread * (np.hypot(1, REACH) - 1))
         unstretched = (np.zeros((form.size, 0)), np.zeros(0))
-        warp = cls(
-            form, root / sds[:, None], sds * spread, skew.clip(-MOST_SKEW, MOST_SKEW), *unstretched
+        warp = cls(form, *unstretched, *_two_sided_scales(form, ridges.centre), ridges)
+        return (
+            warp._stretched() if has_effects and form.size <= MOST_COORDINATES_TO_STRETCH else warp
         )
-        return warp._stretched() if count < form.size <= MOST_COORDINATES_TO_STRETCH else warp
 
     def _stretched(self) -> Self:
-        size, offsets = self.form.size, self.form.guide.offsets
-        guide = Smoothed(self.density, offsets)
+        size = self.form.size
+        guide = Smoothed(self.density, self.form.guide.offsets)
         probes = 0.5 * np.random.default_rng(0).standard_normal((2, size))
         slopes = guide.gradient(np.stack([-probes, probes]))[1]
         if not np.mean(((slopes[0] - slopes[1]) / 2 - probes) ** 2) > MISFIT_TO_STRETCH / 4:
@@ -88,34 +82,63 @@ class Warp:
         stretches = np.abs(values[chosen]).clip(*PRECISION_BOUNDS) ** -0.5
         return replace(self, directions=vectors[:, chosen], stretches=stretches)
 
-    def _apply(self, point: Operand) -> tuple[Operand, Operand, Term]:
-        """The form's hyperparameters and the rest of its point, and the log Jacobian."""
-        count, mode = len(self.scale), self.form.mode
+    def _apply(self, point: Operand) -> tuple[Operand, list[Term]]:
+        """The form's point, and the log Jacobian."""
+        count, size = len(self.scale), self.form.size
         along = product(self.directions.T, point) * data(self.stretches - 1)
         point = point + product(self.directions, along)
         z = product(self.mixing, segment(point, 0, count))
         bend = apply("sqrt", z * z + 1.0)
-        leading = (z + (bend - 1.0) * data(self.skew)) * data(self.scale) + data(mode[:count])
-        rest = segment(point, count, len(mode) - count) + data(mode[count:])
-        return leading, rest, (apply("log", z / bend * data(self.skew) + 1.0), count)
+        leading = (z + (bend - 1.0) * data(self.skew)) * data(self.scale)
+        if count < size:
+            leading = concatenate(
+                [leading, segment(point, count, size - count)], [count, size - count]
+            )
+        sizes = np.concatenate([self.stretches, self.scale, self.ridges.widths])
+        constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
+        skewing = apply("log", z / bend * data(self.skew) + 1.0)
+        return self.ridges.apply(leading), [(skewing, count), (constant, 1)]
 
     @cached_property
     def density(self) -> Program:
-        """The log density for the sampler, up to a constant."""
+        """The log density in the sampler's coordinates. It integrates as the form's does."""
         point = inputs(self.form.size)
-        leading, rest, jacobian = self._apply(point)
-        terms = self.form.state(leading, rest).terms
-        return Program(point, total([*terms, jacobian]), differentiable=True)
+        inner, jacobian = self._apply(point)
+        return Program(point, total(self.form.at(inner).terms + jacobian), differentiable=True)
 
     def start(self, rng: np.random.Generator) -> Array:
         """A random point, somewhat wider than the posterior so that R-hat has something to see."""
         return rng.uniform(-2, 2, self.form.size)
 
-    def undo(self, points: Array) -> Array:
+    def to_form(self, points: Array) -> Array:
         """Turn the sampler's points into the form's, in place."""
-        source, count = inputs(self.form.size), len(self.scale)
-        leading, rest, _ = self._apply(source)
-        program = Program(source, total([], (leading, count), (rest, source.size - count)))
-        for chunk in np.array_split(points, 1 + points.size // 4_000_000):
-            chunk[:] = program(chunk)[:, 1:]
+        source = inputs(self.form.size)
+        program = Program(source, concatenate([self._apply(source)[0]], source.size))
+        for chunk in np.array_split(points, 1 + points.size // NUMBERS_PER_CHUNK):
+            chunk[:] = program(chunk)
         return points
+
+    def from_form(self, points: Array) -> Array:
+        points, count, skew = self.ridges.invert(points), len(self.scale), self.skew
+        shifted = points[:, :count] / self.scale + skew
+        z = (shifted - skew * np.sqrt(shifted**2 + 1 - skew**2)) / (1 - skew**2)
+        points[:, :count] = np.linalg.solve(self.mixing, z.T).T
+        return points + (points @ self.directions * (1 / self.stretches - 1)) @ self.directions.T
+
+
+def _two_sided_scales(form: Form, centre: Array) -> tuple[Array, Array, Array]:
+    """The `mixing`, `scale` and `skew` of a warp."""
+    count = len(form.hyperparameters)
+    root = form.steps[:, None] * bounded_root(curvature(form.guide, centre, form.steps), 10.0)
+    sds = np.sqrt((root**2).sum(axis=1))
+    # Walk along each coordinate, the others following, until the density has fallen enough.
+    lines = np.pad(root @ root.T / sds[:, None], ((0, 0), (0, form.size - count)))
+    top = form.guide.value(centre)
+    reaches = np.empty((count, 2))
+    for k, line in enumerate(lines):
+        heights = form.guide.value(centre + np.array([-PROBES, PROBES])[..., None] * line)
+        falls = np.maximum.accumulate(np.nan_to_num(top - heights, nan=1e9).clip(0, 1e9), axis=1)
+        reaches[k] = [np.interp(REACH, side, PROBES) for side in np.sqrt(2 * falls)]
+    spread = reaches.sum(axis=1) / (2 * REACH)
+    skew = (reaches[:, 1] - reaches[:, 0]) / (2 * spread * (np.hypot(1, REACH) - 1))
+    return root / sds[:, None], sds * spread, skew.clip(-MOST_SKEW, MOST_SKEW)
