@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile import Mode
 
 from hierlearn.engine.lowering import FailedCheckError, lower
 from hierlearn.engine.values import Array, Operand, as_numbers, data
@@ -77,7 +78,7 @@ def support(prior: Prior) -> tuple[float, float]:
 def draw(prior: Prior, count: int, rng: np.random.Generator) -> Array:
     """Draws by PyMC's own generator, uncompiled."""
     variable = getattr(pm, prior.distribution).dist(**prior.arguments, size=count)
-    return np.asarray(pm.draw(variable, random_seed=rng, mode="FAST_COMPILE"), dtype=float)
+    return np.asarray(pm.draw(variable, random_seed=rng, mode=Mode("py", None)), dtype=float)
 
 
 def validate(key: str, prior: Prior, lowest: float = -math.inf, highest: float = math.inf) -> None:

@@ -34,6 +34,8 @@ class Kernel:
         self, parameters: Mapping[str, Array], known: Mapping[str, Array]
     ) -> dict[str, Array]:
         units, slots = known["observed"].shape
+        if not known["observed"].any():  # then no response was read, and none matters
+            known = {**dict.fromkeys(self.graph.data, known["observed"]), **known}
         lanes = next(iter(parameters.values())).shape[2]
         given = {name: parameters[name] for name in self.graph.parameters if name in parameters}
         cases = [name for name in case_names(self.model, known) if name in self.graph.data]

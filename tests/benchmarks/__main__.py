@@ -1,0 +1,120 @@
+"""Prints the figures of docs/performance.md: `tox -e bench -- [SECTION ...]`.
+
+It exits with 1 if a target is missed. Nothing else should run on the machine meanwhile.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import geometric_mean, median
+
+VERBAGG = "r2 ~ Anger + Gender + btype + situ + (1|id) + (1|item)"
+CASES = [
+    ("sleepstudy", "Reaction ~ Days + (Days|Subject)", "gaussian"),
+    ("penicillin", "diameter ~ 1 + (1|plate) + (1|sample)", "gaussian"),
+    ("lexdec", "RT ~ Frequency*NativeLanguage + (Frequency|Subject) + (1|Word)", "gaussian"),
+    ("scotssec", "attain ~ verbal + sex + (1|primary) + (1|second)", "gaussian"),
+    ("cbpp", "p(incidence, size) ~ C(period) + (1|herd)", "binomial"),
+    ("verbagg", VERBAGG, "bernoulli"),
+    ("insteval", "y ~ service + (1|s) + (1|d)", "gaussian"),
+]
+missed = []
+
+
+def run(task, *arguments, **environment):
+    command = [sys.executable, "-m", "tests.benchmarks.tasks", task, json.dumps(arguments)]
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode:
+        sys.exit(done.stderr)
+    whole = {"process_seconds": time.perf_counter() - start, "stderr": done.stderr}
+    return json.loads(done.stdout.splitlines()[-1]) | whole
+
+
+def target(name, value, low=0.0, high=float("inf")):
+    met = low <= value <= high
+    print(f"{name}: {value:.3g} (target {low:g} to {high:g}){'' if met else ' MISSED'}", flush=True)
+    missed.extend([] if met else [name])
+
+
+def show(name, result):
+    figures = (f"{key} {value:.4g}" for key, value in result.items() if key != "stderr")
+    print(f"  {name}: {', '.join(figures)}", flush=True)
+    return result
+
+
+def bambi():
+    ratios = []
+    for case in CASES:
+        # Bambi needs minutes and gigabytes for insteval, so that row is one first fit each.
+        repeats = (1, 0) if case[0] == "insteval" else (3, 1)
+        ours, theirs = (
+            show(f"{case[0]}, {own}", run("refits", own, *case, *repeats))
+            for own in ("hierlearn", "bambi")
+        )
+        ratios.append(ours["rate"] / theirs["rate"])
+        target(f"{case[0]}, times Bambi", ratios[-1], low=5)
+    target("geometric mean", geometric_mean(ratios), low=20)
+
+
+def startup():
+    cold, warm = {}, {}
+    for library in ("hierlearn", "bambi"):
+        with tempfile.TemporaryDirectory() as folder:
+            caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+            first, *later = (run("first_fit", library, **caches) for _ in range(4))
+        cold[library] = first["process_seconds"]
+        warm[library] = median(own["process_seconds"] for own in later)
+        if library == "hierlearn":
+            target("compile notices when cold", first["stderr"].count("compiling"), 1, 1)
+            target("compile notices when warm", later[0]["stderr"].count("compiling"), 0, 0)
+    target("cold start, share of Bambi's", show("cold", cold)["hierlearn"] / cold["bambi"], high=2)
+    target(
+        "warm start, share of Bambi's", show("warm", warm)["hierlearn"] / warm["bambi"], high=0.5
+    )
+
+
+def plain():
+    for name, low in (("recognition", 25), ("alphabet_arithmetic", 5)):
+        ours, theirs = (
+            show(f"{name}, plain {own}", run("cognitive", name, own)) for own in (False, True)
+        )
+        ratio = (ours["ess"] / ours["cpu"]) / (theirs["ess"] / theirs["cpu"])
+        target(f"{name}, times its plain graph", ratio, low=low)
+
+
+def scaling():
+    for kind, subjects in (("normal", 2000), ("binomial", 200), ("recognition", 20)):
+        small, large = (
+            show(f"{kind}, {n} subjects", run("crossed", kind, n))
+            for n in (subjects, 10 * subjects)
+        )
+        target(f"{kind}, time for ten times the data", large["seconds"] / small["seconds"], high=15)
+        target(f"{kind}, R-hat", large["r_hat"], high=1.01)
+        target(f"{kind}, ESS", large["ess"], low=400)
+        target(f"{kind}, divergences", large["divergences"], high=0)
+        target(f"{kind}, gigabytes", large["gigabytes"], high=4)
+
+
+def refits():
+    result = show("300 refits", run("many_refits"))
+    target("compiles after the first fit", result["compiles"], high=0)
+    target("megabytes of growth over the last 250", result["growth_mb"], high=25)
+
+
+def cores():
+    one, two = (show(f"{n} cores", run("refits", "hierlearn", *CASES[5], 3, 1, n)) for n in (1, 2))
+    target("two cores over one", one["seconds"] / two["seconds"], low=1.6)
+    inner, outer = (show(f"cross_val_score, n_jobs={n}", run("nested_loop", n)) for n in (1, 2))
+    target("parallel folds over parallel chains", outer["seconds"] / inner["seconds"], high=1.15)
+
+
+SECTIONS = {own.__name__: own for own in (bambi, startup, plain, scaling, refits, cores)}
+
+if __name__ == "__main__":
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()
+    sys.exit(f"Missed: {missed}" if missed else 0)

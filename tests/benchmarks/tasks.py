@@ -1,0 +1,193 @@
+"""One measurement in a process of its own: `python -m tests.benchmarks.tasks NAME ARGUMENTS`.
+
+Libraries are imported inside the tasks, so that each process pays for its own alone.
+"""
+
+import json
+import resource
+import sys
+import time
+import warnings
+from statistics import median
+
+SLEEP = "Reaction ~ Days + (Days|Subject)"
+
+
+def read(name):
+    from tests import shared
+
+    return shared.repeated_arithmetic() if name == "alphabet_arithmetic" else shared.data(name)
+
+
+def timed(function):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = function()
+    return result, {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+
+
+def smallest_ess(trace, names):
+    from arviz_stats import ess
+
+    sizes = ess(trace.posterior.dataset[names])
+    return {
+        "ess": min(float(sizes[name].min()) for name in names),
+        "divergences": int(trace.sample_stats["diverging"].sum()),
+    }
+
+
+def fit(estimator, data):
+    _, times = timed(lambda: estimator.fit(data))
+    found = estimator.diagnostics_
+    return times | {
+        "ess": found.min_ess,
+        "divergences": found.divergences,
+        "r_hat": found.max_r_hat,
+    }
+
+
+def with_hierlearn(data, formula, family, seed, n_jobs=2):
+    import hierlearn as hl
+
+    kind = hl.HierarchicalNormal if family == "gaussian" else hl.HierarchicalBinomial
+    return fit(kind(formula, random_state=seed, n_jobs=n_jobs), data)
+
+
+def with_bambi(data, formula, family, seed):
+    import bambi
+
+    def sample():
+        model = bambi.Model(formula, data, family=family)
+        options = {"chains": 4, "cores": 2, "random_seed": seed, "progressbar": False}
+        return model.fit(draws=1000, inference_method="nutpie", **options)
+
+    trace, times = timed(sample)
+    names = [name for name in trace.posterior if "|" not in name or name.endswith("_sigma")]
+    return times | smallest_ess(trace, names)
+
+
+def refits(library, name, formula, family, seeds, warm_up, *options):
+    """Medians over seeds, after a first fit that is not counted."""
+    data, once = read(name), {"hierlearn": with_hierlearn, "bambi": with_bambi}[library]
+    runs = [once(data, formula, family, seed, *options) for seed in range(seeds + warm_up)][
+        warm_up:
+    ]
+    runs = [run | {"rate": run["ess"] / run["seconds"]} for run in runs]
+    return {key: median(run[key] for run in runs) for key in runs[0]}
+
+
+def first_fit(library):
+    import pandas as pd
+
+    data = pd.read_csv("hierlearn/datasets/data/sleepstudy.csv")
+    if library == "hierlearn":
+        import hierlearn as hl
+
+        hl.HierarchicalNormal(SLEEP).fit(data).predict(data)
+    else:
+        import bambi
+
+        model = bambi.Model(SLEEP, data)
+        model.predict(model.fit(inference_method="nutpie", chains=4, progressbar=False), data=data)
+    return {}
+
+
+def cognitive(name, plain):
+    import nutpie
+
+    import hierlearn as hl
+    from tests.benchmarks.plain_graphs import dual_process
+
+    data = read(name)
+    if name == "recognition":
+        model = hl.DualProcessRecognition("rating ~ lag + (1|subject) + (1|item)")
+    else:
+        model = hl.EstesLearning("log(rt_ms) ~ 1 + (1|subject) + (1|item)", trial="repetition")
+    if not plain:
+        return fit(model.set_params(random_state=0), data)
+    if name == "recognition":
+        graph = dual_process(data)
+        names = [own.name for own in graph.free_RVs if "." in own.name]
+    else:
+        model.set_params(draws=4, tune=1, target_accept=0.8).fit(data)
+        graph, names = model.model_, list(model.summary().index)
+    compiled = nutpie.compile_pymc_model(graph, var_names=names)
+    # Two chains cost half as much as four, for the same rate. Compiling is not charged.
+    trace, times = timed(lambda: nutpie.sample(compiled, chains=2, seed=0, progress_bar=False))
+    return times | smallest_ess(trace, names)
+
+
+def crossed(kind, subjects):
+    """Fifty rows a subject, from 200 items."""
+    import numpy as np
+    import pandas as pd
+
+    import hierlearn as hl
+
+    rng = np.random.default_rng(0)
+    if kind == "recognition":
+        data = hl.datasets.make_recognition(subjects, 200, random_state=rng)
+        return fit(
+            hl.DualProcessRecognition("rating ~ 1 + (1|subject) + (1|item)", random_state=0), data
+        )
+    rows = 50 * subjects
+    data = pd.DataFrame({"s": rng.integers(subjects, size=rows), "i": rng.integers(200, size=rows)})
+    data["x"] = rng.normal(size=rows)
+    mean = 0.3 * data.x + rng.normal(0, 0.8, subjects)[data.s] + rng.normal(0, 0.5, 200)[data.i]
+    data["y"] = rng.normal(mean) if kind == "normal" else rng.logistic(mean) > 0
+    estimator = hl.HierarchicalNormal if kind == "normal" else hl.HierarchicalBinomial
+    model = estimator("y ~ x + (1|s) + (1|i)", random_state=0)
+    result = fit(model, data)
+    if rows == 1_000_000:
+        waic, times = timed(lambda: hl.waic(model))
+        result |= {"elpd_waic": waic.elpd, "waic_seconds": times["seconds"]}
+    return result
+
+
+def many_refits():
+    from numba.core import event
+    from sklearn.model_selection import GridSearchCV, GroupKFold
+
+    import hierlearn as hl
+
+    data = hl.datasets.load_sleepstudy()
+    model = hl.HierarchicalNormal(SLEEP, random_state=0).fit(data)
+    groups = ("(1|Subject)", "(Days|Subject)", "(Days||Subject)")
+    formulas = [
+        f"Reaction ~ {days} + {own}" for days in ("Days", "poly(Days, 2)") for own in groups
+    ]
+    search = GridSearchCV(model, {"formula": formulas}, cv=GroupKFold(5), scoring=hl.log_score)
+    peaks = []
+    with event.install_recorder("numba:compile") as compiles:
+        _, times = timed(lambda: search.fit(data, groups=data.Subject))
+        for seed in range(300):
+            simulated = hl.simulate(search.best_estimator_, data, random_state=seed)
+            model.fit(simulated).predict(data)
+            peaks.append(peak_gigabytes())
+    growth = 1000 * (peaks[-1] - peaks[49])
+    return {
+        "search_seconds": times["seconds"],
+        "compiles": len(compiles.buffer),
+        "growth_mb": growth,
+    }
+
+
+def nested_loop(n_jobs):
+    from sklearn.model_selection import cross_val_score
+
+    import hierlearn as hl
+
+    data = read("verbagg")
+    model = hl.HierarchicalBinomial("r2 ~ btype + (1|id) + (1|item)", random_state=0)
+    # Starts the workers, whose imports are not what is measured.
+    cross_val_score(model, data.head(1000), cv=2, n_jobs=n_jobs, scoring=lambda *_: 0)
+    return timed(lambda: cross_val_score(model, data, cv=4, n_jobs=n_jobs, scoring=lambda *_: 0))[1]
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    name, arguments = sys.argv[1], json.loads(sys.argv[2])
+    print(json.dumps(globals()[name](*arguments) | {"gigabytes": peak_gigabytes()}))

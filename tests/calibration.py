@@ -1,0 +1,145 @@
+"""Simulation-based calibration (Talts et al. 2018): `tox -e calibration -- [SIMULATIONS]`.
+
+If parameters come from the prior and data from the model, the truth's rank among the posterior
+draws is uniform. Likewise, a model's mean posterior probability is the share of the data sets
+that it generated. The simulations run through joblib, so on Dask if that backend is active.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed, parallel_config
+from scipy import special, stats
+from sklearn.base import clone
+
+import hierlearn as hl
+from tests.helpers import ESTIMATORS, experiment
+
+KEPT = 99  # draws to rank among, far enough apart to be nearly independent
+LEVEL = 0.001  # of each estimator's test, over all of its parameters
+SAMPLING = {"draws": 500, "chains": 2}
+
+
+def normal(mu, sigma):
+    return hl.Prior("Normal", mu=mu, sigma=sigma)
+
+
+def study(kind):
+    """An estimator, a design without its response, and the options that make a rival of it."""
+    half = hl.Prior("HalfNormal", sigma=0.5)
+    design = experiment(8, "abc", 3, seed=0)[["subject", "cond", "x"]]
+    if kind == "normal":
+        # The effects keep their default g-priors, which the response does not scale.
+        priors = {"Intercept": normal(0, 2), "sigma": hl.Prior("Gamma", mu=1, sigma=0.3)}
+        priors |= {"sd(Intercept|subject)": half, "sd(x|subject)": half}
+        model = hl.HierarchicalNormal("y ~ cond + x + (x|subject)", priors=priors)
+        return model, design, {"formula": "y ~ x + (x|subject)"}
+    if kind == "binomial":
+        model = hl.HierarchicalBinomial("p(k, 4) ~ cond + x + (cond|subject)")
+        return model, design, {"formula": "p(k, 4) ~ x + (cond|subject)"}
+    if kind == "recognition":
+        priors = {"new.Intercept": normal(-0.6, 0.3), "old.Intercept": normal(0.5, 0.3)}
+        model = hl.DualProcessRecognition(ratings=[1, 2, 3, 4], priors=priors)
+        design = hl.datasets.make_recognition(4, 60, random_state=0).drop(columns="rating")
+        return model, design, {"process": "unequal_variance"}
+    if kind == "learning":
+        priors = {"start.Intercept": normal(1, 0.5), "end.Intercept": normal(0, 0.5)}
+        priors |= {
+            "sigma": hl.Prior("Gamma", mu=0.5, sigma=0.1),
+            "start.sd(Intercept|subject)": half,
+        }
+        model = hl.EstesLearning(
+            series=["subject", "item"], start="~ 1 + (1|subject)", priors=priors
+        )
+        design = hl.datasets.make_learning(5, 2, 8, random_state=0).drop(columns="rt")
+        return model, design, {"curve": "exponential"}
+    model = hl.MassAtChance("p(k, 10) ~ cond + (1|subject)")
+    return model, design, {"formula": "p(k, 10) ~ 1 + (1|subject)"}
+
+
+def _fitted(model, data, rng):
+    """None if the data are refused. That depends on the data alone, so it biases neither check."""
+    try:
+        return clone(model).set_params(**SAMPLING, random_state=int(rng.integers(2**31))).fit(data)
+    except hl.DataError:
+        return None
+
+
+def _ranks(kind, seed, planted):
+    model, design, _ = study(kind)
+    rng = np.random.default_rng(seed)
+    data = hl.simulate(model, design, "prior", random_state=rng)
+    with warnings.catch_warnings(action="ignore"):
+        fit = _fitted(model.set_params(priors=(model.priors or {}) | planted), data, rng)
+    if fit is None:
+        return {}
+    posterior = fit.idata_.posterior
+    kept = np.linspace(0, fit.draws * fit.chains - 1, KEPT).astype(int)
+    draws = {name: posterior[name].to_numpy().ravel()[kept] for name in data.attrs["parameters"]}
+    return {
+        name: (own < data.attrs["parameters"][name]).sum()
+        for name, own in draws.items()
+        if np.ptp(own)
+    }
+
+
+def ranks(kind, count, seed, planted=None):
+    """Simulations by parameters. `planted` priors are used to fit, but not to simulate."""
+    found = Parallel()(delayed(_ranks)(kind, [seed, i], planted or {}) for i in range(count))
+    return pd.DataFrame(found).dropna()
+
+
+def uniformity(table):
+    """The smallest p-value, times the number of tests: of each parameter's location and spread."""
+    shares = (table + np.random.default_rng(0).random(table.shape)) / (KEPT + 1)
+    tests = [stats.kstest(own, "uniform").pvalue.min() for own in (shares, abs(2 * shares - 1))]
+    return min(1.0, 2 * table.shape[1] * min(tests))
+
+
+def _probability(kind, seed, from_first):
+    model, design, changes = study(kind)
+    models, rng = [model, clone(model).set_params(**changes)], np.random.default_rng(seed)
+    data = hl.simulate(models[not from_first], design, "prior", random_state=rng)
+    with warnings.catch_warnings(action="ignore"):
+        fits = [_fitted(own, data, rng) for own in models]
+        if None in fits:
+            return np.nan
+        return special.softmax([hl.log_marginal_likelihood(fit).value for fit in fits])[0]
+
+
+def model_probabilities(kind, count, seed):
+    """The first model's mean posterior probability, its true share, and their difference in SEs."""
+    truths = np.arange(count) % 2 == 0
+    found = Parallel()(
+        delayed(_probability)(kind, [seed, 1, i], own) for i, own in enumerate(truths)
+    )
+    table = pd.DataFrame({"found": found, "truth": truths}).dropna()
+    errors = table.found - table.truth
+    return (
+        table.found.mean(),
+        table.truth.mean(),
+        errors.mean() / np.sqrt((errors**2).sum()) * len(table),
+    )
+
+
+def main(count):
+    passed = True
+    for kind in ESTIMATORS:
+        table = ranks(kind, count + count // 20, 0)
+        p, (mean, share, z) = uniformity(table), model_probabilities(kind, count, 0)
+        passed &= p > LEVEL and abs(z) < stats.norm.isf(LEVEL / 2) and len(table) >= count
+        print(
+            f"{kind}: {len(table)} simulations of {table.shape[1]} parameters, p = {p:.3f}; "
+            f"mean model probability {mean:.3f} against {share:.3f}, z = {z:.2f}",
+            flush=True,
+        )
+    p = uniformity(ranks("binomial", count, 0, {"x": normal(0, 0.05)}))
+    print(f"binomial, with a wrong prior planted: p = {p:.1g}")
+    return passed and p < LEVEL
+
+
+if __name__ == "__main__":
+    with parallel_config(n_jobs=-1):
+        sys.exit(not main(int(sys.argv[1]) if len(sys.argv) > 1 else 200))

@@ -1,0 +1,80 @@
+"""Small data sets and shortcuts for several test files."""
+
+import os
+import warnings
+
+import numpy as np
+import pandas as pd
+from pytensor.compile import Mode
+from sklearn.exceptions import ConvergenceWarning
+
+import hierlearn as hl
+
+# Set HIERLEARN_TEST_SEED to check that the tests do not owe their passing to one seed.
+SEED = int(os.environ.get("HIERLEARN_TEST_SEED", 0))
+UNCOMPILED = Mode("py", None)
+ESTIMATORS = ("normal", "binomial", "recognition", "learning", "mass_at_chance")
+
+
+def normal(formula, data, **options):
+    return hl.HierarchicalNormal(formula, **{"random_state": SEED} | options).fit(data)
+
+
+def binomial(formula, data, **options):
+    return hl.HierarchicalBinomial(formula, **{"random_state": SEED} | options).fit(data)
+
+
+def hasty(model, *data):
+    """A fit for tests that do not look at the posterior."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        options = {"draws": 25, "tune": 25, "chains": 2, "target_accept": 0.8, "random_state": SEED}
+        return model.set_params(**options).fit(*data)
+
+
+def draws(model, name):
+    return model.idata_.posterior[name].to_numpy().reshape(model.chains * model.draws, -1).squeeze()
+
+
+def experiment(subjects=12, levels="abc", repeats=4, seed=SEED):
+    """A within-subject factor `cond`, a number `x`, a normal `y` and a binary `hit`."""
+    rng = np.random.default_rng(seed)
+    subject, cond, _ = np.indices((subjects, len(levels), repeats)).reshape(3, -1)
+    x = rng.normal(5, 2, len(cond))
+    mean = 0.5 * cond + 0.2 * (x - 5) + rng.normal(0, 1, subjects)[subject]
+    mean += rng.normal(0, 0.4, (subjects, len(levels)))[subject, cond]
+    columns = {"subject": 101 + 3 * subject, "cond": np.array(list(levels))[cond], "x": x}
+    return pd.DataFrame(
+        columns | {"y": rng.normal(10 + mean), "hit": 1 * (rng.logistic(mean) > 0.5)}
+    )
+
+
+def small(kind):
+    """An unfitted estimator and data for it."""
+    if kind == "normal":
+        return hl.HierarchicalNormal("y ~ cond + (1|subject)"), experiment(8, "ab", 2)
+    if kind == "binomial":
+        return hl.HierarchicalBinomial("hit ~ cond + (1|subject)"), experiment(8, "ab", 4)
+    if kind == "recognition":
+        data = hl.datasets.make_recognition(5, 30, n_ratings=4, random_state=SEED)
+        return hl.DualProcessRecognition("rating ~ 1 + (1|subject)", ratings=[1, 2, 3, 4]), data
+    if kind == "learning":
+        data = hl.datasets.make_learning(6, 2, 8, rate=0.3, random_state=SEED)
+        return hl.EstesLearning(
+            "log(rt) ~ 1", series=["subject", "item"], start="~ 1 + (1|subject)"
+        ), data
+    trials = hl.datasets.make_priming(
+        8, 40, durations=(17, 33), abilities=(0.1, 0.8), random_state=SEED
+    )
+    counts = (
+        trials[trials.task == "prime"]
+        .groupby(["subject", "duration"])
+        .correct.agg(k="sum", n="size")
+    )
+    return hl.MassAtChance("p(k, n) ~ C(duration) + (1|subject)"), counts.reset_index()
+
+
+class SmallFits(dict):
+    def __missing__(self, kind):
+        model, data = small(kind)
+        self[kind] = model.set_params(random_state=SEED).fit(data), data
+        return self[kind]

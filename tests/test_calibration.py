@@ -1,0 +1,20 @@
+"""A quick run of tests/calibration.py."""
+
+import pytest
+
+from tests import calibration
+from tests.helpers import ESTIMATORS, SEED
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_ranks_are_uniform(kind):
+    assert calibration.uniformity(calibration.ranks(kind, 25, SEED)) > calibration.LEVEL
+
+
+def test_model_probabilities_average_to_the_prior():
+    assert abs(calibration.model_probabilities("normal", 30, SEED)[2]) < 3.3
+
+
+def test_a_planted_wrong_prior_is_caught():
+    table = calibration.ranks("normal", 25, SEED, {"Intercept": calibration.normal(3, 0.1)})
+    assert calibration.uniformity(table) < calibration.LEVEL

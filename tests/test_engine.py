@@ -1,0 +1,175 @@
+"""The engine against SciPy, finite differences and PyTensor itself."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+from hierlearn.engine import lowering
+from hierlearn.engine import values as v
+from hierlearn.engine.program import Program
+from hierlearn.family import log_ndtr, log_ndtr_between
+from tests.helpers import SEED, UNCOMPILED
+
+
+def differences(function, point, step=1e-6):
+    moves = step * np.eye(len(point))
+    return np.array(
+        [(function(point + move) - function(point - move)) / (2 * step) for move in moves]
+    )
+
+
+def elementwise(op, *columns):
+    count = len(columns[0])
+    x = v.inputs(count * len(columns))
+    result = v.apply(op, *(v.segment(x, i * count, count) for i in range(len(columns))))
+    values = Program(x, v.concatenate([result], count))(np.concatenate(columns))
+    summed = Program(x, v.total([(result, count)]), differentiable=True)
+    return values, summed.gradient(np.concatenate(columns))[1].reshape(-1, count)
+
+
+@pytest.mark.parametrize(
+    ("op", "reference", "slope", "points"),
+    [
+        ("exp", np.exp, np.exp, np.linspace(-700, 700, 5001)),
+        ("log", np.log, np.reciprocal, np.geomspace(1e-300, 1e300, 5001)),
+        ("log", np.log, np.reciprocal, 1 + np.linspace(-1e-6, 1e-6, 100)),
+        ("gammaln", special.gammaln, special.digamma, np.geomspace(3, 1e6, 500)),
+        (
+            "log_ndtr",
+            special.log_ndtr,
+            lambda x: np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2)),
+            np.concatenate([-np.geomspace(1e-3, 1e8, 2000), np.linspace(0, 37, 2000)]),
+        ),
+    ],
+)
+def test_special_functions_keep_their_relative_precision(op, reference, slope, points):
+    values, (slopes,) = elementwise(op, points)
+    np.testing.assert_allclose(values, reference(points), rtol=1e-11)
+    np.testing.assert_allclose(slopes, slope(points), rtol=1e-11)
+
+
+def test_special_functions_at_the_edges():
+    edges = np.array([-np.inf, np.inf, np.nan, 0.0])
+    np.testing.assert_array_equal(elementwise("exp", edges)[0], [0, np.inf, np.nan, 1])
+    np.testing.assert_array_equal(elementwise("log", edges)[0], [np.nan, np.inf, np.nan, -np.inf])
+    doubled = elementwise("logaddexp", edges, edges)[0]
+    np.testing.assert_allclose(doubled, edges + np.log(2), rtol=1e-15)
+
+
+def test_normal_mass_between_two_points_is_exact_in_both_tails():
+    rng = np.random.default_rng(SEED)
+    lower = rng.normal(size=3000) * rng.choice([1, 10, 300], 3000)
+    upper = lower + rng.uniform(0.01, 5, 3000)
+    middle = (lower + upper) / 2
+    expected = stats.norm.logpdf(middle) - stats.truncnorm.logpdf(middle, lower, upper)
+    values, slopes = elementwise("log_ndtr_between", lower, upper)
+    np.testing.assert_allclose(values, expected, rtol=1e-11, atol=1e-12)
+    densities = np.exp(stats.norm.logpdf([lower, upper]) - expected)
+    np.testing.assert_allclose(slopes, densities * [[-1], [1]], rtol=1e-8, atol=1e-300)
+
+
+@pytest.mark.parametrize("case", range(30))
+def test_random_programs_match_numpy_in_value_and_gradient(case):
+    rng = np.random.default_rng([SEED, case])
+    point = rng.normal(size=5)
+    source = v.inputs(5)
+    pool = [(source, lambda x: x)]
+    for _ in range(25):
+        a, f = pool[rng.integers(len(pool))]
+        b, g = [pair for pair in pool if pair[0].size in (1, a.size)][-1]
+        size = int(rng.choice([1, 3, 5, 700]))
+        index, places = rng.integers(a.size, size=size), rng.integers(size, size=a.size)
+        matrix, numbers = rng.normal(size=(size, a.size)) / a.size, rng.normal(size=a.size)
+        options = [
+            (a * b - 0.5 * a, lambda x, f=f, g=g: f(x) * g(x) - 0.5 * f(x)),
+            (a / (1.0 + b * b), lambda x, f=f, g=g: f(x) / (1 + g(x) ** 2)),
+            (v.apply("logaddexp", a, -b), lambda x, f=f, g=g: np.logaddexp(f(x), -g(x))),
+            (a * v.data(numbers) + b, lambda x, f=f, g=g, n=numbers: f(x) * n + g(x)),
+            (v.concatenate([v.take(a, index)], size), lambda x, f=f, i=index: f(x)[i]),
+            (v.take(a, index) + 1.0, lambda x, f=f, i=index: f(x)[i] + 1),
+            (v.product(matrix, a), lambda x, f=f, m=matrix: m @ f(x)),
+            (
+                v.assemble(size, [(places, a)]) / a.size,
+                lambda x, f=f, p=places, s=size: np.bincount(p, f(x), s) / len(p),
+            ),
+        ]
+        value, function = options[rng.integers(len(options))]
+        if value.size == len(function(point)) and np.abs(function(point)).max() < 20:
+            cache = {}
+            pool.append(
+                (
+                    value,
+                    lambda x, f=function, c=cache: (
+                        c[k] if (k := x.tobytes()) in c else c.setdefault(k, f(x))
+                    ),
+                )
+            )
+
+    def expected(x):
+        return sum(function(x).mean() for _, function in pool)
+
+    terms = [(value / value.size, value.size) for value, _ in pool]
+    value, gradient = Program(source, v.total(terms), differentiable=True).gradient(point)
+    assert value == pytest.approx(expected(point), rel=1e-10)
+    np.testing.assert_allclose(gradient, differences(expected, point), rtol=1e-5, atol=1e-6)
+
+
+def test_gaussian_integral_matches_dense_algebra():
+    rng = np.random.default_rng(SEED)
+    root = rng.normal(size=(20, 7))
+    lower = np.tril_indices(7)
+    point = np.concatenate([(root.T @ root)[lower], rng.normal(size=2)])
+
+    def expected(x):
+        matrix = np.zeros((7, 7))
+        matrix[lower] = x[:28]
+        matrix += np.tril(matrix, -1).T
+        mean = -np.linalg.solve(matrix[:5, :5], matrix[:5, 5:] @ x[28:])
+        whole = np.append(mean, x[28:])
+        return (
+            -(np.linalg.slogdet(matrix[:5, :5])[1] + whole @ matrix @ whole) / 2,
+            mean,
+            matrix[:5, :5],
+        )
+
+    x = v.inputs(35)
+    arguments = (v.segment(x, 0, 28), 7, [v.take(x, 28), v.take(x, 29)])
+    program = Program(x, v.total([(v.gaussian_integral(*arguments)[0], 1)]), differentiable=True)
+    value, gradient = program.gradient(np.pad(point, (0, 5)))
+    assert value == pytest.approx(expected(point)[0])
+    np.testing.assert_allclose(
+        gradient[:30], differences(lambda x: expected(x)[0], point), atol=1e-7
+    )
+    drawn = Program(x, v.concatenate([v.gaussian_integral(*arguments, v.segment(x, 30, 5))[1]], 5))
+    moves = drawn(np.hstack([np.tile(point, (5, 1)), np.eye(5)])) - expected(point)[1]
+    np.testing.assert_allclose(moves.T @ moves, np.linalg.inv(expected(point)[2]), atol=1e-12)
+
+
+def test_lowered_graph_matches_pytensor_and_ignores_the_untaken_branch():
+    x = pt.dvector()
+    parts = [
+        pt.switch(x > 0, pt.log(abs(x)), pt.erf(x)) + pt.sigmoid(x) ** 3 + pt.log1mexp(-(x**2)),
+        pt.cumsum(pt.softplus(x))[1:] * pt.maximum(x, 0.3)[:-1],
+        log_ndtr(5 * x) + log_ndtr_between(x, x + 2) + pt.expm1(x) + pt.log1p(pt.erfcx(x)),
+    ]
+    graph = pt.logsumexp(pt.concatenate(parts)) + pt.concatenate(parts).sum()
+    point = np.array([-1.3, 0.2, 0.9, 2.0])
+    expected = pytensor.function([x], [graph, pytensor.grad(graph, x)], mode=UNCOMPILED)(point)
+    source = v.inputs(4)
+    lowered = lowering.lower([graph], {x: [v.take(source, i) for i in range(4)]})[0].item()
+    guarded = v.apply("select", v.apply("less", 0.0, source), source**0.5 - source**0.5, 0.0)
+    found = Program(source, v.total([(lowered, 1), (guarded, 4)]), differentiable=True).gradient(
+        point
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+
+def test_a_position_out_of_range_and_an_unknown_operation_are_refused():
+    with pytest.raises(IndexError):
+        v.take(v.inputs(3), [0, 3])
+    x = pt.dscalar()
+    with pytest.raises(NotImplementedError, match=r"(?i)arctan"):
+        lowering.lower([pt.arctan(x)], {x: v.inputs(1)})

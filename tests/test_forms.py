@@ -1,0 +1,193 @@
+"""Each fast form against the plain PyMC graph, in density and gradient."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+
+import hierlearn as hl
+from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.graph.clusters import find_clusters, single
+from hierlearn.graph.collapsed import Collapsed, Elimination
+from hierlearn.graph.latent import Latent
+from hierlearn.graph.plain import plain_model
+from hierlearn.sampling.posterior import sample_posterior
+from hierlearn.sampling.warp import Warp
+from tests.helpers import SEED, UNCOMPILED, experiment, small
+
+TABLE = experiment(4, "abc", 3).assign(item=np.arange(36) % 5, n=3)
+BOUNDED = {
+    "x": hl.Prior("Uniform", lower=-1, upper=2),
+    "Intercept": hl.Prior("Cauchy", alpha=0, beta=5),
+}
+NORMALS = [
+    hl.HierarchicalNormal("log(y) ~ cond*x + offset(n) + (x|subject) + (1|item)"),
+    hl.HierarchicalNormal("y ~ x + (cond|subject)", priors=BOUNDED),
+    hl.HierarchicalNormal("y ~ cond + x + (1|subject/cond)", priors="jzs"),
+    hl.HierarchicalNormal("y ~ x + (x||item)", priors={"x": 0.3, "sigma": 2}),
+]
+LEARNING = (
+    hl.datasets.make_learning(3, 2, 6, random_state=SEED)
+    .drop([0, 3, 11])
+    .assign(ok=lambda t: t.rt < 1400)
+)
+OTHERS = [
+    (hl.HierarchicalBinomial("hit ~ cond + x + (x|subject) + (1|item)", priors=BOUNDED), TABLE),
+    (hl.HierarchicalBinomial("p(hit, n) ~ C(item)*cond + (1|subject/cond)", link="probit"), TABLE),
+    *(
+        (
+            hl.DualProcessRecognition("rating ~ 1 + (1|subject)", process=process),
+            small("recognition")[1].head(90),
+        )
+        for process in ("dual", "unequal_variance", "equal_variance")
+    ),
+    (
+        hl.EstesLearning("log(rt) ~ 1 + (1|subject) + (1|item)", rate="~ log(trial) + (1|subject)"),
+        LEARNING,
+    ),
+    (hl.EstesLearning("ok ~ 1 + (1|subject)", series=["subject", "item"]), LEARNING),
+    (hl.EstesLearning("ok ~ item", series=["subject", "item"], curve="exponential"), LEARNING),
+    (hl.EstesLearning("rt ~ 1 + (1|subject:item)", curve="power"), LEARNING),
+    (
+        hl.MassAtChance("p(k, n) ~ duration + (1|subject)", slope="~ 0 + (1|subject)"),
+        small("mass_at_chance")[1],
+    ),
+]
+
+
+def jacobian(function, point, step=1e-5):
+    moves = step * np.eye(len(point))
+    return np.array(
+        [(function(point + move) - function(point - move)) / (2 * step) for move in moves]
+    )
+
+
+class Plain:
+    """The plain graph on one vector: hyperparameters, coordinates, standardised effects."""
+
+    def __init__(self, model):
+        graph = plain_model(model)
+        by_name = {rv.name: graph.rvs_to_values[rv] for rv in graph.free_RVs}
+        self.parts = [
+            (by_name[own.name], np.array(i)) for i, own in enumerate(model.hyperparameters)
+        ]
+        count = len(self.parts)
+        self.parts += [
+            (by_name[f"coordinates({own.name})"], count + places)
+            for own, places in model.coordinate_sets
+        ]
+        shocks = [value for name, value in by_name.items() if name.startswith("standardised")]
+        start = count + model.coordinate_count
+        self.parts += [
+            (value, start + own.positions) for value, own in zip(shocks, model.effects, strict=True)
+        ]
+        self.size = start + model.effect_count
+        logp, values = graph.logp(), [value for value, _ in self.parts]
+        self.function = pm.compile(
+            values, [logp, *pytensor.grad(logp, values)], mode=UNCOMPILED
+        )
+
+    def __call__(self, vector):
+        value, *slopes = self.function(*(vector[places] for _, places in self.parts))
+        gradient = np.empty(self.size)
+        for (_, places), slope in zip(self.parts, slopes, strict=True):
+            gradient[places] = slope
+        return value, gradient
+
+
+@pytest.mark.parametrize(("estimator", "table"), [*((own, TABLE) for own in NORMALS), *OTHERS])
+def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
+    model, rng = estimator._build(table), np.random.default_rng(SEED)
+    form, plain = Latent.search(model), Plain(model)
+
+    def plain_point(point):
+        natural, draws = form.density(point)[1:], form.expand(point[None], rng)
+        for own, effects, factor in zip(model.effects, draws.effects, draws.factors, strict=True):
+            natural[form.natural.bounds[1] + own.positions] = np.linalg.solve(
+                factor[..., 0], effects[..., 0]
+            )
+        return natural
+
+    def log_volume(point):
+        return np.linalg.slogdet(jacobian(plain_point, point))[1]
+
+    point, direction = form.mode + 0.3 * rng.normal(size=form.size), rng.normal(size=form.size)
+    (value, gradient), (expected, slopes) = form.density.gradient(point), plain(plain_point(point))
+    assert value == pytest.approx(expected + log_volume(point), abs=1e-5)
+    stretching = jacobian(lambda t: log_volume(point + t * direction), np.zeros(1), 1e-3)[0]
+    along = direction @ jacobian(plain_point, point) @ slopes + stretching
+    assert gradient @ direction == pytest.approx(along, rel=1e-4, abs=1e-3)
+    np.testing.assert_allclose(
+        gradient, jacobian(lambda x: form.density(x)[0], point), rtol=1e-4, atol=1e-5
+    )
+    np.testing.assert_allclose(form.locate(form.expand(point[None], rng), rng)[0], point, atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", NORMALS)
+def test_collapsed_form_is_the_plain_graph_integrated(estimator):
+    model, rng = estimator._build(TABLE), np.random.default_rng(SEED)
+    plain, count = Plain(model), len(model.hyperparameters)
+    clusters = [*map(single, model.effects), *find_clusters(model)]
+    forms = [Collapsed(model, own) for own in (None, *(Elimination.of(model, c) for c in clusters))]
+    kept = [*range(count), *(count + k for k in forms[0].given)]
+    rest = np.setdiff1d(np.arange(plain.size), kept)
+
+    def integrated(point):
+        """The graph is quadratic in the rest, so its gradients give the integral exactly."""
+        vector = np.zeros(plain.size)
+        vector[kept] = point
+        slope = plain(vector)[1][rest]
+        precision = np.array(
+            [slope - plain(vector + move)[1][rest] for move in np.eye(plain.size)[rest]]
+        )
+        vector[rest] = np.linalg.solve(precision, slope)
+        return plain(vector)[0] - np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+
+    point, direction = forms[0].mode + 0.3 * rng.normal(size=len(kept)), rng.normal(size=len(kept))
+    expected = integrated(point)
+    along = jacobian(lambda t: integrated(point + t * direction), np.zeros(1), 1e-4)[0]
+    for form in forms:
+        value, gradient = form.density.gradient(point)
+        assert value == pytest.approx(expected, abs=1e-7)
+        assert gradient @ direction == pytest.approx(along, rel=1e-4, abs=1e-4)
+
+
+def test_the_warp_is_an_invertible_change_of_variables():
+    form, rng = Latent.search(OTHERS[5][0]._build(LEARNING)), np.random.default_rng(SEED)
+    points = form.mode + rng.normal(size=(500, form.size))
+    points[:, -1] *= 4
+    points[:, -2] += 0.02 * points[:, -1] ** 2
+    warp, point = Warp.fit(form, points), 0.3 * rng.normal(size=form.size)
+    assert len(warp.ridges.widths) and len(warp.stretches)
+    inner = warp.to_form(point[None].copy())
+    volume = np.linalg.slogdet(jacobian(lambda x: warp.to_form(x[None].copy())[0], point))[1]
+    assert warp.density(point)[0] == pytest.approx(form.density(inner)[0, 0] + volume, abs=1e-6)
+    np.testing.assert_allclose(warp.from_form(inner)[0], point, atol=1e-9)
+
+
+def test_both_forms_give_one_marginal_likelihood_when_nested_groups_are_ragged():
+    table = experiment(8).query("not (subject < 108 and cond == 'b')")
+    fit = hl.HierarchicalNormal("y ~ x + (1|subject/cond)", random_state=SEED).fit(table)
+    form = Latent.search(fit.posterior_.model)
+    assert (form.natural.clusters[0].positions < 0).any()
+    latent = marginal_likelihood(sample_posterior(form.model, fit.posterior_.settings, form), form)
+    assert latent.value == pytest.approx(hl.log_marginal_likelihood(fit).value, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "table"),
+    [
+        (hl.HierarchicalNormal("Reaction ~ Days + (Days|Subject)"), hl.datasets.load_sleepstudy()),
+        (
+            hl.HierarchicalBinomial("p(incidence, size) ~ period + (1|herd)"),
+            hl.datasets.load_cbpp(),
+        ),
+    ],
+)
+def test_pm_sample_of_the_graph_agrees_with_the_fit(estimator, table):
+    summary = estimator.set_params(random_state=SEED).fit(table).summary()
+    options = {"chains": 2, "draws": 2000, "target_accept": 0.9, "progressbar": False}
+    theirs = pm.sample(model=estimator.model_, random_seed=SEED, **options).posterior
+    for name, row in summary.iterrows():
+        assert float(theirs[name].mean()) == pytest.approx(row["mean"], abs=0.2 * row["sd"]), name
+        assert float(theirs[name].std()) == pytest.approx(row["sd"], rel=0.15), name

@@ -1,0 +1,63 @@
+"""MassAtChance against its formula, simulation and real data."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import hierlearn as hl
+from tests import shared
+from tests.helpers import SEED, draws, hasty, small
+
+
+def test_accuracy_and_the_probability_at_chance_follow_the_formula():
+    data = small("mass_at_chance")[1]
+    model = hasty(
+        hl.MassAtChance("p(k, n) ~ duration + (1|subject)", chance=0.25, slope="~ 0 + (1|subject)"),
+        data,
+    )
+    ability = draws(model, "Intercept") + np.outer(data.duration, draws(model, "duration"))
+    ability += draws(model, "Intercept|subject").T[data.subject - 1]
+    scaled = ability * np.exp(draws(model, "slope.Intercept|subject").T[data.subject - 1])
+    accuracy = 0.25 + 1.5 * (stats.norm.cdf(scaled.clip(0)) - 0.5)
+    np.testing.assert_allclose(model.predict(data), data.n * accuracy.mean(axis=1))
+    np.testing.assert_allclose(model.prob_at_chance(data), (ability <= 0).mean(axis=1))
+    expected = stats.binom.pmf(data[["k"]], data[["n"]], accuracy).mean(axis=1)
+    np.testing.assert_allclose(model.log_density(data), np.log(expected))
+
+
+def test_single_trials_recover_the_truth_and_find_the_cells_at_chance():
+    trials = hl.datasets.make_priming(30, 150, random_state=SEED)
+    identified = trials[trials.task == "prime"].astype({"correct": bool})
+    model = hl.MassAtChance("correct ~ C(duration) + (1|subject)", random_state=SEED).fit(
+        identified
+    )
+    summary = model.summary()
+    for name, value in trials.attrs["parameters"].items():
+        assert abs(summary.loc[name, "mean"] - value) < 4 * summary.loc[name, "sd"]
+    cells = identified.drop_duplicates(["subject", "duration"])
+    assert np.mean((model.prob_at_chance(cells) - cells.at_chance) ** 2) < 0.08
+
+
+def test_labels_and_an_impossible_chance_are_refused():
+    trials = hl.datasets.make_priming(3, 10, random_state=SEED)
+    with pytest.raises(hl.DataError, match="'correct', 'incorrect'.*Recode"):
+        hl.MassAtChance().fit(
+            trials.assign(correct=trials.correct.map({1: "correct", 0: "incorrect"}))
+        )
+    with pytest.raises(hl.HierlearnError, match="chance must"):
+        hl.MassAtChance(chance=50).fit(trials)
+
+
+@pytest.mark.parametrize("slope", [None, pytest.param("~ 0 + (1|subject)", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("experiment", ["np13", "np14", "sp9"])
+def test_real_priming_experiments_converge(experiment, slope):
+    data = shared.data("priming_durations").query("experiment == @experiment")
+    formula = "p(n_correct, n_trials) ~ C(duration_frames) + (1|subject)"
+    model = hl.MassAtChance(formula, slope=slope, random_state=SEED).fit(data)
+    chances = data.assign(p=model.prob_at_chance(data)).groupby("duration_ms").p
+    print(
+        experiment,
+        model.diagnostics_,
+        chances.agg(["size", "mean", lambda p: (p > 0.95).sum()]).round(2),
+    )
+    assert model.diagnostics_.converged and chances.mean().iloc[0] > chances.mean().iloc[-1]

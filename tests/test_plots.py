@@ -1,0 +1,87 @@
+"""Plots draw the right numbers, into the axes that they are given."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy import special
+
+import hierlearn as hl
+from tests.helpers import ESTIMATORS, binomial, hasty
+
+
+@pytest.fixture
+def ax():
+    yield plt.subplots()[1]
+    plt.close("all")
+
+
+def line(ax, label):
+    return next(own for own in ax.lines if own.get_label().startswith(label))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_general_plots_serve_every_estimator(kind, fits, ax):
+    model = fits[kind][0]
+    name = model.summary().index[1]
+    for plot, *arguments in [
+        (hl.plots.coefficients, model),
+        (hl.plots.prior_posterior, model, name),
+        (hl.plots.shrinkage, model),
+        (hl.plots.predictive_check, model),
+        (hl.plots.comparison, model.compare()),
+    ]:
+        ax.clear()
+        assert plot(*arguments, ax=ax) is ax.figure and ax.has_data() and ax.get_xlabel()
+        ax.figure.canvas.draw()
+
+
+def test_unpooled_estimates_are_each_groups_own(sleep, sleep_fit, frogs, ax):
+    hl.plots.shrinkage(sleep_fit, ax=ax)
+    slopes = [np.polyfit(own.Days, own.Reaction, 1)[0] for _, own in sleep.groupby("Subject")]
+    np.testing.assert_allclose(line(ax, "Unpooled").get_ydata(), np.sort(slopes), atol=0.02)
+    assert (
+        np.ptp(line(ax, "Partially").get_ydata()) < np.ptp(slopes)
+        and ax.get_ylabel() == "Reaction: Days"
+    )
+    ax.clear()
+    hl.plots.shrinkage(binomial("p(surv, density) ~ 1 + (1|tank)", frogs), ax=ax)
+    np.testing.assert_allclose(
+        line(ax, "Unpooled").get_ydata(), np.sort(frogs.surv / frogs.density), atol=0.002
+    )
+
+
+def test_roc_shows_the_datas_cumulative_rates(fits, ax):
+    model, data = fits["recognition"]
+    rates = np.array(
+        [[(own.rating >= k).mean() for k in (4, 3, 2)] for _, own in data.groupby("studied")]
+    )
+    chances = model.predict_proba(data)[:, :0:-1].cumsum(axis=1)
+    fitted = np.array([chances[data.studied == kind].mean(axis=0) for kind in (False, True)])
+    for plot, scale in ((hl.plots.roc, np.asarray), (hl.plots.zroc, special.ndtri)):
+        ax.clear()
+        plot(model, ax=ax)
+        np.testing.assert_allclose(line(ax, "Data").get_data(), scale(rates))
+        np.testing.assert_allclose(line(ax, "Model").get_data(), scale(fitted), atol=0.05)
+    with pytest.raises(hl.HierlearnError, match="DualProcessRecognition"):
+        hl.plots.roc(fits["normal"][0])
+
+
+def test_learning_curves_and_at_chance(fits, ax):
+    model, data = fits["learning"]
+    hl.plots.learning_curves(model, [(2, 1)], ax=ax)
+    own = data.query("subject == 2 and item == 1")
+    np.testing.assert_allclose(
+        [drawn.get_ydata() for drawn in ax.lines], [model.predict(own), own.rt]
+    )
+    assert len(ax.patches) == 7 and len(hl.plots.learning_curves(model, 8).axes) == 8
+    model, cells = fits["mass_at_chance"]
+    drawn = line(hl.plots.at_chance(model).axes[0], "17").get_data()
+    np.testing.assert_allclose(drawn, [(cells.k / cells.n)[::2], model.prob_at_chance(cells)[::2]])
+
+
+def test_dollars_in_names_are_not_mathematics(sleep, ax):
+    model = hasty(
+        hl.HierarchicalNormal("Reaction ~ `$_{ $`"), sleep.rename(columns={"Days": "$_{ $"})
+    )
+    hl.plots.coefficients(model, ax=ax).canvas.draw()
+    assert ax.get_yticklabels()[0].get_text() == r"\$_{ \$"

@@ -1,0 +1,175 @@
+"""Priors are proper, are what their own draws say, and do not depend on units or labels."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import integrate, stats
+
+import hierlearn as hl
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import concatenate, inputs
+from hierlearn.graph.densities import DISTRIBUTIONS, constrain, draw, validate
+from hierlearn.inference.sources import prior_draws
+from tests.helpers import SEED, binomial, experiment, normal
+
+ARGUMENTS = {
+    "Beta": {"alpha": 2, "beta": 3}, "Cauchy": {"alpha": 1, "beta": 2}, "ChiSquared": {"nu": 3},
+    "Exponential": {"scale": 2}, "Gamma": {"mu": 2, "sigma": 1}, "Gumbel": {"mu": 1, "beta": 2},
+    "HalfCauchy": {"beta": 2}, "HalfNormal": {"tau": 2}, "HalfStudentT": {"nu": 4, "sigma": 2},
+    "InverseGamma": {"alpha": 0.5, "beta": 0.125}, "Laplace": {"mu": 1, "b": 2},
+    "LogNormal": {"mu": 1, "sigma": 0.5}, "Logistic": {"mu": 1, "s": 2}, "Normal": {"mu": 1},
+    "Pareto": {"alpha": 2, "m": 1}, "SkewNormal": {"alpha": 3, "sigma": 2},
+    "StudentT": {"nu": 3, "mu": 1}, "Triangular": {"lower": 0, "upper": 3, "c": 1},
+    "TruncatedNormal": {"mu": 1, "sigma": 2, "lower": 0}, "Uniform": {"lower": -1, "upper": 3},
+    "Weibull": {"alpha": 2, "beta": 3},
+}  # fmt: skip
+
+
+def sampled_prior(formula, table, **options):
+    model = hl.HierarchicalNormal(formula, **options)._build(table)
+    return prior_draws(model, 40_000, np.random.default_rng(SEED)).named(model)
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_each_density_integrates_to_one_and_agrees_with_its_own_draws(name):
+    prior = hl.Prior(name, **ARGUMENTS[name])
+    validate("x", prior)
+    x, grid = inputs(1), np.sinh(np.linspace(-11, 11, 200_001))
+    natural, log_density = Program(x, concatenate(constrain(prior, x)))(grid[:, None]).T
+    below = integrate.cumulative_trapezoid(
+        np.exp(np.nan_to_num(log_density, nan=-np.inf)), grid, initial=0
+    )
+    assert below[-1] == pytest.approx(1, abs=1e-3)
+    sample = draw(prior, 5000, np.random.default_rng(SEED))
+    assert stats.kstest(sample, lambda x: np.interp(x, natural, below)).pvalue > 1e-5
+
+
+@pytest.mark.parametrize("eta", [1, 2, 10])
+@pytest.mark.parametrize("slopes", ["x", "x + cond"])
+def test_correlations_have_the_lkj_marginals(eta, slopes):
+    named = sampled_prior(
+        f"y ~ 1 + ({slopes}|subject)",
+        experiment(),
+        priors={"cor(subject)": hl.Prior("LKJ", eta=eta)},
+    )
+    shape = eta - 1 + sum(name.startswith("sd(") for name in named) / 2
+    for name in (name for name in named if name.startswith("cor(")):
+        assert stats.kstest(named[name], stats.beta(shape, shape, -1, 2).cdf).pvalue > 1e-5
+
+
+def test_default_effects_are_cauchy_in_units_of_the_row_sd():
+    table = experiment(levels="ab")
+    priors = {"sigma": 3, "sd(Intercept|subject)": 4}
+    named = sampled_prior("y ~ cond + x + (1|subject)", table, priors=priors, prior_scale=2)
+    # Two orthonormal sum-to-zero effects differ by sqrt(2) times their one free coordinate.
+    scales = {"cond[b]": np.sqrt(2) / 2, "x": np.sqrt(2) / 4 / table.x.std(ddof=0)}
+    for name, scale in scales.items():
+        assert stats.kstest(named[name], stats.cauchy(0, 2 * 5 * scale).cdf).pvalue > 1e-5
+    grand_mean = named["Intercept"] + named["cond[b]"] / 2 + named["x"] * table.x.mean()
+    assert (
+        stats.kstest(grand_mean, stats.norm(table.y.mean(), 2.5 * table.y.std(ddof=0)).cdf).pvalue
+        > 1e-5
+    )
+
+
+def test_a_factor_slope_treats_its_levels_alike():
+    named = sampled_prior("y ~ 1 + (0 + cond|subject)", experiment())
+    for a, b in [
+        ("sd(cond[a]|subject)", "sd(cond[c]|subject)"),
+        ("cor(cond[a],cond[b]|subject)", "cor(cond[b],cond[c]|subject)"),
+    ]:
+        assert stats.ks_2samp(named[a][::2], named[b][1::2]).pvalue > 1e-5
+
+
+def test_a_users_prior_is_on_the_reported_coefficient():
+    priors = {
+        "Intercept": hl.Prior("Normal", mu=3, sigma=2),
+        "cond[b]": 1.5,
+        "cond": hl.Prior("HalfNormal", sigma=2),
+    }
+    named = sampled_prior("y ~ cond*x", experiment(), priors=priors)
+    assert stats.kstest(named["Intercept"], stats.norm(3, 2).cdf).pvalue > 1e-5
+    assert stats.kstest(named["cond[c]"], stats.halfnorm(0, 2).cdf).pvalue > 1e-5
+    np.testing.assert_allclose(named["cond[b]"], 1.5, atol=1e-6)
+
+
+def test_fixed_values_and_the_table_of_priors(sleep):
+    priors = {"sigma": 25, "cor(Subject)": 0.3, "Days": hl.Prior("Normal", mu=0, sigma=20)}
+    model = normal("Reaction ~ Days + (Days|Subject)", sleep, priors=priors)
+    fixed = model.summary().loc[["sigma", "cor(Intercept,Days|Subject)"]]
+    np.testing.assert_allclose(fixed[["mean", "sd"]], [[25, 0], [0.3, 0]], atol=1e-9)
+    assert set(model.priors_.query("source == 'user'").index) == set(priors)
+    assert model.priors_.loc["Days", "prior"] == "Normal(mu=0, sigma=20)"
+
+
+@pytest.mark.parametrize(
+    ("priors", "message"),
+    [
+        (
+            {"Cond": hl.Prior("Normal")},
+            r"Did you mean 'cond'.*'Intercept'.*'sd\(x\|subject\)'.*'sigma'",
+        ),
+        ({"x": hl.Prior("Gaussian")}, "Choose from.*'Normal'"),
+        ({"x": hl.Prior("Flat")}, "Choose from"),
+        ({"x": hl.Prior("Normal", sd=1)}, "no argument 'sd'.*'mu', 'sigma'"),
+        ({"x": hl.Prior("Normal", sigma=-1)}, "must be positive"),
+        ({"x": hl.Prior("Normal", sigma=1, tau=1)}, "impossible"),
+        ({"x": hl.Prior("StudentT")}, "impossible"),
+        ({"x": hl.Prior("Gamma", alpha=-1, beta=1)}, "impossible"),
+        ({"x": hl.Prior("Uniform", lower=2, upper=1)}, "below upper"),
+        ({"x": pm.Normal}, "hierlearn.Prior"),
+        ({"cond[b]": hl.Prior("Normal")}, r"whole term.*'cond\[c\]'"),
+        ({"sigma": hl.Prior("Normal")}, "'HalfNormal'"),
+        ({"sigma": 0}, "positive"),
+        ({"cor(subject)": hl.Prior("Normal")}, "LKJ"),
+        ({"cor(subject)": hl.Prior("LKJ", eta=0)}, "positive 'eta'"),
+        ({"cor(subject)": 1}, "between"),
+        ("jzs", "intercepts only"),
+        ("flat", "None, 'jzs' or a dict"),
+    ],
+)
+def test_impossible_priors_are_refused_with_the_valid_choices(priors, message):
+    with pytest.raises(hl.PriorError, match=message):
+        normal("y ~ cond + x + (x|subject)", experiment(), priors=priors)
+
+
+CHANGES = {
+    "units": lambda t: t.assign(y=1000 * t.y - 77, x=t.x * 1.8 + 32),
+    "labels": lambda t: t.assign(
+        cond=t.cond.map({"a": "z", "b": "m", "c": "n"}), subject=-t.subject
+    ),
+    "row order": lambda t: t.sample(frac=1, random_state=SEED),
+}
+
+
+@pytest.mark.parametrize(
+    ("fit", "full", "null"),
+    [
+        (normal, "y ~ cond*x + (cond|subject)", "y ~ 1 + (1|subject)"),
+        (normal, "y ~ 0 + cond + (x|subject)", "y ~ x"),
+        (binomial, "hit ~ cond*x + (cond|subject)", "hit ~ 1"),
+    ],
+)
+def test_default_bayes_factors_ignore_units_labels_and_row_order(fit, full, null):
+    def log_bf(table, seed):
+        a, b = (hl.log_marginal_likelihood(fit(f, table, random_state=seed)) for f in (full, null))
+        return a.value - b.value, np.hypot(a.se, b.se)
+
+    table = experiment().iloc[5:]  # unbalanced
+    value, se = log_bf(table, SEED)
+    for seed, change in enumerate(CHANGES.values(), SEED + 1):
+        other, other_se = log_bf(change(table), seed)
+        assert abs(other - value) < 4 * np.hypot(se, other_se) < 0.15
+
+
+def test_cell_means_have_the_prior_of_the_factor():
+    a, b = (
+        hl.log_marginal_likelihood(normal(f, experiment())) for f in ("y ~ 0 + cond", "y ~ cond")
+    )
+    assert a.value == pytest.approx(b.value, abs=0.02)
+
+
+def test_default_binomial_prior_leaves_a_rare_rate_alone():
+    model = binomial("p(k, n) ~ 1", pd.DataFrame({"k": [20], "n": [20_000]}))
+    assert model.predict_proba(pd.DataFrame({"n": [1]}))[0, 1] == pytest.approx(0.001, rel=0.06)

@@ -1,0 +1,226 @@
+"""Hard data, interruptions, limits, caches and clusters."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib import Parallel, delayed, parallel_config
+from numba.core import event
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GroupKFold, cross_val_score
+
+import hierlearn as hl
+from hierlearn.progress import available_cores
+from hierlearn.sampling import nuts
+from tests import calibration
+from tests.helpers import SEED, binomial, experiment, hasty, normal
+
+DATA = experiment()
+
+
+def test_complete_separation_and_a_person_at_ceiling():
+    separated = binomial("hit ~ x + (1|subject)", DATA.assign(hit=DATA.x > 5))
+    assert (
+        separated.summary().loc["x", "lower"] > 1 and separated.summary().loc["x", "upper"] < 1000
+    )
+    ceiling = binomial(
+        "hit ~ cond + (1|subject)", DATA.assign(hit=DATA.hit.mask(DATA.subject == 101, 1))
+    )
+    assert 0 < ceiling.group_effects()["mean"][0] < 8
+
+
+def test_groups_of_one_row_and_a_true_variance_of_zero():
+    rng = np.random.default_rng(SEED)
+    data = pd.DataFrame(
+        {"g": np.arange(400) % 20, "row": np.arange(400), "y": rng.normal(size=400)}
+    )
+    data = data.assign(hit=data.y > 0, some=data.row.clip(upper=200) + (data.row > 200) * data.g)
+    for model in (normal("y ~ 1 + (1|g)", data), binomial("hit ~ 1 + (1|g)", data)):
+        assert model.summary().loc["sd(Intercept|g)", "mean"] < 0.5
+    for formula in ("y ~ 1 + (1|some)", "y ~ 1 + (1|row)"):
+        assert np.hypot(*normal(formula, data).summary()["mean"][1:]) == pytest.approx(
+            data.y.std(), rel=0.15
+        )
+    assert binomial("hit ~ 1 + (1|row)", data).diagnostics_.converged
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
+def test_responses_far_from_one(scale, shift, fits):
+    for kind, name, formula in (
+        ("normal", "y", "y ~ cond + (1|subject)"),
+        ("learning", "rt", "rt ~ 1"),
+    ):
+        model, data = fits[kind]
+        plain, moved = (
+            type(model)(**model.get_params() | {"formula": formula}).fit(own)
+            for own in (data, data.assign(**{name: data[name] * scale + shift}))
+        )
+        np.testing.assert_allclose(
+            (moved.predict(data) - shift) / scale, plain.predict(data), atol=0.06 * data[name].std()
+        )
+        values = [hl.log_marginal_likelihood(own).value for own in (plain, moved)]
+        assert values[0] == pytest.approx(values[1] + len(data) * np.log(scale), abs=0.08)
+
+
+def test_a_short_run_warns_with_a_remedy():
+    with pytest.warns(ConvergenceWarning, match="raise draws"):
+        assert "NOT converged" in repr(normal("y ~ x", DATA, draws=20))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"draws": 10**9},
+        {"draws": 0},
+        {"chains": 1.5},
+        {"target_accept": 90},
+        {"missing": "skip"},
+        {"n_jobs": 0},
+    ],
+)
+def test_bad_options_are_refused_before_sampling(options, monkeypatch):
+    monkeypatch.delattr(nuts, "sample")
+    with pytest.raises(hl.HierlearnError, match=next(iter(options))):
+        normal("y ~ x", DATA, **options)
+
+
+def test_nothing_of_size_rows_by_groups_or_rows_by_draws_is_held():
+    """Counts NumPy's allocations, which unlike the process's memory are the same on any machine."""
+    rng = np.random.default_rng(SEED)
+    wide = pd.DataFrame({"id": np.arange(180_000) % 30_000, "y": rng.normal(size=180_000)})
+    model = normal("y ~ 1 + (1|id)", wide.head(24_000).assign(id=wide.id % 32))
+    tracemalloc.start()
+    many = hasty(hl.HierarchicalNormal("y ~ 1 + (1|id)"), wide)
+    result = hl.loo(model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 24_000 * 4000 * 8 / 3 and result.reliable and len(many.group_effects()) == 30_000
+
+
+def test_refits_on_other_rows_and_formulas_compile_nothing(sleep, sleep_fit):
+    with event.install_recorder("numba:compile") as compiles:
+        model = normal("log(Reaction) ~ poly(Days, 2) + (Days||Subject)", sleep.head(70))
+        scores = [
+            model.score(sleep),
+            hl.log_score(model, sleep),
+            hl.loo(binomial("hit ~ x + (1|subject)", DATA)).elpd,
+        ]
+    assert np.isfinite(scores).all() and not compiles.buffer
+
+
+def test_chains_share_the_cores_but_not_inside_a_parallel_loop():
+    for backend in ("loky", "threading"):
+        assert Parallel(2, backend=backend)(delayed(available_cores)(None) for _ in range(2)) == [
+            1,
+            1,
+        ]
+    assert (
+        Parallel(1)([delayed(available_cores)(None)])
+        == [available_cores(None)]
+        == [available_cores(-1)]
+    )
+
+
+def test_progress_shows_on_a_terminal_but_not_in_cross_validation(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("hierlearn.progress.PATIENCE_SECONDS", 0)
+    cross_val_score(hl.HierarchicalNormal("y ~ x", random_state=SEED), DATA, cv=2)
+    normal("y ~ x", DATA, verbose=False)
+    assert "Sampling" not in capsys.readouterr().err
+    normal("y ~ x", DATA)
+    assert "Sampling" in capsys.readouterr().err
+
+
+def test_ctrl_c_raises_and_leaves_no_half_fitted_estimator(monkeypatch):
+    model, start = normal("y ~ x", DATA), nuts.nutpie.sample
+
+    def interrupted(*arguments, **options):
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        interrupted.sampler = start(*arguments, **options | {"tune": 10**6, "mindepth": 10})
+        return interrupted.sampler
+
+    monkeypatch.setattr(nuts.nutpie, "sample", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(DATA)
+    signal.signal(signal.SIGINT, previous)
+    assert interrupted.sampler.is_finished and not hasattr(model, "coef_")
+    with pytest.raises(NotFittedError):
+        model.predict(DATA)
+
+
+FIT = """
+import os, sys, hierlearn as hl
+if len(sys.argv) > 1:  # root may write anywhere, so refuse as a read-only disk would
+    def refuse(event, arguments):
+        if event == "open" and "numba-cache" in str(arguments[0]) and arguments[2] & (os.O_RDWR | os.O_WRONLY):
+            raise PermissionError(arguments[0])
+    sys.addaudithook(refuse)
+    from numba import config
+    config.CACHE_LOCATOR_CLASSES = "UserProvidedCacheLocator"
+print(hl.HierarchicalNormal("Reaction ~ Days", random_state=0).fit(hl.datasets.load_sleepstudy()).coef_)
+"""
+
+
+def test_processes_share_a_cold_cache_and_a_read_only_one_works(tmp_path):
+    def start(*arguments):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba-cache")}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([sys.executable, "-c", FIT, *arguments], env=environment, **pipes)
+
+    cold, warm = (
+        [own.communicate() for own in [start(), start(*last)]] for last in ((), ("read-only",))
+    )
+    assert {output for output, _ in cold + warm} == {cold[0][0]} and cold[0][0].startswith("["), (
+        cold + warm
+    )
+    assert "compiling" in cold[0][1] + cold[1][1] and "compiling" not in warm[0][1]
+
+
+def everything_parallel(n_jobs):
+    models = [
+        hl.HierarchicalNormal(f, random_state=SEED)
+        for f in ("y ~ cond + (1|subject)", "y ~ 1 + (1|subject)")
+    ]
+    folds = {"groups": DATA.subject, "cv": GroupKFold(4), "scoring": hl.log_score}
+    return [
+        pd.Series(cross_val_score(models[0], DATA, n_jobs=n_jobs, **folds)),
+        hl.compare(models, ["kfold", "bayes_factor"], data=DATA, cv=3),
+        hl.term_tests(normal("y ~ cond + x", DATA), prior_scales=[0.5, 1]),
+        calibration.ranks("normal", 4, SEED),
+    ]
+
+
+def test_dask_gives_the_serial_numbers_even_when_a_worker_is_killed(tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster, SchedulerPlugin
+
+    class KillOnce(SchedulerPlugin):
+        """Ends one of this test's workers as soon as it has work in hand."""
+
+        def transition(self, key, start, finish, **_):
+            if finish == "memory" and len(killed) == 0:
+                killed.append(workers[0])
+                os.kill(workers[0], signal.SIGKILL)
+
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    serial, killed = everything_parallel(1), []
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        workers = list(client.run(os.getpid).values())
+        cluster.scheduler.add_plugin(KillOnce())
+        with parallel_config(backend="dask"):
+            clustered = everything_parallel(-1)
+    assert killed
+    for left, right in zip(serial, clustered, strict=True):
+        assert left.equals(right)

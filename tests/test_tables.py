@@ -1,0 +1,165 @@
+"""Tables as people have them give the clean result, or an error that says what to do."""
+
+import io
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import hierlearn as hl
+from tests.helpers import experiment, hasty
+
+CLEAN = experiment(6, "abc", 2).assign(flag=lambda own: own.index % 2 == 0)
+FORMULA = "y ~ cond + x + flag + (1|subject)"
+
+
+def fit(table, formula=FORMULA, kind=hl.HierarchicalNormal, **options):
+    return hasty(kind(formula, **options), table)
+
+
+def with_blank_rows(table):
+    return pd.read_csv(
+        io.StringIO(table.to_csv(index=False).replace("\n", "\n,,,,,\n", 3)),
+        float_precision="round_trip",
+    )
+
+
+VARIANTS = {
+    "objects": lambda t: t.astype(object),
+    "nullable": lambda t: t.convert_dtypes(),
+    "arrow": lambda t: t.convert_dtypes(dtype_backend="pyarrow"),
+    "dictionary": lambda t: t.assign(
+        cond=t.cond.astype(pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())))
+    ),
+    "categorical": lambda t: t.astype({"cond": "category", "subject": "category"}),
+    "unused categories": lambda t: t.assign(
+        cond=pd.Categorical(t.cond, ["_", "a", "b", "z", "c"], True)
+    ),
+    "polars": pl.from_pandas,
+    "polars categorical": lambda t: pl.from_pandas(t).cast({"cond": pl.Categorical}),
+    "duplicate index": lambda t: t.set_axis([7] * len(t)),
+    "multi-index": lambda t: t.set_index(["cond", "subject"], drop=False),
+    "float ids": lambda t: t.astype({"subject": float}),
+    "text ids": lambda t: t.astype({"subject": str}),
+    "decimals": lambda t: t.assign(x=t.x.map(Decimal)),
+    "unused junk": lambda t: t.assign(notes=None, when=pd.Timestamp("2020"), big=np.inf),
+    "blank rows": with_blank_rows,
+}
+
+
+@pytest.fixture(scope="module")
+def clean_fit():
+    return fit(CLEAN)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variants_give_the_clean_result(name, clean_fit):
+    table = VARIANTS[name](CLEAN)
+    model = fit(table)
+    pd.testing.assert_frame_equal(model.summary(), clean_fit.summary())
+    for predictions in (model.predict(CLEAN), clean_fit.predict(table)):
+        np.testing.assert_array_equal(predictions[~np.isnan(predictions)], clean_fit.predict(CLEAN))
+    assert len(clean_fit.predict(table)) == len(table)
+    assert clean_fit.score(table) == clean_fit.score(CLEAN)
+    assert model.n_dropped_ == 0
+
+
+def test_ids_are_the_users_own_and_match_across_spellings(clean_fit):
+    assert list(clean_fit.group_effects().level) == [101, 104, 107, 110, 113, 116]
+    padded = CLEAN.assign(subject=CLEAN.subject.map("{:05}".format))
+    np.testing.assert_array_equal(clean_fit.predict(padded), clean_fit.predict(CLEAN))
+    huge = fit(CLEAN.assign(subject=CLEAN.subject + 2**60))
+    assert huge.group_effects().level.nunique() == 6
+
+
+def test_missing_values_are_dropped_on_request_and_counted(clean_fit):
+    holes = pd.concat([CLEAN, CLEAN.head(2).assign(x=np.nan), CLEAN.head(1).assign(cond=" ")])
+    model = fit(holes, missing="drop")
+    assert model.n_dropped_ == 3 and "3 incomplete rows dropped" in repr(model)
+    pd.testing.assert_frame_equal(model.summary(), clean_fit.summary())
+    assert list(np.isnan(model.predict(holes))) == [False] * len(CLEAN) + [True] * 3
+    with pytest.raises(hl.DataError, match="'cond' has 1 missing"):
+        clean_fit.predict(holes)
+
+
+def changed(name, value, dtype=None):
+    column = CLEAN[name].astype(dtype or CLEAN[name].dtype).copy()
+    column.iloc[3] = value
+    return CLEAN.assign(**{name: column})
+
+
+@pytest.mark.parametrize(
+    ("table", "formula", "message"),
+    [
+        (changed("x", np.nan), FORMULA, r"'x' has 1 missing.*row 3.*missing=\"drop\""),
+        (changed("y", np.nan), FORMULA, "'y' has 1 missing"),
+        (changed("subject", np.nan, float), FORMULA, "'subject' has 1 missing"),
+        (changed("x", -np.inf), FORMULA, r"'x' holds infinity \(-inf\)\. Remove"),
+        (
+            CLEAN.assign(x=CLEAN.x.map("{:.1f}".format).str.replace(".", ",")),
+            FORMULA,
+            r"'x'.*'\d,\d'.*decimal=",
+        ),
+        (
+            changed("x", ".", str),
+            FORMULA,
+            r"'x' holds numbers stored as text, such as '\.'.*na_values",
+        ),
+        (changed("y", "n/a", str), FORMULA, "'y' must hold numbers.*'n/a'.*to_numeric"),
+        (changed("cond", "A"), FORMULA, "'cond'.*'A' and 'a'.*Categorical"),
+        (changed("subject", "101 ", str), FORMULA, "'subject'.*'101' and '101 '"),
+        (CLEAN, "y ~ Cond", "no column 'Cond'. Did you mean 'cond'"),
+        (CLEAN, "y ~ x - typo", "no column 'typo'"),
+        (pd.read_csv(io.StringIO(CLEAN.to_csv(sep=";"))), FORMULA, "wrong separator.*sep=';'"),
+        (changed("y", -1.0), "log(y) ~ x", r"log\(y\) needs values above 0.*'y'.*-1.*Remove"),
+        (changed("x", -1.0), "y ~ log(x)", r"log\(x\) is not a finite number where 'x' is -1"),
+        (CLEAN.assign(y=3.0), FORMULA, r"'y' is constant \(3"),
+        (CLEAN.assign(subject="only"), FORMULA, "'subject' has the one level 'only'.*Take"),
+        (CLEAN.assign(cond="only"), FORMULA, "'cond' has the one level 'only'"),
+        (
+            CLEAN.assign(x=pd.date_range("2020", periods=36)),
+            FORMULA,
+            "'x' holds dates.*2020.*Convert",
+        ),
+        (CLEAN.assign(x=pd.date_range("2020", periods=36).date), FORMULA, "'x' holds dates"),
+        (pd.concat([CLEAN, CLEAN.x], axis=1), FORMULA, "two columns named 'x'"),
+        (CLEAN.assign(sigma=CLEAN.x), "y ~ sigma", "named 'sigma'. Rename"),
+        (CLEAN.assign(copy=CLEAN.y), "y ~ .", "'copy' equals the response"),
+        (CLEAN.head(0), FORMULA, "no rows"),
+    ],
+    ids=lambda own: own[:25] if isinstance(own, str) else "",
+)
+def test_faults_name_the_column_an_example_and_the_remedy(table, formula, message):
+    with pytest.raises(hl.DataError, match=message):
+        fit(table, formula)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("p(x, 20)", "'x' must count"),
+        ("p(subject, 110)", "more successes than trials: 'subject' is 116 of 110"),
+        ("cbind(hit, 0 - 1)", "must count"),
+        ("cond", "'cond' has 3 values"),
+    ],
+)
+def test_faulty_counts(formula, message):
+    with pytest.raises(hl.DataError, match=message):
+        fit(CLEAN, f"{formula} ~ 1", hl.HierarchicalBinomial)
+
+
+def test_what_is_declared_or_plainly_labels_is_a_factor():
+    children = CLEAN.assign(children=np.resize(["0", "1", "2", "3+"], 36))
+    assert "children[3+]" in fit(children, "y ~ children").summary().index
+    meant = CLEAN.assign(cond=pd.Categorical(CLEAN.cond.replace("b", "A")))
+    assert "cond[a]" in fit(meant, "y ~ cond").summary().index
+
+
+def test_y_wins_and_the_dot_leaves_its_namesake_out():
+    X = CLEAN[["x", "y"]].rename(columns={"y": "score"})
+    model = hasty(hl.HierarchicalNormal(), X.assign(y=0.0), X.score)
+    assert list(model.summary().index) == ["Intercept", "x", "sigma"]
+    assert model.predict(X[["x"]]).mean() == pytest.approx(X.score.mean(), abs=0.3)
