@@ -13,9 +13,8 @@ coin = hl.HierarchicalBinomial("p(heads, flips) ~ 1", priors=uniform, random_sta
 found, exact = hl.means(coin).iloc[0], stats.beta(9, 5)
 print(f"P(heads): {found['mean']:.3f} ± {found['sd']:.3f}")
 print(f"Beta(9, 5): {exact.mean():.3f} ± {exact.std():.3f}")
-print(
-    f"Marginal likelihood: {np.exp(hl.log_marginal_likelihood(coin).value):.4f}; 1/13 = {1 / 13:.4f}"
-)
+evidence = np.exp(hl.log_marginal_likelihood(coin).value)
+print(f"Marginal likelihood: {evidence:.4f}; 1/13 = {1 / 13:.4f}")
 
 scores = pd.DataFrame({"iq": [112, 106, 104, 111, 121, 98]})
 priors = {"Intercept": hl.Prior("Normal", mu=100, sigma=10), "sigma": 15}

@@ -39,7 +39,7 @@ from hierlearn.training import Recipe, frequencies, read_training
 
 
 @dataclass(eq=False, repr=False)
-class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+class HierarchicalEstimator(BaseEstimator, ABC):
     """The options, methods and attributes that all of hierlearn's estimators share.
 
     Parameters
@@ -162,7 +162,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             "classes_": response.classes,
             "success_": response.success,
         }
-        vars(self).update({name: value for name, value in fitted.items() if value is not None})
+        self.__dict__.update({name: value for name, value in fitted.items() if value is not None})
 
     @property
     def _posterior(self) -> Posterior:
@@ -225,7 +225,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         outcome = self._outcome()
         return outcome is not None and (outcome.is_counts or self._predicts_classes(outcome))
 
-    @available_if(_has_classes)  # type: ignore[untyped-decorator]
+    @available_if(_has_classes)
     def predict_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
         """The probability of each of `classes_`; for counts, of failure and success."""
         query = self._query(X, effects=effects, counted=False)

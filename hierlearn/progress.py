@@ -40,9 +40,14 @@ def run_jobs[T](
     """Call a function on each tuple of arguments, through whichever joblib backend is active."""
     results = []
     with progress_bar(len(jobs), description, verbose) as bar:
-        for result in Parallel(n_jobs, return_as="generator")(
-            delayed(function)(*job) for job in jobs
-        ):
+        # Dask keeps a large argument on one worker and loses it with that worker. Inside a
+        # tuple it travels with its task, which can then be run again.
+        calls = (delayed(_call)(function, job) for job in jobs)
+        for result in Parallel(n_jobs, return_as="generator")(calls):
             results.append(result)
             bar.update()
     return results
+
+
+def _call[T](function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    return function(*arguments)

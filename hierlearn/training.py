@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -156,16 +155,16 @@ def _formula(
     if parameter.formula is not None:
         return formula
     own = table[affected(family, parameter.only, table)]
-    seen = cache(lambda name: own[name].dropna().unique())
+    seen = {name: own[name].dropna().unique() for name in formula.columns}
 
     def is_constant(node: Node) -> bool:
-        return all(len(seen(name)) <= 1 for name in node.columns)
+        return all(len(seen[name]) <= 1 for name in node.columns)
 
     def is_absent(node: Node) -> bool:
-        if any(len(seen(name)) == 0 for name in node.columns):
+        if any(len(seen[name]) == 0 for name in node.columns):
             return True
         is_number = node.kind == "name" and own[node.value].dtype.kind in "if"
-        return is_number and list(seen(node.value)) == [0]
+        return is_number and list(seen[node.value]) == [0]
 
     return formula.without(is_absent, is_constant)
 

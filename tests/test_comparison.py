@@ -75,7 +75,7 @@ def test_refits_repair_loo_and_past_the_cap_it_points_to_kfold(sleep):
         "sigma": hl.Prior("HalfNormal", sigma=100),
     }
     model = normal("Reaction ~ 1", data, priors=priors)
-    with pytest.warns(hl.ReliabilityWarning, match="max_refits=0.*kfold"):
+    with pytest.warns(hl.ReliabilityWarning, match=r"max_refits=0.*kfold"):
         assert not hl.loo(model, max_refits=0).reliable
 
 
@@ -212,7 +212,7 @@ def test_estimators_of_different_classes(fits):
     learning, data = fits["learning"]
     linear = normal("log(rt) ~ trial + (1|subject)", data)
     assert hl.compare({"linear": linear, "sudden": learning}, "bayes_factor").index[0] == "sudden"
-    with pytest.raises(hl.ComparisonError, match="each a row.*each a series.*by="):
+    with pytest.raises(hl.ComparisonError, match=r"each a row.*each a series.*by="):
         hl.compare([linear, learning])
     assert (
         hl.compare({"linear": linear, "sudden": learning}, by=["subject", "item"]).index[0]
@@ -274,7 +274,7 @@ def test_a_bridge_without_overlap_has_no_finite_error():
 def test_a_poor_fit_keeps_its_draws_and_carries_its_status_into_the_table():
     data = experiment(40, "ab", 2)
     poor = hasty(hl.HierarchicalBinomial("hit ~ cond + (cond|subject)"), data)
-    with pytest.warns(hl.ReliabilityWarning, match="'poor' is unreliable.*raise draws"):
+    with pytest.warns(hl.ReliabilityWarning, match=r"'poor' is unreliable.*raise draws"):
         table = hl.compare({"poor": poor, "good": binomial("hit ~ cond", data)}, "bayes_factor")
     assert table.reliable.to_dict() == {"poor": False, "good": True}
     assert np.isfinite(table.log_ml).all() and len(poor.summary()) == 5

@@ -83,9 +83,7 @@ class Plain:
         ]
         self.size = start + model.effect_count
         logp, values = graph.logp(), [value for value, _ in self.parts]
-        self.function = pm.compile(
-            values, [logp, *pytensor.grad(logp, values)], mode=UNCOMPILED
-        )
+        self.function = pm.compile(values, [logp, *pytensor.grad(logp, values)], mode=UNCOMPILED)
 
     def __call__(self, vector):
         value, *slopes = self.function(*(vector[places] for _, places in self.parts))

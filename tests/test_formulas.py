@@ -61,7 +61,8 @@ def test_every_reference_formula_matches_r():
         ("half/x", "Intercept half[r] half[l]:x half[r]:x"),
         (
             "half:cond - 1 + 1",
-            "Intercept half[l]:cond[a] half[r]:cond[a] half[l]:cond[b] half[r]:cond[b] half[l]:cond[c]",
+            "Intercept half[l]:cond[a] half[r]:cond[a] "
+            "half[l]:cond[b] half[r]:cond[b] half[l]:cond[c]",
         ),
         ("0 + (x|subject)", "sd(Intercept|subject) sd(x|subject) cor(Intercept,x|subject)"),
         ("0 + (cond||subject)", "sd(Intercept|subject) sd(cond[b]|subject) sd(cond[c]|subject)"),
@@ -176,7 +177,9 @@ def test_collinear_columns_fit_with_a_warning_that_names_them():
     assert np.isfinite(model.predict(table)).all()
 
 
-PIECES = ["y", "x", "z", "cond", "half", "subject", "nope", ".", "0", "1", "2", "1e400", "0.5", "TRUE", "None", "'a'", "`x`", "+", "-", "*", "/", ":", "^", "**", "|", "||", "~", "(", ")", ",", "=", "==", "<", "{", "}", "[", "]", "%", "!", "I(", "C(", "log(", "exp(", "scale(", "poly(", "bs(", "offset(", "c(", "p(", "df=", "knots=", "degree=", "__import__(", "²", "٣"]
+PIECES = """y x z cond half subject nope . 0 1 2 1e400 0.5 TRUE None 'a' `x` + - * / : ^ ** | || ~ ( )
+, = == < { } [ ] % ! I( C( log( exp( scale( poly( bs( offset( c( p( df= knots= degree= __import__(
+² ٣""".split()
 ATOMS = st.sampled_from(["x", "z", "cond", "half", "subject", ".", "0", "1", "3", "'a'", "TRUE"])
 TREES = st.recursive(
     ATOMS,

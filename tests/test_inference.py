@@ -122,14 +122,12 @@ def test_bad_statements(statement, message, sleep_fit):
         hl.probability(sleep_fit, statement)
 
 
+PIECES = "a b[c] 0 1e999 9 < > <= = ( ) + - * / ^ & | , and log abs ` .".split()
+
+
 @seed(SEED)
 @settings(max_examples=1500, deadline=None, database=None)
-@given(
-    st.text()
-    | st.lists(
-        st.sampled_from(["a", "b[c]", "0", "1e999", "9", "<", ">", "<=", "=", "(", ")", "+", "-", "*", "/", "^", "&", "|", ",", "and", "log", "abs", "`", "."])
-    ).map(" ".join)
-)
+@given(st.text() | st.lists(st.sampled_from(PIECES)).map(" ".join))
 def test_any_text_gives_a_statement_or_our_own_error(text):
     with contextlib.suppress(hl.FormulaError):
         assert (

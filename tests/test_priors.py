@@ -22,7 +22,6 @@ ARGUMENTS = {
     "Pareto": {"alpha": 2, "m": 1}, "SkewNormal": {"alpha": 3, "sigma": 2},
     "StudentT": {"nu": 3, "mu": 1}, "Triangular": {"lower": 0, "upper": 3, "c": 1},
     "TruncatedNormal": {"mu": 1, "sigma": 2, "lower": 0}, "Uniform": {"lower": -1, "upper": 3},
-    "Weibull": {"alpha": 2, "beta": 3},
 }  # fmt: skip
 
 

@@ -48,7 +48,7 @@ def test_groups_of_one_row_and_a_true_variance_of_zero():
         assert np.hypot(*normal(formula, data).summary()["mean"][1:]) == pytest.approx(
             data.y.std(), rel=0.15
         )
-    assert binomial("hit ~ 1 + (1|row)", data).diagnostics_.converged
+    assert binomial("hit ~ 1 + (1|some)", data).diagnostics_.converged
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
@@ -160,12 +160,14 @@ FIT = """
 import os, sys, hierlearn as hl
 if len(sys.argv) > 1:  # root may write anywhere, so refuse as a read-only disk would
     def refuse(event, arguments):
-        if event == "open" and "numba-cache" in str(arguments[0]) and arguments[2] & (os.O_RDWR | os.O_WRONLY):
+        writes = event == "open" and arguments[2] & (os.O_RDWR | os.O_WRONLY)
+        if writes and "numba-cache" in str(arguments[0]):
             raise PermissionError(arguments[0])
     sys.addaudithook(refuse)
     from numba import config
     config.CACHE_LOCATOR_CLASSES = "UserProvidedCacheLocator"
-print(hl.HierarchicalNormal("Reaction ~ Days", random_state=0).fit(hl.datasets.load_sleepstudy()).coef_)
+model = hl.HierarchicalNormal("Reaction ~ Days", random_state=0)
+print(model.fit(hl.datasets.load_sleepstudy()).coef_)
 """
 
 
@@ -184,43 +186,42 @@ def test_processes_share_a_cold_cache_and_a_read_only_one_works(tmp_path):
     assert "compiling" in cold[0][1] + cold[1][1] and "compiling" not in warm[0][1]
 
 
-def everything_parallel(n_jobs):
-    models = [
-        hl.HierarchicalNormal(f, random_state=SEED)
-        for f in ("y ~ cond + (1|subject)", "y ~ 1 + (1|subject)")
-    ]
-    folds = {"groups": DATA.subject, "cv": GroupKFold(4), "scoring": hl.log_score}
-    return [
-        pd.Series(cross_val_score(models[0], DATA, n_jobs=n_jobs, **folds)),
-        hl.compare(models, ["kfold", "bayes_factor"], data=DATA, cv=3),
-        hl.term_tests(normal("y ~ cond + x", DATA), prior_scales=[0.5, 1]),
-        calibration.ranks("normal", 4, SEED),
-    ]
+def parallel_work(n_jobs):
+    formulas = ("y ~ cond + (1|subject)", "y ~ 1 + (1|subject)")
+    models = [hl.HierarchicalNormal(formula, random_state=SEED) for formula in formulas]
+    folds = [(a.tolist(), b.tolist()) for a, b in GroupKFold(6).split(DATA, groups=DATA.subject)]
+    yield hl.compare(models, ["kfold", "bayes_factor"], data=DATA, cv=4)
+    yield hl.term_tests(normal("y ~ cond + x", DATA), prior_scales=[0.5, 1])
+    yield calibration.ranks("normal", 4, SEED)
+    yield pd.Series(cross_val_score(models[0], DATA, cv=folds, scoring=hl.log_score, n_jobs=n_jobs))
 
 
-def test_dask_gives_the_serial_numbers_even_when_a_worker_is_killed(tmp_path, monkeypatch):
+def test_dask_gives_the_serial_numbers_even_when_workers_are_killed(tmp_path, monkeypatch):
     from distributed import Client, LocalCluster, SchedulerPlugin
 
-    class KillOnce(SchedulerPlugin):
-        """Ends one of this test's workers as soon as it has work in hand."""
+    class Killer(SchedulerPlugin):
+        """Ends one of this test's own workers just after giving it a task."""
 
         def transition(self, key, start, finish, **_):
-            if finish == "memory" and len(killed) == 0:
-                killed.append(workers[0])
-                os.kill(workers[0], signal.SIGKILL)
+            if finish == "processing" and doomed and doomed[0] in str(key):
+                doomed.pop(0)
+                os.kill(
+                    pids.pop(cluster.scheduler.tasks[key].processing_on.address), signal.SIGKILL
+                )
 
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
-    serial, killed = everything_parallel(1), []
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    serial = list(parallel_work(1))
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
-        workers = list(client.run(os.getpid).values())
-        cluster.scheduler.add_plugin(KillOnce())
-        with parallel_config(backend="dask"):
-            clustered = everything_parallel(-1)
-    assert killed
-    for left, right in zip(serial, clustered, strict=True):
-        assert left.equals(right)
+        doomed = []
+        cluster.scheduler.add_plugin(Killer())
+        clustered = parallel_work(-1)
+        for expected, task in zip(serial, (["_call"], [], [], ["_fit_and_score"]), strict=True):
+            client.wait_for_workers(2)
+            pids, doomed = client.run(os.getpid), task
+            with parallel_config(backend="dask", scatter=[DATA]):
+                assert next(clustered).equals(expected) and not doomed

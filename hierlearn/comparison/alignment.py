@@ -29,9 +29,8 @@ def _orders(first: Model, second: Model) -> list[Array]:
     """Rows may match by their index labels, or else by position."""
     ours, theirs = pd.Index(first.training.labels), pd.Index(second.training.labels)
     by_position = np.arange(len(theirs))
-    if len(ours) == len(theirs) and ours.is_unique and theirs.is_unique:
-        if (by_label := theirs.get_indexer(ours)).min() >= 0:
-            return [by_label, by_position]
+    if len(ours) == len(theirs) and ours.is_unique and ours.isin(theirs).all():
+        return [theirs.get_indexer(ours), by_position]
     return [by_position]
 
 

@@ -36,9 +36,9 @@ class HeldOut:
         return cls(members, model.weights.astype(int), unit, True)
 
     @classmethod
-    def groups(cls, model: Model, codes: Array, name: str) -> Self:
+    def groups(cls, model: Model, codes: Array, by: Any) -> Self:
         """From a code for each training row."""
-        rows = model.layout.rows
+        rows, name = model.layout.rows, ":".join(by_columns(by))
         sets = codes[rows.max(axis=1)]
         if (codes[rows] != sets[:, None])[rows >= 0].any():
             raise ComparisonError(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hierlearn.comparison import predictive
-from hierlearn.comparison.held_out import HeldOut, by_columns, group_codes
+from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import Dic, Elpd, MarginalLikelihood
 from hierlearn.estimator import HierarchicalEstimator
@@ -27,7 +27,7 @@ def loo(
         held = HeldOut.units(posterior.model)
     else:
         codes = group_codes(posterior.model.training.table, by)
-        held = HeldOut.groups(posterior.model, codes, ":".join(by_columns(by)))
+        held = HeldOut.groups(posterior.model, codes, by)
     result = predictive.loo(posterior, held, max_refits, n_jobs)
     result.warn("LOO")
     return result

@@ -14,13 +14,10 @@ from sklearn.base import clone
 
 from hierlearn.comparison import predictive
 from hierlearn.comparison.alignment import align
-from hierlearn.comparison.folds import make_folds, set_of_rows
-from hierlearn.comparison.held_out import HeldOut, by_columns, group_codes
 from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.results import Elpd
 from hierlearn.criteria.pointwise import standard_error
-from hierlearn.design import table as tables
-from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.progress import run_jobs
@@ -89,7 +86,7 @@ def compare(
             "priors='jzs' is improper, so its marginal likelihood has an arbitrary constant that "
             "cancels only against another 'jzs' fit. Give all the models priors='jzs', or none."
         )
-    held = _Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
+    held = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
     columns: dict[str, Any] = {}
     reliable = np.ones(len(named), dtype=bool)
     for each in methods:
@@ -101,8 +98,8 @@ def compare(
             results = list(map(predictive.dic, posteriors.values()))
             columns |= {"dic": [own.value for own in results], "p_dic": [own.p for own in results]}
         else:
-            jobs = [(own,) for own in posteriors.values()]  # type: ignore[misc]
-            results = run_jobs(marginal_likelihood, jobs, "Bridge sampling", None, n_jobs)
+            each_fit = [(own,) for own in posteriors.values()]
+            results = run_jobs(marginal_likelihood, each_fit, "Bridge sampling", None, n_jobs)
             values = np.array([own.value for own in results])
             columns |= {"log_bf": values - values.max(), "probability": softmax(values)}
             columns |= {"log_ml": values, "log_ml_se": [own.se for own in results]}
@@ -117,7 +114,7 @@ def compare(
 
 
 def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
-    for each in methods or [None]:
+    for each in methods or [""]:
         check_choice("method", each, METHODS)
     if by is not None and ({*methods} & {"waic", "dic"} or not {*methods} & {"loo", "kfold"}):
         raise ComparisonError("Only 'loo' and 'kfold' can hold out groups; drop by= or use them.")
@@ -143,73 +140,6 @@ def _named(models: Models) -> dict[Any, HierarchicalEstimator]:
         name if counts[name] == 1 else f"{name} #{place + 1}": model
         for place, (name, model) in enumerate(zip(names, models, strict=True))
     }
-
-
-class _Matched:
-    """Each model's held-out sets, and their order relative to the first model's."""
-
-    def __init__(
-        self, posteriors: dict[Any, Posterior], orders: dict[Any, Array], by: Any, data: Any
-    ) -> None:
-        self.posteriors, self.held, self.orders = list(posteriors.values()), [], []
-        codes = None if by is None else group_codes(self._columns(orders, by, data), by)
-        for name, posterior in posteriors.items():
-            if codes is None:
-                held = HeldOut.units(posterior.model)
-            else:
-                held = HeldOut.groups(
-                    posterior.model, codes[np.argsort(orders[name])], ":".join(by_columns(by))
-                )
-            self.held.append(held)
-            sets = set_of_rows(posterior.model, held)[orders[name]]
-            if len(self.held) == 1:
-                first_sets = sets
-            matching = np.empty(len(self.held[0]), dtype=int)
-            matching[first_sets] = sets
-            if len(held) != len(matching) or not np.array_equal(matching[first_sets], sets):
-                raise ComparisonError(
-                    f"{next(iter(posteriors))!r} is scored on {len(matching)} units (each a "
-                    f"{self.held[0].unit}) and {name!r} on {len(held)} (each a {held.unit}), which "
-                    "answers a different question. Hold out the same groups with by=, or use "
-                    "method='bayes_factor'."
-                )
-            # Where this model keeps each of the first model's sets, copies spelled out.
-            owner = np.repeat(np.argsort(matching), held.copies)
-            self.orders.append(np.argsort(owner, kind="stable"))
-        self.unit = self.held[0].unit
-
-    def _columns(self, orders: dict[Any, Array], by: Any, data: Any) -> pd.DataFrame:
-        """The columns of all models, or of the data, on the first model's rows."""
-        first = self.posteriors[0].model.training.table
-        if data is not None:
-            return tables.clean(tables.as_frame(data).iloc[first.index], by_columns(by))
-        found = {}
-        for posterior, order in reversed(list(zip(self.posteriors, orders.values(), strict=True))):
-            found |= dict(posterior.model.training.table.iloc[order].set_axis(first.index).items())
-        return pd.DataFrame(found)
-
-    def evaluate(self, method: str, cv: Any, max_refits: int, n_jobs: int | None) -> list[Elpd]:
-        """Each model's result, with `pointwise` in the first model's order."""
-        first, results = self.posteriors[0], []
-        if method == "kfold":
-            folds = make_folds(first.model, self.held[0], cv, first.settings.seed)
-            tested = np.unique(np.concatenate([test for _, test in folds]))
-        for posterior, held, order in zip(self.posteriors, self.held, self.orders, strict=True):
-            if method == "kfold":
-                own = [(order[train], order[test]) for train, test in folds]
-                result, order = (
-                    predictive.kfold(posterior, held, own, n_jobs),
-                    order[tested].argsort().argsort(),
-                )
-            else:
-                result = (
-                    predictive.waic(posterior)
-                    if method == "waic"
-                    else predictive.loo(posterior, held, max_refits, n_jobs)
-                )
-            result.pointwise[:] = result.pointwise[order]
-            results.append(result)
-        return results
 
 
 def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[str, Any]:

@@ -148,7 +148,7 @@ class Coding:
 
     def _in_atom(self, term: Term, contrasted: frozenset[Node], atom: Atom) -> NDArray[Any]:
         """A level's indicator is 1/K times the constant plus its row of each contrast."""
-        factors = []
+        factors: list[Any] = []
         for node in term:
             if node in self.levels:
                 count = len(self.levels[node])
@@ -156,7 +156,7 @@ class Coding:
                 factors.append(whole[:, node in contrasted :])
             else:
                 factors.append(np.eye(self.widths[node]))
-        return np.asarray(reduce(np.kron, factors[::-1], np.ones((1, 1))))
+        return np.asarray(reduce(np.kron, [np.ones((1, 1)), *factors[::-1]]))
 
     def matrix(self, scope: Scope) -> NDArray[Any]:
         """The reported columns for a table."""

@@ -14,7 +14,7 @@ from hierlearn.design.labels import check_not_numbers, is_text
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing, suggestion
 
-MATHEMATICS: dict[str, Callable[[Any], Any]] = {
+MATHEMATICS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
 }
@@ -25,7 +25,11 @@ LEARNED: dict[str, Callable[..., Any]] = {
     "bs": transforms.learn_bs,
 }
 FUNCTIONS = ("I", *FACTORS, *LEARNED, *MATHEMATICS)
-ARITHMETIC = {"*": operator.mul, "/": operator.truediv, "^": np.power}
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": np.power,
+}
 COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,

@@ -81,7 +81,8 @@ class Formula:
             # In `0 + cond`, the factor stood in for the intercept.
             return tuple(sorted(_unique(kept or [()] if terms else []), key=len))
 
-        groups, seen = [], set()
+        groups = []
+        seen: set[tuple[frozenset[Node], Term]] = set()
         for group in self.groups:
             factors = tuple(factor for factor in group.factors if not constant(factor))
             if not factors or any(map(absent, group.factors)):

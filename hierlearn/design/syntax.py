@@ -63,7 +63,7 @@ def pointed(text: str, position: int, problem: str) -> FormulaError:
     return FormulaError(f"{problem}\n    {line}\n    {' ' * (position - start)}^")
 
 
-class _Scanner(Scanner):  # type: ignore[misc]
+class _Scanner(Scanner):
     def add_token(self, kind: str, literal: Any = None) -> None:
         super().add_token(kind, literal)
         self.tokens[-1].position = self.start
@@ -98,7 +98,7 @@ class _Scanner(Scanner):  # type: ignore[misc]
             super().scan_token()
 
 
-class _Parser(Parser):  # type: ignore[misc]
+class _Parser(Parser):
     depth = 0
 
     def multiple_interaction(self) -> Any:

@@ -5,6 +5,7 @@ text (dtype object), a Categorical, or dates; a gap is NaN.
 """
 
 from collections.abc import Iterable
+from datetime import date
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -122,9 +123,8 @@ def _clean_objects(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     present = [label for label, gap in zip(labels, blank, strict=True) if not gap]
     complete = not any(blank) and codes.min() >= 0
     numeric = all(isinstance(label, Real | Decimal) for label in present)
-    if present and all(hasattr(label, "isoformat") for label in present):
-        if all(hasattr(label, "year") for label in present):
-            return pd.to_datetime(values, errors="coerce")
+    if present and all(isinstance(label, date) for label in present):
+        return pd.to_datetime(values, errors="coerce")
     spelled = [
         np.nan if gap else label if numeric else str(label)
         for label, gap in zip(labels, blank, strict=True)

@@ -188,10 +188,11 @@ class _Layout:
         while pending:
             value = pending.pop()
             for x in () if value.op == "take" else value.operands:
-                if isinstance(x, Value) and x not in members and (self.heights[x], x.size) == stage:
-                    if x.op not in WHOLE and x.op not in ("take", "data"):
-                        members.add(x)
-                        pending.append(x)
+                if not isinstance(x, Value) or x in members or x.op in (*WHOLE, "take", "data"):
+                    continue
+                if (self.heights[x], x.size) == stage:
+                    members.add(x)
+                    pending.append(x)
         return sorted(members, key=self.order.__getitem__)
 
     def _ends(self, value: Any) -> tuple[int, int]:

@@ -69,7 +69,7 @@ def _polynomial(coefficients: Any) -> Callable[[float], float]:
 
         return types.float64(types.float64), generate
 
-    return evaluate  # type: ignore[no-any-return]
+    return evaluate
 
 
 def _scaled_tail(t: Any) -> Any:

@@ -149,7 +149,7 @@ def _elementwise(op: str, operands: tuple[Operand, ...], constant: Any = None) -
         raise ValueError(f"Cannot {op} vectors of lengths {[x.size for x in long]}.")
     if all(_repeats_like(x, first) for x in long):
         # Work on the short tables, such as one entry a person, and then look the rows up.
-        tables = tuple(x.operands[0] if x in long else x for x in operands)  # type: ignore[union-attr]
+        tables = tuple(x.operands[0] if x in long else x for x in operands)
         return Value("take", (_elementwise(op, tables, constant),), first.size, first.constant)
     return Value(op, operands, first.size, constant)
 

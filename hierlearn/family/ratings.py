@@ -31,9 +31,8 @@ class Ratings(Response):
         """Take the declared scale, or else an ordered Categorical's, or the integer range seen."""
         outcome.require((), "a column of ratings")
         values = table[outcome.name]
-        if declared is None and isinstance(values.dtype, pd.CategoricalDtype):
-            if values.cat.ordered:
-                declared = list(values.cat.categories)
+        if declared is None and getattr(values.dtype, "ordered", False):
+            declared = list(values.cat.categories)
         if declared is None:
             seen = Levels.learn(values, outcome.name).labels
             if not all(isinstance(label, int) for label in seen):

@@ -88,7 +88,7 @@ class Series:
         if trials.max() - self.origin >= limits.SERIES_LENGTH:
             raise DataError(
                 f"Column {self.trial!r} runs from {self.origin} to {trials.max():g}; a series may "
-                f"have {limits.SERIES_LENGTH:,} trials at most. Number the trials within each series."
+                f"have {limits.SERIES_LENGTH:,} trials at most. Number them within each series."
             )
         return self.grouping.encode(Scope(table)), (trials - self.origin).astype(int)
 
@@ -111,11 +111,12 @@ class Series:
         overwritten = np.flatnonzero(rows[units, slots] != np.arange(len(table)))
         if overwritten.size:
             first = overwritten[0]
+            second = rows[units[first], slots[first]]
             named = table[[*self.columns, self.trial]].iloc[[first]].to_dict("records")[0]
             raise DataError(
-                f"Rows {table.index[first]} and {table.index[rows[units[first], slots[first]]]} are "
-                f"the same trial of the same series: {named}. Remove one, or add to series= the "
-                "column that tells them apart."
+                f"Rows {table.index[first]} and {table.index[second]} are the same trial of the "
+                f"same series: {named}. Remove one, or add to series= the column that tells them "
+                "apart."
             )
         if training is None:
             return Layout((table,), rows, rows >= 0, self.trial)

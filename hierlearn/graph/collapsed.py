@@ -6,7 +6,7 @@ the data are needed, so the cost of a gradient does not depend on the number of 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -217,7 +217,7 @@ class Collapsed(Form):
             cluster = self.elimination.cluster
             dense = concatenate([drawn, *given], [self.integrated] + [1] * len(given))
             pull = cluster.split(product(self.against.reshape(-1, self.order), dense) * -precision)
-            own = np.frompyfunc(lambda x: take(x, self.elimination.pattern_of), 1, 1)(spread)
+            own = np.vectorize(partial(take, index=self.elimination.pattern_of), [object])(spread)
             shocks = cluster.split(segment(noise, self.integrated, cluster.positions.size))
             effects += cluster.scatter(own @ (own.T @ pull + shocks))
         return State(terms, values, coordinates, assemble(model.effect_count, effects))

@@ -166,7 +166,7 @@ def _balanced(
         book.record(key, DEFAULT_CORRELATION, on, user=False)
         return covariance
     covariance.shape, degrees = "wishart", len(coding) + WISHART_EXTRA_DEGREES
-    for row, column in zip(*np.tril_indices(len(coding)), strict=True):
+    for row, column in np.argwhere(np.tri(len(coding))).tolist():
         free = int(degrees - row) if row == column else 0
         prior = Prior("ChiSquared", nu=free) if free else Prior("Normal", mu=0, sigma=1)
         name = parameter.spell(f"bartlett({coding.names[column]},{coding.names[row]}|{group})")

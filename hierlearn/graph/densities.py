@@ -20,7 +20,7 @@ from hierlearn.priors import Prior
 DISTRIBUTIONS = (
     "Beta", "Cauchy", "ChiSquared", "Exponential", "Gamma", "Gumbel", "HalfCauchy", "HalfNormal",
     "HalfStudentT", "InverseGamma", "Laplace", "LogNormal", "Logistic", "Normal", "Pareto",
-    "SkewNormal", "StudentT", "Triangular", "TruncatedNormal", "Uniform", "Weibull",
+    "SkewNormal", "StudentT", "Triangular", "TruncatedNormal", "Uniform",
 )  # fmt: skip
 FLAT = Prior("Flat")
 POSITIVE_ARGUMENTS = frozenset({"sigma", "tau", "lam", "scale", "nu", "s", "b"})

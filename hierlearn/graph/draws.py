@@ -79,11 +79,16 @@ class Draws:
         return np.concatenate([np.empty((0, self.count)), *blocks])
 
     def _mapped(self, function: Callable[[Array], Array]) -> "Draws":
-        named = (self.hyperparameters, self.scalars, self.coefficients)
+        def each(named: dict[str, Array]) -> dict[str, Array]:
+            return {name: function(draws) for name, draws in named.items()}
+
         return Draws(
             len(function(np.zeros(self.count))),
-            *({name: function(draws) for name, draws in own.items()} for own in named),
-            *(list(map(function, own)) for own in (self.effects, self.factors)),
+            each(self.hyperparameters),
+            each(self.scalars),
+            each(self.coefficients),
+            list(map(function, self.effects)),
+            list(map(function, self.factors)),
         )
 
     def __getitem__(self, chosen: Any) -> "Draws":

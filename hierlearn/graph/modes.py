@@ -47,7 +47,7 @@ def find_mode(density: Smoothed, start: Array, steps: Array, tolerance: float = 
     scales[: len(steps)] = steps / np.sqrt(
         np.maximum(np.abs(np.diag(curvature(density, start, steps))), 1)
     )
-    worst = 1e6 - 10 * min(density.value(start), 0)
+    worst = 1e6 - 10 * min(float(density.value(start)), 0)
 
     def objective(move: Array) -> tuple[float, Array]:
         value, gradient = density.gradient(start + scales * move)

@@ -1,6 +1,7 @@
 """New data from the posterior, the prior or given values."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,16 +65,13 @@ def simulate(
     query = Query.read(built.training, frame, drop=model.missing == "drop")
     seed = int(rng.integers(2**63))
     population = Population(built, draws, seed, effects, independent=True, recalls_series=False)
-    values = summarise(
-        population, query.table, "distribution", lambda *own: family.response.draw(*own, rng)
-    )
-    for name, column in family.response.columns_for(
-        values[:, 0], family.response.context(query.table)
-    ).items():
-        new, old = query.aligned(column), frame.get(name)
+    response = family.response
+    values = summarise(population, query.table, "distribution", partial(response.draw, rng=rng))
+    for name, column in response.columns_for(values[:, 0], response.context(query.table)).items():
+        new = pd.Series(query.aligned(column), frame.index)
         # A Categorical's order says which label is the success, or how the scale runs.
-        declared = old is not None and isinstance(old.dtype, pd.CategoricalDtype)
-        frame[name] = pd.Categorical(new, dtype=old.dtype) if old is not None and declared else new
+        declared = name in frame and isinstance(frame[name].dtype, pd.CategoricalDtype)
+        frame[name] = new.astype(frame[name].dtype) if declared else new
     with np.errstate(invalid="ignore"):  # a correlation with an SD of 0
         frame.attrs["parameters"] = {
             name: float(own[0]) for name, own in draws.named(built).items()

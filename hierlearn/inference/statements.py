@@ -63,11 +63,7 @@ class Statement:
         while position < len(self.text):
             match = pattern.match(self.text, position)
             if match is None:
-                word = re.split(r"[\s<>=]", self.text[position:])[0]
-                problem = f"{word!r} is not a parameter.{suggestion(word, names)} They are {listing(names)}."
-                if self.text[position] in "=!":
-                    problem = "An exact value has probability 0. Use < or >, or term_tests() to test a term."
-                raise pointed(self.text, position, problem)
+                raise pointed(self.text, position, _unreadable(self.text[position:], names))
             if match["symbol"]:
                 tokens.append(_SPELLINGS.get(match["symbol"], match["symbol"]))
             elif match.lastgroup:
@@ -108,3 +104,10 @@ class Statement:
             case ast.Call(func=ast.Name(id=name), args=[inner], keywords=[]) if name in _OPERATORS:
                 return _OPERATORS[name](self._number(inner, draws))
         raise self._malformed()
+
+
+def _unreadable(rest: str, names: Collection[str]) -> str:
+    if rest[0] in "=!":
+        return "An exact value has probability 0. Use < or >, or term_tests() to test a term."
+    word = re.split(r"[\s<>=]", rest)[0]
+    return f"{word!r} is not a parameter.{suggestion(word, names)} They are {listing(names)}."

@@ -104,9 +104,10 @@ class Recognition(Family):
         ]
 
     def _one_kind(self, studied: bool) -> DataError:
+        kind = "studied (old)" if studied else "new"
         return DataError(
-            f"By column {self.studied!r}, the data have only {'studied (old)' if studied else 'new'} "
-            "items. Memory is measured by the difference, so include both old and new items."
+            f"By column {self.studied!r}, the data have only {kind} items. Memory is measured by "
+            "the difference, so include both old and new items."
         )
 
     def _criteria(self, gap: Any) -> dict[int, Any]:
@@ -168,7 +169,7 @@ class Recognition(Family):
             raise DataError(
                 f"The scale of {name!r} runs backwards: studied items are rated further towards "
                 "'sure new' than new items are. List it from sure new to sure studied, as in "
-                f"ratings={list(self.response.scale.labels[::-1])}, or check column {self.studied!r}."
+                f"ratings={list(self.response.scale.labels[::-1])}, or check {self.studied!r}."
             )
         for parameter in ("new", "old") if self.subject is not None else ():
             groups = [

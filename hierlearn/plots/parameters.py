@@ -1,6 +1,7 @@
 """Plots of parameters and group effects."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -105,7 +106,7 @@ def shrinkage(
     """
     posterior = model._posterior
     built, draws = posterior.model, posterior.draws
-    options = [
+    options: list[tuple[Any, ...]] = [
         (own.predictor.name, own.block.grouping.name, name, number, column)
         for number, own in enumerate(built.effects)
         for column, name in enumerate(own.block.coding.names)

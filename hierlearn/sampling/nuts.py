@@ -22,7 +22,7 @@ STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree
 
 
 @dataclass(frozen=True)
-class _NativeModel(CompiledModel):  # type: ignore[misc]
+class _NativeModel(CompiledModel):
     program: Program
     start: Callable[[np.random.Generator], Array]
 
