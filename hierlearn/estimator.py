@@ -106,8 +106,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """Whether it will be a classifier, as far as can be told before it sees data."""
         return False
 
-    def _placeholder(self, outcome: Outcome, rows: int) -> Array:
-        """A valid response, for simulating from a table that has none."""
+    def _placeholder(self, outcome: Outcome, rows: int, given: Mapping[str, float] | None) -> Array:
+        """A valid response, for simulating from a table that has none, perhaps at `given` values."""
         if outcome.is_counts:
             return np.zeros(rows)
         return np.arange(rows) % 2 if self._predicts_classes(outcome) else np.arange(rows) + 1.0

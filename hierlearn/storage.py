@@ -17,8 +17,7 @@ from hierlearn.engine.values import Array
 from hierlearn.errors import StorageError
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model
-from hierlearn.prediction.predictive import Evaluation
-from hierlearn.prediction.predictors import Population
+from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.priors import Prior
 from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.posterior import Posterior, Settings
@@ -56,10 +55,8 @@ def _decode(entry: dict[str, Any]) -> Any:
 
 def _fingerprint(model: Model, draws: Draws) -> dict[str, Any]:
     """What must come out the same when the model is built again from the file."""
-    evaluation = Evaluation(Population(model, draws[:1], 0), model.layout, "log_density")
-    each = [evaluation(units)["log_density"].ravel() for units in evaluation.blocks()]
     named = draws[:1].named(model)
-    numbers = [model.weights @ np.concatenate(each), *(own[0] for own in named.values())]
+    numbers = [log_likelihood(model, draws[:1]), *(own[0] for own in named.values())]
     return {"names": list(named), "numbers": numbers}
 
 
@@ -117,7 +114,7 @@ def write(path: str | os.PathLike[str], header: Header, posterior: Posterior) ->
     )
     checksums = {name: {"fletcher32": True} for name, x in arrays.items() if x.size}
     target = Path(path).resolve()
-    with TemporaryDirectory(dir=target.parent, prefix=".hierlearn-") as folder:
+    with TemporaryDirectory(dir=target.parent.resolve(strict=True), prefix=".hierlearn-") as folder:
         dataset.to_netcdf(Path(folder, "model"), engine="h5netcdf", encoding=checksums)
         os.replace(Path(folder, "model"), target)
 

@@ -6,7 +6,13 @@ import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, StratifiedKFold
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    PredefinedSplit,
+    StratifiedKFold,
+)
 
 import hierlearn as hl
 from hierlearn.comparison.marginal import marginal_likelihood
@@ -332,3 +338,34 @@ def test_a_coefficient_five_sds_out_has_a_large_finite_bayes_factor():
         hl.term_tests(model).log_bf["x"] == pytest.approx(savage_dickey, rel=0.15)
         and savage_dickey > 3
     )
+
+
+def test_term_tests_keep_cell_means_and_their_prior():
+    data, priors = experiment(), {"cond": hl.Prior("Normal", mu=10, sigma=1)}
+    full, null = (normal(f, data, priors=priors) for f in ("y ~ 0 + cond + x", "y ~ 0 + cond"))
+    table = hl.term_tests(full, prior_scales=[1])
+    expected = hl.log_marginal_likelihood(full).value - hl.log_marginal_likelihood(null).value
+    assert table.log_bf["x"] == pytest.approx(expected, abs=0.03)
+    assert list(table.null) == ["y ~ 1 + x", "y ~ 0 + cond"] and "given" in table.note["cond"]
+    only = binomial("hit ~ 0 + x", data)
+    expected = hl.log_marginal_likelihood(only).value + len(data) * np.log(2)
+    assert hl.term_tests(only).log_bf["x"] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("other", ["log(y) ~ x", "y ~ 0 + x"])
+def test_jzs_constants_that_do_not_cancel_are_refused(other):
+    models = [hasty(hl.HierarchicalNormal(f, priors="jzs"), experiment()) for f in ("y ~ x", other)]
+    with pytest.raises(hl.ComparisonError, match="arbitrary constant"):
+        hl.compare(models, "bayes_factor")
+
+
+def test_given_folds_count_the_rows_that_were_dropped():
+    data = experiment()
+    holes = data.assign(x=data.x.mask(data.index < 9))
+    found = [
+        hl.compare(
+            [normal("y ~ x", own, missing="drop")], "kfold", cv=PredefinedSplit(own.subject % 2)
+        )
+        for own in (holes, holes.dropna())
+    ]
+    assert found[0].equals(found[1])

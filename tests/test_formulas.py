@@ -177,9 +177,9 @@ def test_collinear_columns_fit_with_a_warning_that_names_them():
     assert np.isfinite(model.predict(table)).all()
 
 
-PIECES = """y x z cond half subject nope . 0 1 2 1e400 0.5 TRUE None 'a' `x` + - * / : ^ ** | || ~ ( )
-, = == < { } [ ] % ! I( C( log( exp( scale( poly( bs( offset( c( p( df= knots= degree= __import__(
-² ٣""".split()
+PIECES = """y x z cond half subject nope . 0 1 2 1e400 0.5 TRUE None 'a' `x` + - * / : ^ ** | ||
+~ ( ) , = == < { } [ ] % ! I( C( log( exp( scale( poly( bs( offset( c( p( df= knots= degree=
+__import__( ² ٣""".split()
 ATOMS = st.sampled_from(["x", "z", "cond", "half", "subject", ".", "0", "1", "3", "'a'", "TRUE"])
 TREES = st.recursive(
     ATOMS,

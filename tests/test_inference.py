@@ -183,3 +183,47 @@ def test_simulation_leaves_no_state_behind(kind, fits):
     assert np.isfinite(hl.simulate(small(kind)[0], data, "prior", random_state=SEED)[name]).all()
     np.testing.assert_array_equal(model.log_density(data), before)
     assert data.equals(original) and pickle.dumps(model.get_params()) == state
+
+
+def test_fitted_means_keep_each_groups_own_nest_covariates_and_cells():
+    data = experiment().assign(school=lambda t: t.subject // 110, age=lambda t: t.subject % 7)
+    data = data.assign(y=data.y + 5 * data.school + data.age)
+    for formula, by in [
+        ("y ~ 1 + (1|school/subject)", "subject"),
+        ("y ~ C(school) + age + (1|subject)", "subject"),
+        ("y ~ 1 + (1|subject:cond)", "cond"),
+    ]:
+        model = normal(formula, data)
+        expected = data.assign(fit=model.predict(data)).groupby(by).fit.mean()
+        np.testing.assert_allclose(hl.means(model, by, effects="fitted")["mean"], expected)
+
+
+def test_nested_and_derived_factors_are_averaged_over_their_real_levels():
+    data = experiment().assign(
+        high=lambda t: t.x > 6, part=lambda t: t.cond + (t.index % 2).astype(str)
+    )
+    data = data.assign(y=data.y + 4 * data.high)
+    derived, plain = (
+        hl.means(normal(f"y ~ cond + {own}", data), data.columns[1:2])
+        for own in ("I(x > 6)", "high")
+    )
+    pd.testing.assert_frame_equal(derived, plain)
+    with pytest.warns(UserWarning, match="collinear"):
+        nested = normal("y ~ cond/part", data)
+    expected = data.assign(fit=nested.predict(data)).groupby("cond").fit.mean()
+    np.testing.assert_allclose(hl.means(nested, "cond")["mean"], expected)
+
+
+def test_a_named_series_keeps_its_transition(fits):
+    model, data = fits["learning"]
+    found = hl.means(model, ["subject", "item"], effects="fitted", at={"trial": 4})["mean"]
+    np.testing.assert_allclose(found, model.predict(data[data.trial == 4]), rtol=0.01)
+
+
+def test_given_values_may_be_a_summary_or_describe_accuracy(sleep, sleep_fit):
+    again = hl.simulate(sleep_fit, sleep, sleep_fit.summary()["mean"], random_state=SEED)
+    assert again.Reaction.mean() == pytest.approx(sleep.Reaction.mean(), abs=40)
+    design = hl.datasets.make_learning(3, 1, 5).drop(columns="rt")
+    truth = {"start.Intercept": -30, "rate.Intercept": 30}
+    model = hl.EstesLearning(series="subject", priors={"end.Intercept": 30})
+    assert list(hl.simulate(model, design, truth).y) == [0, 1, 1, 1, 1] * 3

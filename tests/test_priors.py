@@ -172,3 +172,18 @@ def test_cell_means_have_the_prior_of_the_factor():
 def test_default_binomial_prior_leaves_a_rare_rate_alone():
     model = binomial("p(k, n) ~ 1", pd.DataFrame({"k": [20], "n": [20_000]}))
     assert model.predict_proba(pd.DataFrame({"n": [1]}))[0, 1] == pytest.approx(0.001, rel=0.06)
+
+
+def test_two_blocks_of_one_group_have_separate_priors():
+    named = sampled_prior("y ~ 1 + (x|subject) + (0 + cond|subject)", experiment())
+    assert (
+        abs(stats.spearmanr(named["sd(Intercept|subject)"], named["sd(cond[a]|subject)"])[0]) < 0.03
+    )
+
+
+def test_an_interactions_key_may_come_in_either_order():
+    assert (
+        not sampled_prior("y ~ x*cond", experiment(), priors={"cond : x": 0})["x:cond[b]"]
+        .round(6)
+        .any()
+    )

@@ -286,3 +286,23 @@ def test_fetch_checks_the_hash_and_caches(tmp_path, monkeypatch):
         fetched = hl.datasets.fetch_recognition(tmp_path, url=f"{address}/prm09.txt.gz")
     pd.testing.assert_frame_equal(fetched, shared.data("recognition"), atol=1e-3)
     assert hl.datasets.fetch_recognition(tmp_path, url=f"{address}/prm09.txt.gz").equals(fetched)
+
+
+def test_conditions_of_one_kind_of_item_never_leak_into_the_other():
+    lure = pd.Series(np.resize(["near", "near", "far"], len(DATA))).mask(DATA.studied)
+    data = DATA.assign(lure=lure, lag=(DATA.item % 3 + 1) * DATA.studied)
+    data = data.assign(cond=lure.fillna(data.item.mod(2).map({0: "deep", 1: "shallow"})))
+    for right in ("lure + lag", "cond + lag"):
+        model = recognition(data, f"rating ~ {right} + (1|subject)")
+        described = model.predict_parameters(data)
+        assert described.familiarity.isna().all() and described.new.notna().equals(~data.studied)
+        every = hl.means(model, "lag")
+        for chosen in ([1, 2], [0, 3]):
+            pd.testing.assert_frame_equal(
+                hl.means(model, "lag", at={"lag": chosen}), every.loc[chosen]
+            )
+        kinds = hl.means(model, "studied")["mean"]
+        assert hl.means(model, at={"studied": "old"})["mean"].item() == pytest.approx(kinds[True])
+    model = recognition(data, "rating ~ lure + (1|subject)")
+    assert len(hl.means(model, ["studied", "lure"])) == 3
+    assert hl.means(model, at={"lure": "far"}).iloc[0].equals(hl.means(model, "lure").loc["far"])

@@ -163,3 +163,15 @@ def test_y_wins_and_the_dot_leaves_its_namesake_out():
     model = hasty(hl.HierarchicalNormal(), X.assign(y=0.0), X.score)
     assert list(model.summary().index) == ["Intercept", "x", "sigma"]
     assert model.predict(X[["x"]]).mean() == pytest.approx(X.score.mean(), abs=0.3)
+
+
+def test_labels_in_comparisons_and_absent_ids_are_read_like_any_others():
+    model = fit(CLEAN.rename(columns={"x": "chain"}), "y ~ chain + I(subject == '101') + (1|cond)")
+    rows = CLEAN.head(9).rename(columns={"x": "chain"})
+    np.testing.assert_array_equal(
+        model.predict(rows.astype({"subject": float})), model.predict(rows)
+    )
+    np.testing.assert_array_equal(
+        model.predict(rows.assign(cond=None), "typical"), model.predict(rows, "typical")
+    )
+    assert "chain_" in model.idata_.posterior

@@ -1,6 +1,6 @@
 """Checks that models were fitted to the same observations, and matches their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -90,3 +90,19 @@ def _is_numbered(model: Model) -> bool:
     """Whether the user's index only counted the rows, and so identifies none."""
     positions = pd.util.hash_pandas_object(model.training.table.index).to_numpy()
     return bool(np.array_equal(model.training.labels, positions))
+
+
+def check_proper(models: Sequence[Model]) -> None:
+    """Refuse marginal likelihoods whose improper priors' arbitrary constants do not cancel."""
+    improper = {
+        (model.family.response.outcome.function, any(own.flat for own, _ in model.coordinate_sets))
+        if model.is_jzs
+        else None
+        for model in models
+    }
+    if len(improper) > 1:
+        raise ComparisonError(
+            "priors='jzs' is improper, so its marginal likelihood has an arbitrary constant. That "
+            "cancels only against another 'jzs' fit with the same left side, where both or "
+            "neither have a mean. For other comparisons, use the default priors throughout."
+        )

@@ -38,7 +38,13 @@ def make_folds(model: Model, held: HeldOut, cv: Any, seed: int) -> list[tuple[Ar
         return list(cv.split(table.iloc[examples], values[examples]))
     ends, folds = np.cumsum(held.copies), []
     for fold in check_cv(cv).split(table, values, sets if grouped else None):
+        if not grouped:
+            # Given folds count the rows of the user's table, those that the fit left out included.
+            positions = (np.flatnonzero(x) if np.asarray(x).dtype == bool else x for x in fold)
+            fold = [table.index.isin(own) for own in positions]
         train, test = (np.unique(sets[rows]) for rows in fold)
+        if not (train.size and test.size):
+            raise ComparisonError("A fold has no rows on one side. Give positions in the table.")
         if np.intersect1d(train, test).size:
             raise ComparisonError(f"A fold has one {held.unit} on both sides. Keep each whole.")
         train, test = (

@@ -13,6 +13,7 @@ from hierlearn.criteria import pointwise
 from hierlearn.engine.values import Array
 from hierlearn.graph.choice import collapsed_form
 from hierlearn.graph.draws import Draws
+from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.progress import progress_bar, run_jobs
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 
@@ -38,15 +39,8 @@ def waic(posterior: Posterior) -> Elpd:
 
 
 def dic(posterior: Posterior) -> Dic:
-    held = HeldOut.units(posterior.model)
-    mean, at_mean = (
-        -2
-        * sum(
-            float(held.copies[sets] @ own.mean(axis=1))
-            for sets, own in _fitted(posterior, draws, held)
-        )
-        for draws in (posterior.draws, posterior.draws.mean())
-    )
+    both = (posterior.draws, posterior.draws.mean())
+    mean, at_mean = (-2 * log_likelihood(posterior.model, draws) for draws in both)
     problem = None
     if mean < at_mean:
         problem = "Its p_D is negative, so the posterior mean is a poor summary. Use loo instead."

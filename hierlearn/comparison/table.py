@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from hierlearn.comparison import predictive
-from hierlearn.comparison.alignment import align
+from hierlearn.comparison.alignment import align, check_proper
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.results import Elpd
@@ -81,11 +81,8 @@ def compare(
         )
     posteriors = {name: model._posterior for name, model in named.items()}
     orders = align({name: own.model for name, own in posteriors.items()})
-    if "bayes_factor" in methods and len({own.model.is_jzs for own in posteriors.values()}) > 1:
-        raise ComparisonError(
-            "priors='jzs' is improper, so its marginal likelihood has an arbitrary constant that "
-            "cancels only against another 'jzs' fit. Give all the models priors='jzs', or none."
-        )
+    if "bayes_factor" in methods:
+        check_proper([own.model for own in posteriors.values()])
     held = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
     columns: dict[str, Any] = {}
     reliable = np.ones(len(named), dtype=bool)

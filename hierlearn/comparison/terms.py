@@ -14,7 +14,9 @@ from hierlearn.design.formula import Formula, Term, term_label
 from hierlearn.design.labels import distinct_rows
 from hierlearn.errors import ComparisonError
 from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model, Predictor
+from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.progress import run_jobs
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 
@@ -71,6 +73,11 @@ def term_tests(
             else posterior.model.family.response.outcome.node.text
         )
         log_bf = full.value - null.value
+        notes = [_missing_slopes(predictor, term)]
+        span = predictor.design.fixed.spans[term]
+        given = posterior.model.priors.query("source == 'user'").index
+        if prior_scales is not None and {label, predictor.coefficient_names[span.start]} & {*given}:
+            notes.append("its prior was given, so prior_scale does not change it")
         rows.append(
             {
                 "term": label,
@@ -81,7 +88,7 @@ def term_tests(
                 "reliable": full.reliable and null.reliable,
                 "full": f"{left} ~ {pair[0].text}",
                 "null": f"{left} ~ {pair[1].text}",
-                "note": _missing_slopes(predictor, term),
+                "note": "; ".join(filter(None, notes)),
             }
         )
     return pd.DataFrame(rows).set_index("term")
@@ -91,7 +98,7 @@ def _formulas(predictor: Predictor, term: Term) -> tuple[Formula, Formula]:
     formula = predictor.design.formula
     full = tuple(other for other in formula.terms if not set(other) > set(term))
     null = tuple(other for other in full if other != term)
-    if predictor.design.fixed.atom(()) and () not in null:
+    if (mean := predictor.design.fixed.atom(())) and mean.term not in null:
         null = ((), *null)  # in `0 + cond`, the factor held the mean
     return replace(formula, terms=full), replace(formula, terms=null)
 
@@ -103,9 +110,11 @@ def _evidence(
     training = replace(training, formulas=training.formulas | {name: formula})
     seed = int(posterior.generator(f"term test {number}").integers(2**31))
     settings = replace(posterior.settings, seed=seed, verbose=False)
-    return marginal_likelihood(
-        sample_posterior(Model.build(training, priors, scale, strict=False), settings)
-    )
+    model = Model.build(training, priors, scale, strict=False)
+    if not model.parameter_count:
+        nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
+        return MarginalLikelihood(log_likelihood(model, nothing), 0.0)
+    return marginal_likelihood(sample_posterior(model, settings))
 
 
 def _missing_slopes(predictor: Predictor, term: Term) -> str:

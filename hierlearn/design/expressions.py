@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design import transforms
-from hierlearn.design.labels import check_not_numbers, is_text
+from hierlearn.design.labels import Levels, check_not_numbers, is_text
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing, suggestion
 
@@ -178,9 +178,11 @@ class Scope:
     def _compare(self, node: Node) -> "pd.Series[Any]":
         texts = [child.value for child in node.children if isinstance(child.value, str)]
         quoted = [child.kind == "literal" and child.value in texts for child in node.children]
+        left: Any
+        right: Any
         if any(quoted) and node.kind in ("==", "!="):
             other, label = node.children if quoted[1] else node.children[::-1]
-            left, right = self.labels(other).astype(str).to_numpy(), label.value
+            left, right = Levels(other.label, (label.value,)).encode(self.labels(other)), 0
         else:
             left, right = (self.vector(child) for child in node.children)
         return pd.Series(COMPARISONS[node.kind](left, right), dtype=bool)

@@ -89,6 +89,8 @@ class Levels:
     def encode(self, values: "pd.Series[Any]") -> NDArray[Any]:
         """Each row's position among the labels. Each new label gets a position past the end."""
         codes, found = pd.factorize(values)
+        if (codes < 0).any():
+            raise DataError(f"{self.name!r} has a missing value where a level is needed.")
         places = {str(label): place for place, label in enumerate(self.labels)}
         labels = [tidy(label) for label in found]
         positions = np.array([places.get(str(label), -1) for label in labels], dtype=np.int64)

@@ -123,6 +123,17 @@ class Design:
     def scope(self, table: pd.DataFrame) -> Scope:
         return Scope(table, self.learned)
 
+    def covers(self, table: pd.DataFrame) -> NDArray[Any]:
+        """Which rows it can encode: those without a gap or a new fixed level."""
+        covered = table[list(self.formula.columns)].notna().all(axis=1).to_numpy(copy=True)
+        for coding in (self.fixed, *(block.coding for block in self.blocks)):
+            for node, levels in coding.levels.items():
+                if covered.any():
+                    covered[covered] = levels.encode(self.scope(table[covered]).labels(node)) < len(
+                        levels
+                    )
+        return covered
+
     def encode(self, table: pd.DataFrame) -> Matrices:
         scope = self.scope(table)
         return Matrices(

@@ -25,7 +25,7 @@ class Parameter:
     ----------
     formula : its right side; None inherits the main formula's.
     only : the covariate that is true on the rows it affects; None for all rows.
-    described_everywhere : whether `Family.describe` needs it on the other rows too.
+    described_everywhere : whether `Family.describe` wants it on other rows too, if it can be had.
     every_trial : whether it is also needed on the trials of a series that were not observed.
     prefixed : whether its coefficients are named `name.Intercept` or plain `Intercept`.
     guess : a value of the linear predictor to start from, if not its prior's centre.

@@ -145,6 +145,8 @@ def _balanced(
     covariance = Covariance(np.linalg.inv(centred.from_reported))
     on = "centred numbers and sum-to-zero contrasts"
     has_contrasts = False
+    # Two blocks of one group may span the same atom, but never share a column's name.
+    within = "" if coding.names[0] == "Intercept" else f" with {coding.names[0]}"
     for atom in coding.atoms:
         contrasts = coding.contrast_of(atom)
         has_contrasts |= bool(contrasts.any())
@@ -156,7 +158,7 @@ def _balanced(
             size = math.sqrt(squares[numbers == number].mean())
             floor = centred.sizes[atom.span[place]]
             unit = parameter.priors.unit / (size if size > 1e-7 * floor else floor)
-            name = parameter.spell(f"scale({label}|{group})")
+            name = parameter.spell(f"scale({label}{within}|{group})")
             if name not in covariance.scales:
                 book.record(sd_name(parameter, block, label), half_t(unit), on, user=False)
             covariance.scales.append(covariance.add(name, half_t(unit), unit / 2))

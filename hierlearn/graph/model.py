@@ -125,8 +125,8 @@ class Model:
         model = cls(
             training, layout, data, weights, predictors, scalars, book.close(strict), book.is_jzs
         )
-        for name, count in Counter(model.names).items():
-            if count > 1:
+        for names in (model.names, [own.name for own in model.hyperparameters]):
+            for name in (name for name, count in Counter(names).items() if count > 1):
                 raise DataError(f"Two parameters would be named {name!r}. Rename that column.")
         return model
 
@@ -149,6 +149,10 @@ class Model:
     @property
     def coordinate_count(self) -> int:
         return sum(len(predictor.coefficients) for predictor in self.predictors)
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.hyperparameters) + self.coordinate_count + self.effect_count
 
     def coordinate_spans(self) -> Iterator[tuple[Predictor, slice]]:
         """Where each predictor's coordinates lie in the vector of all of them."""

@@ -53,9 +53,13 @@ def place_data(family: Family, layout: Layout) -> dict[str, Array]:
 
 
 def select_rows(
-    family: Family, parameter: Parameter, uses_trial: bool, layout: Layout
+    family: Family,
+    parameter: Parameter,
+    uses_trial: bool,
+    layout: Layout,
+    also: Design | None = None,
 ) -> tuple[list[pd.DataFrame], Array, Array]:
-    """The rows that a parameter's design is evaluated on.
+    """The rows that a parameter affects, and `also` any others that a design covers.
 
     Returns them table by table, their positions in the layout's tables, and which of them
     belongs to each unit and slot.
@@ -67,7 +71,12 @@ def select_rows(
         if uses_trial:
             rows, trials = rows + trials, trials + np.arange(1, layout.rows.shape[1] + 1)
     elif parameter.only is not None:
-        applies = _spread(layout, [affected(family, parameter.only, t) for t in layout.tables])
+        each = [affected(family, parameter.only, table) for table in layout.tables]
+        if also is not None:
+            each = [
+                own | also.covers(table) for own, table in zip(each, layout.tables, strict=True)
+            ]
+        applies = _spread(layout, each)
         rows = np.where(applies, rows, -1)
     slots = np.flatnonzero(rows >= 0)
     slots = slots[np.argsort(rows.flat[slots], kind="stable")]
@@ -110,10 +119,13 @@ def narrowed(placed: Placed) -> Placed:
     return replace(placed, index=index[:, :1] if (cells == cells[:, :1]).all() else index)
 
 
-def place(family: Family, parameter: Parameter, design: Design, layout: Layout) -> Placed | None:
+def place(
+    family: Family, parameter: Parameter, design: Design, layout: Layout, describing: bool
+) -> Placed | None:
     """A design on a layout, or None if the parameter affects none of its rows."""
+    also = design if describing and parameter.described_everywhere else None
     frames, _, index = select_rows(
-        family, parameter, layout.trial in design.formula.columns, layout
+        family, parameter, layout.trial in design.formula.columns, layout, also
     )
     if not frames:
         return None

@@ -12,6 +12,8 @@ from hierlearn.priors import Prior
 
 def variable_name(name: str) -> str:
     """PyMC and xarray refuse a slash, so it becomes the look-alike division slash."""
+    if name in ("chain", "draw"):  # the axes of every draw
+        return f"{name}_"
     return name.replace("/", "\N{DIVISION SLASH}").replace("::", ":\N{RATIO}")
 
 

@@ -16,7 +16,8 @@ type Choice = Prior | float
 
 
 def _bare(key: str) -> str:
-    return re.sub(r"[\s`]", "", key)
+    """A key without its spaces, its backticks or the order of an interaction."""
+    return ":".join(sorted(re.sub(r"[\s`]", "", key).split(":")))
 
 
 class PriorBook:

@@ -47,7 +47,8 @@ def probability(model: HierarchicalEstimator, statement: str) -> "pd.Series[Any]
         )
     if before in (0, 1) and before == after:
         raise FormulaError(
-            f"{statement!r} is {'always' if after else 'never'} true, before and after the data."
+            f"{statement!r} is {'always' if after else 'never'} true in the draws, both of the "
+            "prior and of the posterior, so the data cannot be said to bear on it."
         )
     effective = min(np.nan_to_num(posterior.diagnostics.min_ess, nan=1), posterior.draws.count)
     gain, loss = _off_the_ends(after, effective), _off_the_ends(before, count)

@@ -13,7 +13,7 @@ from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family.response import Arrays
 from hierlearn.graph.tracing import graph_of
-from hierlearn.inference.grid import id_columns, reference_grid
+from hierlearn.inference.grid import Grid
 from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.predictors import EffectsMode
 from hierlearn.prediction.query import Query
@@ -31,36 +31,27 @@ def mean_draws(
     at: Mapping[str, Any] | None,
 ) -> tuple["pd.Index[Any]", Array]:
     """The cells of `by`, and the draws of each one's mean."""
-    built, at = model._posterior.model, at or {}
-    columns = [by] if isinstance(by, str) else list(by or [])
-    response, ids = built.family.response, id_columns(built)
-    grid = reference_grid(built, columns, at).dropna(subset=columns)
-    named = [name for name in (*columns, *at) if name in ids]
-    if named and effects != "fitted":
-        raise DataError(
-            f"{named[0]!r} is a grouping factor, whose levels are all alike under "
-            f"effects={effects!r}. Pass effects='fitted' for each level's own mean."
-        )
+    built = model._posterior.model
+    columns = [] if by is None else [by] if isinstance(by, str) else list(by)
+    response = built.family.response
     if parameter is not None:
         check_choice("parameter", parameter, graph_of(built, "describe").outputs)
-    unnamed = {*ids} - {*named}
+    plan = Grid(built, columns, at or {}, effects == "fitted")
+    grid, unfollowed = plan.rows(), {*plan.ids} - {*plan.followed}
+    grid = grid.dropna(subset=columns, how="all") if columns else grid
     population = model._population(
         effects,
         replicates=1 if built.family.residual_sd else PEOPLE_PER_DRAW,
         steady=response.is_logged and parameter is None,
-        recalls_series=False,
-        forgotten=frozenset(
-            number
-            for number, own in enumerate(built.effects)
-            if any(unnamed & {*factor.columns} for factor in own.block.grouping.factors)
-        ),
+        recalls_series=not unfollowed & {*built.training.units.columns},
+        forgotten=frozenset(n for n, own in enumerate(plan.groupings) if own & unfollowed),
     )
 
     def per_draw(outputs: Arrays, _: Arrays) -> Array:
         values = response.mean(outputs) if parameter is None else outputs[parameter]
         return values.reshape(len(values), -1, population.replicates).mean(axis=2)
 
-    # Stand-ins for ids are labels of the training rows, so their spelling is not in doubt.
+    # The labels are those of the training rows, so their spelling is not in doubt.
     declared = grid.astype(
         {name: "category" for name in grid if built.training.table[name].dtype.kind == "O"}
     )
@@ -76,22 +67,24 @@ def _averaged(
     training: pd.DataFrame, grid: pd.DataFrame, values: Array, columns: list[str]
 ) -> tuple["pd.Index[Any]", Array]:
     """Equal weights within each kind of row, and then across the kinds."""
-    keys = [
-        grid[name].to_numpy()
-        if training[name].dtype.kind in "if"
-        else Levels.learn(training[name].dropna().astype("category"), name).encode(
-            grid[name].astype("category")
-        )
-        for name in columns
-    ]
+    keys = [_order(training[name], grid[name]) for name in columns]
     cells, examples = distinct_rows([np.zeros(len(grid)), *keys])
     draws = pd.DataFrame(values).groupby([cells, grid.index]).mean().groupby(level=0).mean()
     labels = [[tidy(label) for label in grid[name].iloc[examples]] for name in columns]
     if len(columns) > 1:
         return pd.MultiIndex.from_arrays(labels, names=columns), draws.to_numpy()
-    return pd.Index(labels[0], name=columns[0]) if columns else pd.Index(
-        ["overall"]
-    ), draws.to_numpy()
+    index = pd.Index(labels[0], name=columns[0]) if columns else pd.Index(["overall"])
+    return index, draws.to_numpy()
+
+
+def _order(training: "pd.Series[Any]", values: "pd.Series[Any]") -> Array:
+    """Numbers that sort like the levels, with a blank first."""
+    if training.dtype.kind in "if":
+        return pd.factorize(values, sort=True)[0]
+    places, present = np.full(len(values), -1), values.notna().to_numpy()
+    levels = Levels.learn(training.dropna().astype("category"), str(values.name))
+    places[present] = levels.encode(values[present].astype("category"))
+    return places
 
 
 def means(
@@ -113,7 +106,8 @@ def means(
         The columns whose levels are the conditions.
     effects : {"average", "typical", "fitted"}
         The mean over the population of groups, or that of a group whose effects are zero. With
-        "fitted", groups named in `by` or `at` have their own effects and the rest are averaged.
+        "fitted", groups named in `by` or `at`, and those nested or combined with them, have
+        their own effects.
     parameter : str, optional
         A column of `predict_parameters`, to report in place of the response.
     at : dict, optional

@@ -24,7 +24,7 @@ from hierlearn.training import frequencies
 def simulate(
     model: HierarchicalEstimator,
     X: Any,
-    source: str | Mapping[str, float] = "posterior",
+    source: Any = "posterior",
     *,
     random_state: Any = None,
 ) -> pd.DataFrame:
@@ -46,6 +46,7 @@ def simulate(
         trials through `count` becomes a row for each.
     """
     rng = np.random.default_rng(random_state)
+    source = source.to_dict() if isinstance(source, pd.Series) else source
     if not isinstance(source, Mapping):
         check_choice("source", source, ("posterior", "prior"))
     effects: EffectsMode = "average"
@@ -94,7 +95,7 @@ def _without_fit(
     frame, outcome = tables.as_frame(X), Outcome.parse(parse(model.formula)[0])
     if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
         return drawn(model._build(frame, to_fit=False))
-    placeholder = model._placeholder(outcome, len(frame))
+    placeholder = model._placeholder(outcome, len(frame), None if source == "prior" else source)
     built, draws = drawn(model._build(frame, placeholder, to_fit=False))
     if source == "prior" and built.family.response.classes is None:
         other = drawn(model._build(frame, 2 * placeholder**2, to_fit=False))

@@ -42,6 +42,12 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
         (n for own in model.effects for n in own.correlation_names.values()), 0.0
     )
     values |= {name: own for name, own in model.scalars.items() if isinstance(own, float)}
+    for predictor in model.predictors:
+        prior = predictor.coefficients
+        fixed = np.abs(prior.basis).sum(axis=1) == 0
+        values |= zip(
+            np.array(predictor.coefficient_names)[fixed].tolist(), prior.origin[fixed], strict=True
+        )
     for name, value in given.items():
         if name not in model.names:
             raise PriorError(

@@ -204,6 +204,15 @@ class EstesLearning(HierarchicalEstimator):
         formulas = (self.start, self.end, self.rate)
         return CURVES[self.curve](response, self.trial, self._series(formula), formulas)
 
+    def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> NDArray[Any]:
+        if (
+            given is not None
+            and outcome.function is None
+            and "sigma" not in {*given, *(self.priors or ())}
+        ):
+            return np.arange(rows) % 2  # values without a residual SD describe accuracy
+        return super()._placeholder(outcome, rows, given)
+
     def transitions(self) -> pd.DataFrame:
         """Each series' posterior over the first trial on which it is in the learned state.
 
@@ -220,5 +229,7 @@ class EstesLearning(HierarchicalEstimator):
         units, kept = np.nonzero(states <= last)
         ids = model.training.table[list(series.columns)].iloc[model.layout.rows.max(axis=1)[units]]
         trials = np.where(kept == last[units, 0], np.inf, series.origin + kept + 1)
-        found = pd.DataFrame({"trial": trials, "probability": chances[units, kept]})
+        found = pd.DataFrame(
+            {self.trial if "trial" in ids else "trial": trials, "probability": chances[units, kept]}
+        )
         return pd.concat([ids.reset_index(drop=True), found], axis=1)

@@ -173,7 +173,7 @@ class Recognition(Family):
             )
         for parameter in ("new", "old") if self.subject is not None else ():
             groups = [
-                g for g in formulas[parameter].groups if g.factors == (column(str(self.subject)),)
+                g for g in formulas[parameter].groups if column(str(self.subject)) in g.factors
             ]
             # Without an intercept, as in (0 + cond|subject), a factor's levels carry the bias.
             terms = [term for group in groups for term in group.terms]
@@ -248,7 +248,7 @@ class DualProcessRecognition(HierarchicalEstimator):
     def _predicts_classes(self, outcome: Outcome) -> bool:
         return True
 
-    def _placeholder(self, outcome: Outcome, rows: int) -> NDArray[Any]:
+    def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> NDArray[Any]:
         if self.ratings is None:
             raise DataError(f"Without a column {outcome.name!r}, give the scale in ratings=[...].")
         return np.resize(np.array(list(self.ratings), dtype=object), rows)

@@ -88,7 +88,7 @@ def learning_curves(
     units, response = built.training.units, built.family.response
     assert isinstance(units, Series)
     groups = dict(iter(built.training.table.groupby(list(units.columns), observed=True)))
-    if isinstance(series, int):
+    if isinstance(series, int | np.integer):
         keys = [
             list(groups)[i] for i in np.unique(np.linspace(0, len(groups) - 1, series).astype(int))
         ]
@@ -108,8 +108,9 @@ def learning_curves(
     panels = np.ravel(ax)
     transitions = None
     if isinstance(built.family, SuddenLearning):
-        transitions = (
-            model.transitions().query("trial < inf").groupby(list(units.columns), observed=True)
+        found = model.transitions()
+        transitions = found[np.isfinite(found.iloc[:, -2])].groupby(
+            list(units.columns), observed=True
         )
     for key, panel in zip(keys, np.resize(panels, len(keys)), strict=True):
         own = groups[key].sort_values(units.trial)
@@ -131,13 +132,13 @@ def learning_curves(
             color=line.get_color() if shared else DATA,
         )
         if transitions is not None and len(own) > 1:
-            chances = transitions.get_group(key)
+            trials, chances = transitions.get_group(key).iloc[:, -2:].to_numpy().T
             style = {
                 "color": line.get_color(),
                 "alpha": 0.25,
                 "transform": panel.get_xaxis_transform(),
             }
-            panel.bar(chances["trial"], chances["probability"], width=1, **style)
+            panel.bar(trials, chances, width=1, **style)
         panel.set(xlabel=plain(units.trial), ylabel=plain(response.outcome.name))
         if shared:
             panel.legend(frameon=False, fontsize="small")

@@ -11,6 +11,7 @@ from hierlearn.engine.values import Array
 from hierlearn.errors import DataError
 from hierlearn.family.response import Arrays
 from hierlearn.family.units import Layout
+from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model
 from hierlearn.graph.placement import Placed, place, place_data
 from hierlearn.graph.tracing import Statement
@@ -34,11 +35,10 @@ class Evaluation:
             self.data, self.placed = model.data, {p.name: p.placed for p in model.predictors}
             return
         self.data = place_data(model.family, layout)
-        for predictor in model.predictors:
-            parameter = predictor.parameter
-            if statement == "describe" and parameter.described_everywhere:
-                parameter = replace(parameter, only=None)
-            self.placed[predictor.name] = place(model.family, parameter, predictor.design, layout)
+        for own in model.predictors:
+            self.placed[own.name] = place(
+                model.family, own.parameter, own.design, layout, statement == "describe"
+            )
 
     def blocks(self) -> Iterator[slice]:
         return self.population.blocks(*self.layout.rows.shape)
@@ -134,3 +134,10 @@ def hidden_state_probabilities(population: Population) -> Array:
     evaluation = Evaluation(population, population.model.layout, "hidden_states")
     each = (evaluation(units)["hidden_states"] for units in evaluation.blocks())
     return np.concatenate([softmax(weights, axis=1).mean(axis=2) for weights in each])
+
+
+def log_likelihood(model: Model, draws: Draws) -> float:
+    """Of the training rows, as a mean over the draws."""
+    evaluation = Evaluation(Population(model, draws, 0), model.layout, "log_density")
+    each = (evaluation(units)["log_density"].mean(axis=(1, 2)) for units in evaluation.blocks())
+    return float(model.weights @ np.concatenate(list(each)))

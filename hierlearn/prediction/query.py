@@ -81,12 +81,17 @@ def _require_rows(complete: NDArray[Any]) -> None:
 
 
 def _with_any_group(training: Training, frame: pd.DataFrame, effects: str) -> pd.DataFrame:
-    """Predictions for a population need no ids, so stand in for id columns that are absent."""
+    """Predictions for a population need no ids, so stand in for those that are absent."""
     if effects == "fitted":
         return frame
     formulas = training.formulas.values()
     ids = {name for own in formulas for name in own.group_columns} | {*training.units.columns}
     ids -= {name for own in formulas for node in own.variables for name in node.columns}
-    return frame.assign(
-        **{name: training.table[name].dropna().iloc[0] for name in ids if name not in frame}
-    )
+    tables.require(frame, [name for name in ids if name in frame])
+    for name in ids:
+        if name not in frame or frame[name].hasnans:
+            stand_in = training.table[name].dropna().iloc[0]
+            frame = frame.assign(
+                **{name: frame[name].astype(object).fillna(stand_in) if name in frame else stand_in}
+            )
+    return frame

@@ -69,7 +69,7 @@ class Posterior:
 
 
 def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
-    parameters = len(model.hyperparameters) + model.coordinate_count + model.effect_count
+    parameters = model.parameter_count
     run = nuts.Run(
         int(settings.draws),
         int(settings.tune or DEFAULT_TUNE),

@@ -111,9 +111,17 @@ def cognitive(name, plain):
         model.set_params(draws=4, tune=1, target_accept=0.8).fit(data)
         graph, names = model.model_, list(model.summary().index)
     compiled = nutpie.compile_pymc_model(graph, var_names=names)
-    # Two chains cost half as much as four, for the same rate. Compiling is not charged.
-    trace, times = timed(lambda: nutpie.sample(compiled, chains=2, seed=0, progress_bar=False))
-    return times | smallest_ess(trace, names)
+    # A quarter of the draws, scaled up to the rate of a full run. Compiling is not charged.
+    options = {"chains": 2, "tune": 400, "draws": 500, "seed": 0, "progress_bar": False}
+    trace, times = timed(lambda: nutpie.sample(compiled, **options))
+    warm_up, kept = (
+        int(trace[own]["n_steps"].sum()) for own in ("warmup_sample_stats", "sample_stats")
+    )
+    found = smallest_ess(trace, names)
+    return found | {
+        "ess": 4 * found["ess"],
+        "cpu": 2 * times["cpu"] * (1 + kept / (warm_up + kept)),
+    }
 
 
 def crossed(kind, subjects):
