@@ -107,7 +107,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return False
 
     def _placeholder(self, outcome: Outcome, rows: int, given: Mapping[str, float] | None) -> Array:
-        """A valid response, for simulating from a table that has none, perhaps at `given` values."""
+        """A valid response, to simulate from a table that has none, perhaps at `given` values."""
         if outcome.is_counts:
             return np.zeros(rows)
         return np.arange(rows) % 2 if self._predicts_classes(outcome) else np.arange(rows) + 1.0

@@ -44,6 +44,14 @@ def test_waic_and_dic_follow_their_definitions(sleep):
     assert hl.loo(model).elpd == pytest.approx(az.loo(tree, reff=1.0).elpd, abs=0.25)
 
 
+@quiet
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_every_criterion_works_after_a_default_fit(kind, fits):
+    row = hl.compare([fits[kind][0]], ["waic", "loo", "dic", "bayes_factor"]).iloc[0]
+    assert np.isfinite(row.log_ml) and -row.dic / 2 == pytest.approx(row.elpd_waic, abs=4)
+    assert row.elpd_waic == pytest.approx(row.elpd_loo, abs=3)
+
+
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_loo_agrees_with_brute_force_refits(kind, fits):
     model, data = fits[kind]

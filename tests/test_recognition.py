@@ -254,19 +254,6 @@ def test_real_ratings_agree_with_hbmem():
     np.testing.assert_allclose(np.diff(dics), np.diff([case["dic"] for case in cases]), rtol=0.15)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("process", ["dual", "unequal_variance"])
-def test_two_thousand_parameter_marginal_likelihoods_agree(process):
-    data, results = shared.data("recognition"), []
-    for seed in (SEED, SEED + 1):
-        model = hl.DualProcessRecognition(
-            "rating ~ lag + (1|subject) + (1|item)", process=process, random_state=seed
-        )
-        results.append(hl.log_marginal_likelihood(model.fit(data)))
-    print(results)
-    assert max(own.se for own in results) < 0.5 and abs(results[0].value - results[1].value) < 1.5
-
-
 @contextlib.contextmanager
 def serving(folder):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)

@@ -1,11 +1,11 @@
 """Chooses a model's form by what it would cost to sample."""
 
 from hierlearn.graph.collapsed import Collapsed, cheapest_elimination
-from hierlearn.graph.curvature import Natural
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import Form
 from hierlearn.graph.latent import Latent
 from hierlearn.graph.model import Model
+from hierlearn.graph.natural import Natural
 
 # Integrating effects out needs several times fewer gradients, and is safe in any geometry.
 AFFORDABLE_NANOSECONDS = 200_000

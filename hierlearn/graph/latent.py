@@ -21,6 +21,7 @@ from hierlearn.engine.values import (
     assemble,
     data,
     inputs,
+    power,
     product,
     segment,
     take,
@@ -33,11 +34,12 @@ from hierlearn.graph.clusters import (
     solve_lower,
     solve_transposed,
 )
-from hierlearn.graph.curvature import Natural, Site, Sketch
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import HALF_LOG_TWO_PI, NUMBERS_PER_CHUNK, Form, State, constrain_all
 from hierlearn.graph.model import Model, Scales
 from hierlearn.graph.modes import Smoothed, find_mode
+from hierlearn.graph.natural import Natural
+from hierlearn.graph.sketch import Site, Sketch
 
 MOST_ROUNDS = 8
 FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
@@ -51,9 +53,12 @@ class _Standardisation:
     def __init__(self, model: Model, site: Site, scales: Scales) -> None:
         self.site = site
         self.factor = site.cluster.factor(model, scales.factors)
-        self.root = posterior_root(self.factor, operands(site.information))
-        self.shift = solve_lower(self.root, self.factor.T @ operands(site.pull))
-        variances = (self.factor * self.factor).sum(axis=1)
+        ratios = zip(np.diag(self.factor), site.typical, site.following, strict=True)
+        units = np.array([power(sd / typical, -rate) for sd, typical, rate in ratios], dtype=object)
+        seen = self.factor * units[:, None]
+        self.root = posterior_root(seen, operands(site.information))
+        self.shift = solve_lower(self.root, seen.T @ operands(site.pull))
+        variances = (seen * seen).sum(axis=1)
         self.stretch = (
             apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
         )
@@ -110,7 +115,7 @@ class Latent(Form):
     @classmethod
     def _settled(cls, natural: Natural, points: Array, widest: float = np.inf) -> Self:
         form = cls(
-            natural, natural.sketch(points, widest), points.mean(axis=0)[: natural.bounds[0]]
+            natural, Sketch.at(natural, points, widest), points.mean(axis=0)[: natural.bounds[0]]
         )
         form.mode = find_mode(form.guide, form.mode, form.steps, tolerance=0.1)
         form.bound = float(form.guide.value(form.mode))
@@ -133,7 +138,7 @@ class Latent(Form):
     def from_draws(cls, natural: Natural, draws: Draws) -> Self:
         """The form whose sketch is averaged over posterior draws."""
         points = natural.points_of(draws.thinned(32))
-        return cls(natural, natural.sketch(points), points.mean(axis=0)[: natural.bounds[0]])
+        return cls(natural, Sketch.at(natural, points), points.mean(axis=0)[: natural.bounds[0]])
 
     def refined(self, draws: Draws) -> Self:
         return self.from_draws(self.natural, draws)

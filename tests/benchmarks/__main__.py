@@ -41,7 +41,7 @@ def target(name, value, low=0.0, high=float("inf")):
 
 
 def show(name, result):
-    figures = (f"{key} {value:.4g}" for key, value in result.items() if key != "stderr")
+    figures = (f"{key} {value:.7g}" for key, value in result.items() if key != "stderr")
     print(f"  {name}: {', '.join(figures)}", flush=True)
     return result
 
@@ -86,6 +86,16 @@ def plain():
         target(f"{name}, times its plain graph", ratio, low=low)
 
 
+def criteria():
+    for process in ("dual", "unequal_variance"):
+        runs = [run("criteria", process, seed, (process, seed) == ("dual", 0)) for seed in (0, 1)]
+        for own in runs:
+            target("standard error of log_ml", show(process, own)["se"], high=0.5)
+            target("its time over the fit's", own["log_ml_seconds"] / own["seconds"], high=3)
+            target("gigabytes", own["gigabytes"], high=2)
+        target("difference between two fits", abs(runs[0]["log_ml"] - runs[1]["log_ml"]), high=1.5)
+
+
 def scaling():
     for kind, subjects in (("normal", 2000), ("binomial", 200), ("recognition", 20)):
         small, large = (
@@ -112,7 +122,7 @@ def cores():
     target("parallel folds over parallel chains", outer["seconds"] / inner["seconds"], high=1.15)
 
 
-SECTIONS = {own.__name__: own for own in (bambi, startup, plain, scaling, refits, cores)}
+SECTIONS = {own.__name__: own for own in (bambi, startup, plain, criteria, scaling, refits, cores)}
 
 if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:

@@ -11,6 +11,7 @@ import warnings
 from statistics import median
 
 SLEEP = "Reaction ~ Days + (Days|Subject)"
+RATINGS = "rating ~ lag + (1|subject) + (1|item)"
 
 
 def read(name):
@@ -99,7 +100,7 @@ def cognitive(name, plain):
 
     data = read(name)
     if name == "recognition":
-        model = hl.DualProcessRecognition("rating ~ lag + (1|subject) + (1|item)")
+        model = hl.DualProcessRecognition(RATINGS)
     else:
         model = hl.EstesLearning("log(rt_ms) ~ 1 + (1|subject) + (1|item)", trial="repetition")
     if not plain:
@@ -122,6 +123,24 @@ def cognitive(name, plain):
         "ess": 4 * found["ess"],
         "cpu": 2 * times["cpu"] * (1 + kept / (warm_up + kept)),
     }
+
+
+def criteria(process, seed, pointwise):
+    import hierlearn as hl
+
+    model = hl.DualProcessRecognition(RATINGS, process=process, random_state=seed)
+    result = fit(model, read("recognition"))
+    evidence, times = timed(lambda: hl.log_marginal_likelihood(model))
+    result |= {"log_ml": evidence.value, "se": evidence.se, "log_ml_seconds": times["seconds"]}
+    for criterion in (hl.waic, hl.loo) if pointwise else ():
+        found, times = timed(lambda criterion=criterion: criterion(model))
+        name = criterion.__name__
+        result |= {
+            name: found.elpd,
+            f"{name}_seconds": times["seconds"],
+            f"{name}_reliable": found.reliable,
+        }
+    return result
 
 
 def crossed(kind, subjects):
