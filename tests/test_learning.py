@@ -107,14 +107,14 @@ def test_gradual_curves_follow_their_formulas(curve, response):
 
 
 def test_row_order_is_irrelevant_and_series_default_to_the_groups():
-    data = hl.datasets.make_learning(4, 3, 6, random_state=SEED).assign(noise=np.arange(72) % 5)
+    data = hl.datasets.make_learning(4, 3, 12, random_state=SEED).assign(noise=np.arange(144) % 5)
     first, second = (
-        hl.EstesLearning("log(rt) ~ noise + (1|subject) + (1|item)", random_state=SEED).fit(own)
+        hl.EstesLearning("log(rt) ~ noise + (1|subject:item)", random_state=SEED).fit(own)
         for own in (data, data.sample(frac=1, random_state=SEED))
     )
     assert ((first.summary() - second.summary())["mean"].abs() < 0.25 * first.summary()["sd"]).all()
     assert "start.noise" in first.summary().index and "rate.noise" not in first.summary().index
-    assert len(hl.loo(first).pointwise) == 12
+    assert len(first.transitions().groupby(["subject", "item"])) == 12
 
 
 @pytest.mark.parametrize(

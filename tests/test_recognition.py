@@ -284,10 +284,9 @@ def test_conditions_of_one_kind_of_item_never_leak_into_the_other():
         described = model.predict_parameters(data)
         assert described.familiarity.isna().all() and described.new.notna().equals(~data.studied)
         every = hl.means(model, "lag")
-        for chosen in ([1, 2], [0, 3]):
-            pd.testing.assert_frame_equal(
-                hl.means(model, "lag", at={"lag": chosen}), every.loc[chosen]
-            )
+        pd.testing.assert_frame_equal(hl.means(model, "lag", at={"lag": [1, 2]}), every.loc[[1, 2]])
+        studied = hl.means(model, "lag", at={"lag": [0, 3], "studied": True})
+        pd.testing.assert_frame_equal(hl.means(model, "lag", at={"lag": [0, 3]}), studied)
         kinds = hl.means(model, "studied")["mean"]
         assert hl.means(model, at={"studied": "old"})["mean"].item() == pytest.approx(kinds[True])
     model = recognition(data, "rating ~ lure + (1|subject)")

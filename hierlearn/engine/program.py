@@ -176,7 +176,7 @@ class _Layout:
             code.differentiate(self.size, None if kept else self.result_place)
         width = min(lanes, max(32, min(496, BLOCK_BUDGET // code.registers // 16 * 16)))
         block = code.registers * width
-        self.cost += ahead * (lanes + 8)
+        self.cost += ahead * (lanes + 20)
         address = self.address(np.array(code.lines, dtype=np.int64))
         room = self._reserve(block * (-(-lanes // width) if kept else 1))
         return [LANES, address, ahead, len(code.lines) - ahead, lanes, width, room, block * kept]

@@ -117,7 +117,8 @@ def find_clusters(model: Model) -> list[Cluster]:
             ),
             lanes,
         )
-        if lanes <= max(first.lanes, second.lanes) and merged.width <= WIDEST_MERGED:
+        fewer, more = sorted((first.lanes, second.lanes))
+        if fewer <= lanes <= more and merged.width <= WIDEST_MERGED:
             clusters = [merged if own is first else own for own in clusters if own is not second]
             touched[merged] = (
                 sparse.hstack([touched[first], touched[second]])

@@ -124,6 +124,9 @@ class Grid:
             )
             return [values.iloc[0]] if own[0] in wanted else []
         is_kind_value = values.nunique() == 1 < self.table[name].nunique()
+        kind_is_asked = bool({*family.columns} & {*self.by, *self.at})
+        if is_kind_value and name in self.at and not (self._is_labels(name) or kind_is_asked):
+            return []  # a lag of 0 on new items only fills the column, and is no value of it
         if self._is_factor(name) or is_kind_value:
             return None
         if name in self.at:

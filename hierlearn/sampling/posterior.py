@@ -21,9 +21,10 @@ from hierlearn.sampling.warp import Warp
 DEFAULT_TUNE = 200
 DEFAULT_TARGET = 0.8
 MOST_RETRIES = 3
+LONGEST_RETRY = 10  # times the first run, unless that is quick
 GOOD_EFFICIENCY = 0.25  # effective draws for each draw
 # In operations of the machine, so that a seed gives the same draws on any computer.
-STEP_OVERHEAD, QUICK_WORK, RETRY_WORK = 3000, 3e10, 3e12
+STEP_OVERHEAD, QUICK_WORK = 3000, 2e10
 ENOUGH_DRAWS_TO_MIX = 2000
 
 
@@ -96,13 +97,14 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         return posterior(
             form, nothing.reshape(-1, 1), {"diverging": nothing > 0, "n_steps": nothing}
         )
-    warp = Warp.fit(form)
+    warp, budget = Warp.fit(form), 0.0
     for retries_left in reversed(range(MOST_RETRIES + 1)):
         points, statistics = sample_warp(warp, run, settings, rng)
         result = posterior(form, warp.to_form(points), statistics)
         if settings.target_accept is not None or not retries_left:
             break
-        longer = _next_run(run, result, warp.density.cost)
+        budget = budget or max(2 * QUICK_WORK, LONGEST_RETRY * _work(result, warp))
+        longer = _next_run(run, result, warp, budget)
         if longer is None or parameters * longer.iterations > limits.STORED_NUMBERS:
             break
         run, form = longer, form.refined(result.draws)
@@ -110,8 +112,12 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     return result
 
 
-def _next_run(run: nuts.Run, last: Posterior, cost: float) -> nuts.Run | None:
-    """A more careful run, if the last calls for it and a gradient's `cost` allows it."""
+def _work(posterior: Posterior, warp: Warp) -> float:
+    return float(posterior.statistics["n_steps"].sum()) * (warp.density.cost + STEP_OVERHEAD)
+
+
+def _next_run(run: nuts.Run, last: Posterior, warp: Warp, budget: float) -> nuts.Run | None:
+    """A more careful run, if the last one calls for it and the budget allows it."""
     diagnostics, count = last.diagnostics, last.draws.count
     efficiency = max(np.nan_to_num(diagnostics.min_ess) / count, 1e-3)
     is_slow = count >= ENOUGH_DRAWS_TO_MIX and (
@@ -119,12 +125,14 @@ def _next_run(run: nuts.Run, last: Posterior, cost: float) -> nuts.Run | None:
     )
     if not (is_slow or diagnostics.divergences):
         return None
-    work = 2 * float(last.statistics["n_steps"].sum()) * (cost + STEP_OVERHEAD)
+    work = 2 * _work(last, warp)  # a higher target takes more steps
+    affordable = int((QUICK_WORK if diagnostics.converged else budget) / work)
     factor = round(np.clip(2 * GOOD_EFFICIENCY / efficiency, 2, 8)) if is_slow else 1
     if run.thin == 1 and factor * work > QUICK_WORK:
         factor = min(factor, 2)  # first see what the better coordinates achieve
-    if factor * work > (QUICK_WORK if diagnostics.converged else RETRY_WORK):
+    if affordable < min(factor, 2):
         return None
+    factor = min(factor, affordable)
     # Each retry takes a quarter of the rejections away, or after a divergence three quarters.
     target = 1 - (1 - run.target_accept) * (0.25 if diagnostics.divergences else 0.75)
     return replace(run, target_accept=target, thin=run.thin * factor)
