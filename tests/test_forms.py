@@ -1,7 +1,5 @@
 """Each fast form against the plain PyMC graph, in density and gradient."""
 
-from dataclasses import replace
-
 import numpy as np
 import pymc as pm
 import pytensor
@@ -163,21 +161,6 @@ def test_the_warp_is_an_invertible_change_of_variables():
     volume = np.linalg.slogdet(jacobian(lambda x: warp.to_form(x[None].copy())[0], point))[1]
     assert warp.density(point)[0] == pytest.approx(form.density(inner)[0, 0] + volume, abs=1e-6)
     np.testing.assert_allclose(warp.from_form(inner)[0], point, atol=1e-9)
-
-
-def test_effects_whose_units_follow_their_sd_leave_the_density_exact():
-    form, rng = Latent.search(OTHERS[0][0]._build(TABLE)), np.random.default_rng(SEED)
-    sites = [replace(site, following=site.following + 0.7) for site in form.sketch.sites]
-    other = Latent(form.natural, replace(form.sketch, sites=sites), form.mode[: len(form.steps)])
-    point = form.mode + 0.3 * rng.normal(size=form.size)
-
-    def moved(x):
-        return other.locate(form.expand(x[None], rng), rng)[0]
-
-    volume = np.linalg.slogdet(jacobian(moved, point))[1]
-    assert form.density(point)[0] == pytest.approx(
-        other.density(moved(point))[0] + volume, abs=1e-5
-    )
 
 
 def test_both_forms_give_one_marginal_likelihood_when_nested_groups_are_ragged():

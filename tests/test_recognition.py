@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import pytest
 from scipy import special, stats
 
 import hierlearn as hl
+from hierlearn.comparison.predictive import waic
+from hierlearn.graph.natural import Natural
 from hierlearn.inference.sources import given_draws
 from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.predictors import Population
@@ -200,21 +203,18 @@ def test_published_counts_fit_and_equal_their_trials():
     counts = shared.data("recognition_counts")
     counts = counts[counts.study == counts.study[0]]
     trials = counts.loc[counts.index.repeat(counts["count"])]
-    models = [
-        hl.DualProcessRecognition(studied="old", count=count, random_state=SEED).fit(data)
-        for count, data in (("count", counts), (None, trials))
-    ]
-    assert len(models[0].classes_) == 8
-    first, second = (model.summary() for model in models)
-    assert ((first - second)["mean"].abs() <= 0.15 * first["sd"]).all()
-    first, second = (hl.waic(model) for model in models)
-    assert len(first.pointwise) == len(trials)
-    assert (first.elpd, first.se, first.p) == pytest.approx(
-        (second.elpd, second.se, second.p), abs=2
-    )
-    assert hl.log_score(models[0], counts) == pytest.approx(
-        hl.log_score(models[1], trials), abs=1e-3
-    )
+    model = hl.DualProcessRecognition(studied="old", count="count", random_state=SEED).fit(counts)
+    assert len(model.classes_) == 8
+    expanded = hl.DualProcessRecognition(studied="old")._build(trials)
+    pd.testing.assert_frame_equal(expanded.priors, model.priors_)
+    # Equal densities are the same posterior, and on the same draws WAIC must be equal too.
+    forms = [Natural(own) for own in (model.posterior_.model, expanded)]
+    points = forms[0].points_of(model.posterior_.draws.thinned(10))
+    np.testing.assert_allclose(forms[0].slopes(points), forms[1].slopes(points), atol=1e-8)
+    first, second = hl.waic(model), waic(replace(model.posterior_, model=expanded))
+    np.testing.assert_allclose(first.pointwise, second.pointwise)
+    assert (first.se, first.p) == pytest.approx((second.se, second.p))
+    assert hl.log_score(model, counts) == pytest.approx(hl.log_score(model, trials))
 
 
 def test_counts_equal_their_trials_in_loo_kfold_and_marginal_likelihood(fits):

@@ -21,7 +21,6 @@ from hierlearn.engine.values import (
     assemble,
     data,
     inputs,
-    power,
     product,
     segment,
     take,
@@ -53,12 +52,9 @@ class _Standardisation:
     def __init__(self, model: Model, site: Site, scales: Scales) -> None:
         self.site = site
         self.factor = site.cluster.factor(model, scales.factors)
-        ratios = zip(np.diag(self.factor), site.typical, site.following, strict=True)
-        units = np.array([power(sd / typical, -rate) for sd, typical, rate in ratios], dtype=object)
-        seen = self.factor * units[:, None]
-        self.root = posterior_root(seen, operands(site.information))
-        self.shift = solve_lower(self.root, seen.T @ operands(site.pull))
-        variances = (seen * seen).sum(axis=1)
+        self.root = posterior_root(self.factor, operands(site.information))
+        self.shift = solve_lower(self.root, self.factor.T @ operands(site.pull))
+        variances = (self.factor * self.factor).sum(axis=1)
         self.stretch = (
             apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
         )

@@ -12,7 +12,6 @@ from hierlearn.graph.natural import Natural
 
 NUDGE = 1e-4
 WORTH_STRETCHING = 1.3  # a ratio of variances
-WORTH_FOLLOWING, CLEAR_CORRELATION = 0.3, 0.7
 
 
 @dataclass(frozen=True)
@@ -21,9 +20,6 @@ class Site:
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
     the posterior variance exceeds that of a lane alone, by the share `growth` @ prior variances.
-
-    Where the data fix only a product, as of a curve's extent and its rate, an effect is measured
-    in units that grow with its prior SD: (SD / `typical`) ** `following`.
     """
 
     cluster: Cluster
@@ -31,8 +27,6 @@ class Site:
     pull: Array
     directions: Array
     growth: Array
-    typical: Array
-    following: Array
 
 
 @dataclass(frozen=True)
@@ -50,68 +44,42 @@ class Sketch:
         low, high = natural.bounds
         # One more entry, always 0, is what the padding of clusters reads.
         centre, slope = (np.append(x.mean(axis=0), 0) for x in (points, natural.slopes(points)))
-        rows = [
-            _change(natural, points, k).mean(axis=0) / natural.steps[k] for k in range(low, high)
-        ]
+        rows = [_change(natural, points, k) / natural.steps[k] for k in range(low, high)]
         by_all, steps = np.reshape(rows, (high - low, len(centre))), natural.steps[low:high]
         own = (by_all[:, low:high] + by_all[:, low:high].T) / 2
         root = bounded_root(own * np.outer(steps, steps), widest) * steps[:, None]
         sweep = root @ (root.T @ by_all[:, high:-1])
-        each = [natural.factors(point) for point in (centre[:-1], *points)]
+        factors = natural.factors(centre[:-1])
         sites = []
         for cluster in natural.clusters:
             places = np.where(cluster.positions < 0, -1, cluster.positions + high)
-            information, amounts = _information(natural, points, places)
+            information = _information(natural, points, places)
             pull = slope[places] + np.einsum("jab,bj->aj", information, centre[places])
-            factor, *others = (cluster.factor(natural.model, x).astype(float) for x in each)
+            factor = cluster.factor(natural.model, factors).astype(float)
             shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
             confounded = _confounded(factor, information, shared)
-            following = _following(np.diagonal(others, axis1=1, axis2=2).T, amounts)
-            sites.append(
-                Site(
-                    cluster,
-                    information.transpose(1, 2, 0),
-                    pull,
-                    *confounded,
-                    np.diag(factor),
-                    following,
-                )
-            )
+            sites.append(Site(cluster, information.transpose(1, 2, 0), pull, *confounded))
         return cls(sites, centre[low:high] + sweep @ centre[high:-1], sweep, root)
 
 
 def _change(natural: Natural, points: Array, places: Any) -> Array:
-    """For each point, minus the change in the gradient per step at these places."""
+    """Minus the mean change in the gradient for a step at these places."""
     move = np.zeros(points.shape[1])
     move[places] = NUDGE * natural.steps[places]
     change = natural.slopes(points - move) - natural.slopes(points + move)
-    return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
+    return np.append(change.mean(axis=0), 0) / (2 * NUDGE)
 
 
-def _information(natural: Natural, points: Array, places: Array) -> tuple[Array, Array]:
-    """The mean curvature (lanes, width, width), and its diagonal's total at each point."""
-    steps, moved, amounts = np.append(natural.steps, 1.0)[places].T, [], []
-    for row in places:  # lanes are independent, so all of them move at once
-        change = _change(natural, points, row[row >= 0])
-        moved.append(change.mean(axis=0)[places])
-        amounts.append(change[:, row].sum(axis=1))
+def _information(natural: Natural, points: Array, places: Array) -> Array:
+    """Lanes by width by width. Lanes are independent, so all of them move at once."""
+    steps = np.append(natural.steps, 1.0)[places].T
+    moved = [_change(natural, points, row[row >= 0])[places] for row in places]
     scaled = np.transpose(moved, (2, 0, 1)) * steps[:, None, :] * (places.T >= 0)[:, :, None]
     values, vectors = np.linalg.eigh((scaled + scaled.transpose(0, 2, 1)) / 2)
     positive = (vectors * values.clip(0, 1e12)[:, None, :]) @ vectors.transpose(0, 2, 1)
     # Exact zeros, where no unit holds both effects, let the engine skip their algebra.
     positive *= np.abs(positive).max(axis=0) > 1e-9
-    return positive / (steps[:, :, None] * steps[:, None, :]), np.array(amounts)
-
-
-def _following(sds: Array, amounts: Array) -> Array:
-    """For each effect, the power of its prior SD with which its standard error clearly grows."""
-    powers = np.zeros(len(sds))
-    for place, (sd, amount) in enumerate(zip(sds, amounts, strict=True)):
-        if np.ptp(sd) > 1e-6 * sd.max() and np.ptp(amount) > 0 < amount.min():
-            (own, shared), (_, other) = np.cov(np.log(sd), -np.log(amount) / 2)
-            if shared > max(WORTH_FOLLOWING * own, CLEAR_CORRELATION * np.sqrt(own * other)):
-                powers[place] = min(shared / own, 1)
-    return powers
+    return positive / (steps[:, :, None] * steps[:, None, :])
 
 
 def _confounded(factor: Array, information: Array, shared: Array) -> tuple[Array, Array]:

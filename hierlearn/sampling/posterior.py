@@ -21,10 +21,10 @@ from hierlearn.sampling.warp import Warp
 DEFAULT_TUNE = 200
 DEFAULT_TARGET = 0.8
 MOST_RETRIES = 3
-LONGEST_RETRY = 10  # times the first run, unless that is quick
+LONGEST_RETRY = 10  # times the first run, where that is more than PATIENT_WORK
 GOOD_EFFICIENCY = 0.25  # effective draws for each draw
 # In operations of the machine, so that a seed gives the same draws on any computer.
-STEP_OVERHEAD, QUICK_WORK = 3000, 2e10
+STEP_OVERHEAD, QUICK_WORK, PATIENT_WORK = 3000, 2e10, 1.5e11
 ENOUGH_DRAWS_TO_MIX = 2000
 
 
@@ -103,7 +103,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         result = posterior(form, warp.to_form(points), statistics)
         if settings.target_accept is not None or not retries_left:
             break
-        budget = budget or max(2 * QUICK_WORK, LONGEST_RETRY * _work(result, warp))
+        budget = budget or max(PATIENT_WORK, LONGEST_RETRY * _work(result, warp))
         longer = _next_run(run, result, warp, budget)
         if longer is None or parameters * longer.iterations > limits.STORED_NUMBERS:
             break
