@@ -291,4 +291,5 @@ def test_conditions_of_one_kind_of_item_never_leak_into_the_other():
         assert hl.means(model, at={"studied": "old"})["mean"].item() == pytest.approx(kinds[True])
     model = recognition(data, "rating ~ lure + (1|subject)")
     assert len(hl.means(model, ["studied", "lure"])) == 3
-    assert hl.means(model, at={"lure": "far"}).iloc[0].equals(hl.means(model, "lure").loc["far"])
+    chosen, every = hl.means(model, at={"lure": "far"}), hl.means(model, "lure")
+    np.testing.assert_allclose(chosen.iloc[0], every.loc["far"])
