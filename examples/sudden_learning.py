@@ -15,10 +15,9 @@ if len(sys.argv) > 1:
 else:
     data = hl.datasets.make_learning(15, 4, curve="all_at_once", random_state=0)
 
+options = {"series": ["subject", "item"], "rate": "~ 1", "random_state": 0}
 models = {
-    curve: hl.EstesLearning(
-        "log(rt) ~ 1 + (1|subject)", series=["subject", "item"], curve=curve, random_state=0
-    ).fit(data)
+    curve: hl.EstesLearning("log(rt) ~ 1 + (1|subject)", curve=curve, **options).fit(data)
     for curve in ("all_at_once", "exponential")
 }
 table = hl.compare(models, ["loo", "bayes_factor"])

@@ -3,10 +3,12 @@
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 PATIENCE_SECONDS = 2.0
@@ -17,6 +19,22 @@ def available_cores(n_jobs: int | None) -> int:
     if n_jobs is None:
         return 1 if get_active_backend()[0].nesting_level else int(cpu_count())
     return max(1, int(cpu_count()) + 1 + n_jobs) if n_jobs < 0 else n_jobs
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def on_one_blas_thread[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """Rounding depends on the threads, and a sampler turns other rounding into other draws."""
+
+    @wraps(function)
+    def limited(*arguments: P.args, **options: P.kwargs) -> T:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return function(*arguments, **options)
+
+    return limited
 
 
 def progress_bar(total: int, description: str, verbose: bool | None) -> Any:

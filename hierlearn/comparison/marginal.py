@@ -7,6 +7,7 @@ from hierlearn.criteria.bridge import bridge_sample
 from hierlearn.graph.choice import choose_form
 from hierlearn.graph.form import Form
 from hierlearn.limits import STORED_NUMBERS
+from hierlearn.progress import on_one_blas_thread
 from hierlearn.sampling.nuts import Run
 from hierlearn.sampling.posterior import (
     DEFAULT_TUNE,
@@ -24,6 +25,7 @@ FEWEST_DRAWS = 200
 PROPOSALS_PER_DRAW = 4
 
 
+@on_one_blas_thread
 def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> MarginalLikelihood:
     model, settings = posterior.model, posterior.settings
     form = form or choose_form(model, posterior.draws)

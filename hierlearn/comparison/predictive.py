@@ -14,7 +14,7 @@ from hierlearn.engine.values import Array
 from hierlearn.graph.choice import collapsed_form
 from hierlearn.graph.draws import Draws
 from hierlearn.prediction.predictive import log_likelihood
-from hierlearn.progress import progress_bar, run_jobs
+from hierlearn.progress import on_one_blas_thread, progress_bar, run_jobs
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 
 MOST_REFITS = 50
@@ -25,6 +25,7 @@ def _fitted(posterior: Posterior, draws: Draws, held: HeldOut) -> Iterator[tuple
     return held.given_effects(posterior.model, draws, np.arange(len(held)))
 
 
+@on_one_blas_thread
 def waic(posterior: Posterior) -> Elpd:
     held = HeldOut.units(posterior.model)
     terms = [pointwise.waic_terms(own) for _, own in _fitted(posterior, posterior.draws, held)]
@@ -58,6 +59,7 @@ def _held_out_densities(
     return integrated_densities(posterior, draws, held, sets, weights)
 
 
+@on_one_blas_thread
 def _refit(
     posterior: Posterior, held: HeldOut, sets: Array, weights: Array, number: int
 ) -> tuple[Array, str | None]:
@@ -88,6 +90,7 @@ def _result(
     return Elpd(elpd, float(copies @ fitted - elpd.sum()), held.unit, refits, problem=problem)
 
 
+@on_one_blas_thread
 def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
     elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
     verbose = posterior.settings.verbose

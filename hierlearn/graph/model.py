@@ -23,6 +23,7 @@ from hierlearn.graph.densities import FLAT, Hyperparameter
 from hierlearn.graph.placement import Placed, narrowed, place_data, select_rows
 from hierlearn.graph.prior_book import PriorBook
 from hierlearn.priors import Prior
+from hierlearn.progress import on_one_blas_thread
 from hierlearn.training import Training
 
 
@@ -111,6 +112,7 @@ class Model:
     is_jzs: bool
 
     @classmethod
+    @on_one_blas_thread
     def build(cls, training: Training, priors: Any, prior_scale: Any, strict: bool = True) -> Self:
         """Unless `strict`, priors for terms that the model lacks are passed over."""
         family, book = training.family, PriorBook(priors, prior_scale)

@@ -13,7 +13,7 @@ from hierlearn.graph.choice import choose_form
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import Form
 from hierlearn.graph.model import Model
-from hierlearn.progress import available_cores, progress_bar
+from hierlearn.progress import available_cores, on_one_blas_thread, progress_bar
 from hierlearn.sampling import nuts
 from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.warp import Warp
@@ -69,6 +69,7 @@ class Posterior:
         return np.random.default_rng([self.settings.seed, *purpose.encode()])
 
 
+@on_one_blas_thread
 def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
     parameters = model.parameter_count
     run = nuts.Run(
