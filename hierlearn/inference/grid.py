@@ -175,9 +175,10 @@ class Grid:
 
     def _nests(self, levels: pd.DataFrame) -> list[list[str]]:
         """The columns in sets, within which only some combinations can occur."""
-        nests = [[name] for name in levels]
+        names = list(map(str, levels))
+        nests = [[name] for name in names]
         units = {*self.model.training.units.columns}
-        for a, b in combinations(levels, 2):
+        for a, b in combinations(names, 2):
             grouped = {a, b} <= {*self.ids} and any(
                 {a, b} <= own for own in (*self.groupings, units)
             )
