@@ -19,7 +19,7 @@ def load_sleepstudy() -> pd.DataFrame:
 
 
 def load_reedfrogs() -> pd.DataFrame:
-    """Tadpoles that survived (`surv`) of `density`, in 48 `tank`s, by `pred`ators and `size`.
+    """Tadpoles that survived (`surv`) of `density`, in each `tank`, by `pred` and `size`.
 
     Vonesh and Bolker (2005), as in emdbook.
     """
@@ -35,7 +35,7 @@ def load_cbpp() -> pd.DataFrame:
 
 
 def load_penicillin() -> pd.DataFrame:
-    """The `diameter` (mm) cleared by six `sample`s of penicillin, each on the same 24 `plate`s.
+    """The `diameter` (mm) cleared by each `sample` of penicillin (6) on each `plate` (24).
 
     Davies and Goldsmith (1972), as in lme4.
     """
