@@ -202,7 +202,7 @@ def test_yes_no_data_fit_equal_variance():
 def test_published_counts_fit_and_equal_their_trials():
     counts = shared.data("recognition_counts")
     counts = counts[counts.study == counts.study[0]]
-    trials = counts.loc[counts.index.repeat(counts["count"])]
+    trials = counts.loc[counts.index.repeat(counts["count"])].drop(columns="count")
     model = hl.DualProcessRecognition(studied="old", count="count", random_state=SEED).fit(counts)
     assert len(model.classes_) == 8
     expanded = hl.DualProcessRecognition(studied="old")._build(trials)
