@@ -23,7 +23,8 @@ def dual_process(data):
     with pm.Model() as model:
         gap = pm.StudentT("mean.gap", nu=4, mu=np.log(4 / 6), sigma=0.7, shape=4)
         spread = pm.HalfStudentT("sd.gap", nu=4, sigma=0.5, shape=4)
-        a, b, c, d = pt.exp(pm.Normal("gaps", gap, spread, shape=(people, 4))).T
+        widths = pt.exp(pm.Normal("gaps", gap, spread, shape=(people, 4)))
+        a, b, c, d = (widths[:, k] for k in range(4))
         cuts = pt.stack([0 * a - 30, -a - b, -b, 0 * a, c, c + d, 0 * a + 30], axis=1).ravel()
 
         def mass(rows, strength):
