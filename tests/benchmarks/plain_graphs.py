@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 def dual_process(data):
     """Centred people and non-centred items, with hierlearn's default priors."""
     subject, item = (pd.factorize(data[name])[0] for name in ("subject", "item"))
-    people, words = subject.max() + 1, item.max() + 1
+    people, words = data.subject.nunique(), data.item.nunique()
     studied, rating = data.studied.to_numpy() == 1, data.rating.to_numpy()
     lag = (data.lag - data.lag[studied].mean()).to_numpy() / data.lag[studied].std()
 
