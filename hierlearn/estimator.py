@@ -118,9 +118,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             delattr(self, name)
         settings = self._settings()
         posterior = sample_posterior(self._build(X, y), settings)
-        names = list(as_frame(X).columns) if is_frame(X) else None
-        width = np.shape(as_frame(X))[1] if names is None else len(names)
-        self._adopt(posterior, width, names)
+        names = list(as_frame(X).columns)
+        self._adopt(posterior, len(names), names if is_frame(X) else None)
         if not posterior.diagnostics.converged:
             warnings.warn(posterior.diagnostics.advice, ConvergenceWarning, stacklevel=2)
         return self

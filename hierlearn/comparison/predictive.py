@@ -21,14 +21,14 @@ MOST_REFITS = 50
 FEWEST_EFFECTIVE_DRAWS = 5  # behind a refit's estimate for one unit: an error of about 0.5
 
 
-def _fitted(posterior: Posterior, draws: Draws, held: HeldOut) -> Iterator[tuple[Array, Array]]:
-    return held.given_effects(posterior.model, draws, np.arange(len(held)))
+def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]]:
+    return held.given_effects(posterior.model, posterior.draws, np.arange(len(held)))
 
 
 @on_one_blas_thread
 def waic(posterior: Posterior) -> Elpd:
     held = HeldOut.units(posterior.model)
-    terms = [pointwise.waic_terms(own) for _, own in _fitted(posterior, posterior.draws, held)]
+    terms = [pointwise.waic_terms(own) for _, own in _fitted(posterior, held)]
     elpd, p = np.repeat(np.hstack(terms), held.copies, axis=1)
     problem = None
     if influential := int((p > pointwise.HIGHEST_WAIC_VARIANCE).sum()):
@@ -83,9 +83,7 @@ def _result(
     problems: list[str | None],
     refits: int,
 ) -> Elpd:
-    fitted = np.concatenate(
-        [pointwise.log_mean(own) for _, own in _fitted(posterior, posterior.draws, held)]
-    )
+    fitted = np.concatenate([pointwise.log_mean(own) for _, own in _fitted(posterior, held)])
     problem = next(filter(None, [convergence_problem(posterior), *problems]), None)
     return Elpd(elpd, float(copies @ fitted - elpd.sum()), held.unit, refits, problem=problem)
 
