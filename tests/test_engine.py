@@ -40,7 +40,7 @@ def elementwise(op, *columns):
             "log_ndtr",
             special.log_ndtr,
             lambda x: np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2)),
-            np.concatenate([-np.geomspace(1e-3, 1e8, 2000), np.linspace(0, 37, 2000)]),
+            np.concatenate([-np.geomspace(1e-3, 1e8, 2000), np.linspace(-6, 37, 9000)]),
         ),
     ],
 )
@@ -54,6 +54,8 @@ def test_special_functions_at_the_edges():
     edges = np.array([-np.inf, np.inf, np.nan, 0.0])
     np.testing.assert_array_equal(elementwise("exp", edges)[0], [0, np.inf, np.nan, 1])
     np.testing.assert_array_equal(elementwise("log", edges)[0], [np.nan, np.inf, np.nan, -np.inf])
+    logs = elementwise("log_ndtr", edges)[0]
+    np.testing.assert_allclose(logs, [-np.inf, 0, np.nan, np.log(0.5)], rtol=1e-13)
     doubled = elementwise("logaddexp", edges, edges)[0]
     np.testing.assert_allclose(doubled, edges + np.log(2), rtol=1e-15)
 

@@ -156,7 +156,7 @@ def test_the_warp_is_an_invertible_change_of_variables():
     points[:, -1] *= 4
     points[:, -2] += 0.02 * points[:, -1] ** 2
     warp, point = Warp.fit(form, points), 0.3 * rng.normal(size=form.size)
-    assert len(warp.ridges.widths) and len(warp.stretches)
+    assert len(warp.ridges.widths) and len(warp.stretch.factors)
     inner = warp.to_form(point[None].copy())
     volume = np.linalg.slogdet(jacobian(lambda x: warp.to_form(x[None].copy())[0], point))[1]
     assert warp.density(point)[0] == pytest.approx(form.density(inner)[0, 0] + volume, abs=1e-6)

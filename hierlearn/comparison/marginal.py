@@ -8,14 +8,9 @@ from hierlearn.graph.choice import choose_form
 from hierlearn.graph.form import Form
 from hierlearn.limits import STORED_NUMBERS
 from hierlearn.progress import on_one_blas_thread
+from hierlearn.sampling import retries
 from hierlearn.sampling.nuts import Run
-from hierlearn.sampling.posterior import (
-    DEFAULT_TUNE,
-    QUICK_WORK,
-    STEP_OVERHEAD,
-    Posterior,
-    sample_warp,
-)
+from hierlearn.sampling.posterior import DEFAULT_TUNE, Posterior, sample_density
 from hierlearn.sampling.warp import Warp
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
@@ -37,7 +32,7 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     run = Run(max(settings.draws, FEWEST_DRAWS), 2 * DEFAULT_TUNE, settings.chains, 0.9)
     if settings.draws < FEWEST_DRAWS:
         warp = Warp.fit(form)
-        points = sample_warp(warp, run, settings, rng)[0]
+        points = sample_density(settings, rng, warp.density, warp.start, run)[0]
     else:
         # The bridge keeps the second half of each chain apart from whatever shapes its proposal.
         warp = Warp.fit(
@@ -45,8 +40,9 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
         )
         points = warp.from_form(points)
     dense = len(form.hyperparameters) + model.coordinate_count
-    work = float(posterior.statistics["n_steps"].mean()) * (warp.density.cost + STEP_OVERHEAD)
-    for extensions in range(MOST_EXTENSIONS + 1):
+    work = retries.work(warp.density, posterior.statistics["n_steps"]) / posterior.draws.count
+    # Plain runs could miss the modes that tempering crossed between.
+    for extensions_left in reversed(range(1 if posterior.is_tempered else MOST_EXTENSIONS + 1)):
         value, se = bridge_sample(
             lambda x: warp.density(x)[:, 0],
             points.reshape(by_chain),
@@ -55,10 +51,12 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
             rng,
         )
         run = replace(run, draws=3 * run.draws)
-        last = extensions == MOST_EXTENSIONS or run.iterations * form.size > STORED_NUMBERS / 4
-        if last or se <= (GOOD_SE if 4 * run.iterations * work < QUICK_WORK else HIGHEST_SE):
+        last = not extensions_left or run.iterations * form.size > STORED_NUMBERS / 4
+        if last or se <= (
+            GOOD_SE if 4 * run.iterations * work < retries.QUICK_WORK else HIGHEST_SE
+        ):
             break
-        points = sample_warp(warp, run, settings, rng)[0]
+        points = sample_density(settings, rng, warp.density, warp.start, run)[0]
     if not se <= HIGHEST_SE:
         problem = problem or (
             f"Its standard error is {se:.2g} after {len(points):,} draws, because the posterior "

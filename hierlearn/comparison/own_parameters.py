@@ -69,7 +69,8 @@ class Level(Own):
 
 
 @lru_cache(maxsize=16)
-def _pool(prior: Prior) -> Array:
+def _pool(distribution: str, **arguments: float) -> Array:
+    prior = Prior(distribution, **arguments)
     return unconstrain(prior, draw(prior, 100_000, np.random.default_rng(0)))
 
 
@@ -84,7 +85,8 @@ class Coordinate(Own):
         return unconstrain(self.prior, own.to_coordinates[[self.place]] @ coefficients)
 
     def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
-        return np.asarray(rng.choice(_pool(self.prior), (1, draws.count, replicates)))
+        pool = _pool(self.prior.distribution, **self.prior.arguments)
+        return np.asarray(rng.choice(pool, (1, draws.count, replicates)))
 
     def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
         natural, log_prior = constrain(self.prior, data(values))

@@ -49,12 +49,12 @@ class Code:
             register = self._fetch(value.operands[0])
             form, offset, index = self._addressing(value)
             place = self.places[self.targets[value]] + offset
-            self.lines.append((ins.WRITE + form, register, place, index, 0))
+            self.lines.append((ins.WRITE + form, register, place, index, _bits(1.0)))
             return
         if value.op not in ("take", "data"):
             self._held[value] = self._compute(value)
         if value in self.places:
-            self.lines.append((ins.WRITE, self._fetch(value), self.places[value], 0, 0))
+            self.lines.append((ins.WRITE, self._fetch(value), self.places[value], 0, _bits(1.0)))
 
     def _emit(self, op: int, a: int, b: int = 0, c: int = 0) -> int:
         register = self.registers
@@ -118,12 +118,13 @@ class Code:
         for op, out, a, b, c in lines:
             if op == ins.WRITE_ONE and a == result_place:
                 carry(out, lambda: (1.0, None))
-            elif ins.WRITE <= op <= ins.SCATTER:
+            elif op in ins.STORES:
                 read = (op - ins.WRITE + ins.READ, a + shift, b)
                 carry(out, lambda read=read: (1.0, self._emit(*read)))  # type: ignore[misc]
             elif out in adjoints and op <= ins.GATHER:
-                register = self._realised(adjoints[out])
-                self.lines.append((op - ins.READ + ins.WRITE, register, a + shift, b, 0))
+                scale, own = adjoints[out]
+                store = (op - ins.READ + ins.WRITE, self._realised((1.0, own)), a + shift, b)
+                self.lines.append((*store, _bits(scale)))
             elif out in adjoints:
                 for operand, share in self._shares(op, out, a, b, c, adjoints[out]):
                     carry(operand, share)

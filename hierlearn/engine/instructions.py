@@ -2,25 +2,27 @@
 
 An instruction is five integers: the operation, its result register, and three operands. A
 register holds one block of lanes. Operations from DIVIDE on leave their derivatives in the
-registers after their result, and may use further ones as scratch.
+registers after their result, and may use further ones as scratch. Those that end in ADD
+add their last operand, and the STORES multiply by it.
 """
 
 import math
 from typing import Any
 
-from hierlearn.engine import special
+from hierlearn.engine import normal, special
 from hierlearn.engine.memory import add_scaled, add_up, copy, fill, floats, indices, integers
 from hierlearn.engine.special import routine
 
 LENGTH = 5
 (
-    FILL, DATA, READ, READ_ONE, GATHER, WRITE, WRITE_ONE, SCATTER, AFFINE, SCALE,
-    ADD, SUBTRACT, MULTIPLY, CHAIN, SELECT, LESS, LESS_EQUAL, EQUAL,
+    FILL, DATA, READ, READ_ONE, GATHER, WRITE, WRITE_ONE, SCATTER, GATHER_ADD, AFFINE, SCALE,
+    SCALE_ADD, ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, CHAIN, CHAIN_ADD, SELECT, LESS, LESS_EQUAL, EQUAL,
     DIVIDE, LOGADDEXP, LOG_NDTR_BETWEEN,
     EXP, LOG, LOG1P, EXPM1, SQRT, LOG_NDTR, GAMMALN,
-) = range(28)  # fmt: skip
+) = range(32)  # fmt: skip
+STORES = (WRITE, WRITE_ONE, SCATTER)
 REGISTERS = dict.fromkeys(range(EXP, GAMMALN + 1), 2)
-REGISTERS |= {DIVIDE: 3, LOGADDEXP: 3, LOG_NDTR_BETWEEN: 5, LOG_NDTR: 3}
+REGISTERS |= {DIVIDE: 3, LOGADDEXP: 3, LOG_NDTR_BETWEEN: 5}
 
 
 @routine
@@ -37,7 +39,7 @@ def _unary(op: int, result: int, width: int, x: Any, count: int) -> None:
             root = math.sqrt(x[i])
             out[i], slope[i] = root, 0.5 / root
     elif op == LOG_NDTR:
-        special.log_ndtr(out, slope, floats(result, 2 * width), x, count)
+        normal.log_ndtr(out, slope, x, count)
     else:
         for i in range(count):
             if op == LOG1P:
@@ -60,7 +62,7 @@ def _binary(op: int, result: int, width: int, x: Any, y: Any, count: int) -> Non
         special.logaddexp(out, by_x, by_y, x, y, count)
     else:
         near, far = floats(result, 3 * width), floats(result, 4 * width)
-        special.log_ndtr_between(out, by_x, by_y, near, far, x, y, count)
+        normal.log_ndtr_between(out, by_x, by_y, near, far, x, y, count)
 
 
 @routine
@@ -71,14 +73,21 @@ def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
     elif op == SUBTRACT:
         for i in range(count):
             out[i] = x[i] - y[i]
-    elif op == MULTIPLY:
+    elif op in (MULTIPLY, SCALE):
         for i in range(count):
             out[i] = x[i] * y[i]
+    elif op in (MULTIPLY_ADD, SCALE_ADD):
+        for i in range(count):
+            out[i] = x[i] * y[i] + z[i]
     elif op == CHAIN:
         # A branch that was not taken may have a NaN derivative; its adjoint is 0 and stays so.
         for i in range(count):
             step = x[i] * y[i]
             out[i] = step if x[i] != 0 else 0.0
+    elif op == CHAIN_ADD:
+        for i in range(count):
+            step = x[i] * y[i]
+            out[i] = z[i] + (step if x[i] != 0 else 0.0)
     elif op == SELECT:
         for i in range(count):
             first, second = y[i], z[i]
@@ -90,7 +99,9 @@ def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
 
 
 @routine
-def _move(op: int, register: Any, place: int, index: int, start: int, count: int) -> None:
+def _move(
+    op: int, register: Any, place: int, index: int, scale: float, start: int, count: int
+) -> None:
     """Copy to a register from the workspace, or add to the workspace from a register."""
     memory, where = floats(place, 0), indices(index, start)
     if op == READ:
@@ -101,12 +112,12 @@ def _move(op: int, register: Any, place: int, index: int, start: int, count: int
         for i in range(count):
             register[i] = memory[where[i]]
     elif op == WRITE:
-        add_scaled(floats(place, start), register, 1.0, count)
+        add_scaled(floats(place, start), register, scale, count)
     elif op == WRITE_ONE:
-        memory[0] += add_up(register, count)
+        memory[0] += scale * add_up(register, count)
     else:
         for i in range(count):
-            memory[where[i]] += register[i]
+            memory[where[i]] += scale * register[i]
 
 
 @routine
@@ -122,16 +133,18 @@ def execute(code: int, length: int, work: int, bank: int, width: int, start: int
         elif op >= DIVIDE:
             _binary(op, result, width, x, y, n)
         elif op >= SCALE:
-            weights = floats(b, start) if op == SCALE else y
-            _arithmetic(
-                MULTIPLY if op == SCALE else op, out, x, weights, floats(bank, c * width), n
-            )
+            weights = floats(b, start) if op <= SCALE_ADD else y
+            _arithmetic(op, out, x, weights, floats(bank, c * width), n)
         elif op == AFFINE:
             scale, shift = special.from_bits(b), special.from_bits(c)
             for i in range(n):
                 out[i] = scale * x[i] + shift
+        elif op == GATHER_ADD:
+            table, where, rest = floats(work, a), indices(b, start), floats(bank, c * width)
+            for i in range(n):
+                out[i] = table[where[i]] + rest[i]
         elif op >= READ:
-            _move(op, out, work + 8 * a, b, start, n)
+            _move(op, out, work + 8 * a, b, special.from_bits(c), start, n)
         elif op == DATA:
             copy(out, floats(a, start), n)
         else:

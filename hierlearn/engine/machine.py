@@ -136,7 +136,7 @@ def _compile(function: Callable[..., int]) -> Any:
 @cache
 def _load() -> Machine:
     digest = hashlib.sha256()
-    for name in ("special", "memory", "dense", "instructions"):
+    for name in ("special", "normal", "memory", "dense", "instructions"):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     with event.install_listener("numba:compile", _CompileNotice()):
         return Machine(*map(_compile, _entry_points(digest.hexdigest())))

@@ -7,9 +7,12 @@ import numpy as np
 
 from hierlearn.engine.assembler import WHOLE, Code
 from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, evaluator
+from hierlearn.engine.tightening import tighten
 from hierlearn.engine.values import Array, Value
 
-BLOCK_BUDGET = 12_000  # numbers in a block's registers, to stay in the fastest caches
+BLOCK_BUDGET = 4000  # numbers in a block's registers, to stay in the fastest caches
+NARROWEST, WIDEST = 64, 496  # lanes in a block
+WORTH_TIGHTENING = 64  # lanes
 NUMBERS_PER_CALL = 20_000_000  # between calls Python can notice Ctrl-C
 
 
@@ -174,12 +177,15 @@ class _Layout:
         kept = self.differentiable and self.heights[first] > 1
         if self.differentiable:
             code.differentiate(self.size, None if kept else self.result_place)
-        width = min(lanes, max(32, min(496, BLOCK_BUDGET // code.registers // 16 * 16)))
-        block = code.registers * width
         self.cost += ahead * (lanes + 20)
-        address = self.address(np.array(code.lines, dtype=np.int64))
+        lines, registers = code.lines, code.registers
+        if lanes >= WORTH_TIGHTENING:
+            lines, ahead, registers = tighten(lines, ahead)
+        width = min(lanes, max(NARROWEST, min(WIDEST, BLOCK_BUDGET // registers // 16 * 16)))
+        block = registers * width
+        address = self.address(np.array(lines, dtype=np.int64))
         room = self._reserve(block * (-(-lanes // width) if kept else 1))
-        return [LANES, address, ahead, len(code.lines) - ahead, lanes, width, room, block * kept]
+        return [LANES, address, ahead, len(lines) - ahead, lanes, width, room, block * kept]
 
     def _members(self, results: list[Value]) -> list[Value]:
         """What one stage computes, in order."""

@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
-from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import erfcx
 
 # Reassociation would cancel the rounding tricks below, so only fused multiply-adds are allowed.
 EXACT: dict[str, Any] = {
@@ -29,8 +27,6 @@ ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the lo
 LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 LN2_LOW = 1.9082149292705877e-10  # log(2) - LN2_HIGH, beyond what a subtraction could give
 SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
-TAIL_SHIFT = 5.0
 
 
 @intrinsic
@@ -49,7 +45,7 @@ def from_bits(context: Any, bits: Any) -> Any:
     return types.float64(types.int64), generate
 
 
-def _polynomial(coefficients: Any) -> Callable[[float], float]:
+def polynomial(coefficients: Any) -> Callable[[float], float]:
     """An unrolled polynomial, as four Horner chains that do not wait for one another."""
 
     @intrinsic
@@ -72,15 +68,9 @@ def _polynomial(coefficients: Any) -> Callable[[float], float]:
     return evaluate
 
 
-def _scaled_tail(t: Any) -> Any:
-    shifted = 2 * TAIL_SHIFT / (1 - t)
-    return 0.5 * erfcx((shifted - TAIL_SHIFT) / math.sqrt(2)) * shifted
-
-
-_exp_series = _polynomial([1 / math.factorial(k) for k in range(13)])
-_atanh_series = _polynomial([2 / (2 * k + 1) for k in range(10)])
-_long_atanh_series = _polynomial([2 / (2 * k + 1) for k in range(15)])
-_tail_series = _polynomial(Chebyshev.interpolate(_scaled_tail, 21).convert(kind=Polynomial).coef)
+_exp_series = polynomial([1 / math.factorial(k) for k in range(13)])
+_atanh_series = polynomial([2 / (2 * k + 1) for k in range(10)])
+_long_atanh_series = polynomial([2 / (2 * k + 1) for k in range(15)])
 
 
 @inlined
@@ -121,62 +111,6 @@ def logaddexp(out: Any, by_a: Any, by_b: Any, a: Any, b: Any, count: int) -> Non
     for i in range(count):
         ratio, left, right = out[i], a[i], b[i]
         out[i] = (left if left > right else right) + ratio * _long_atanh_series(ratio * ratio)
-
-
-@routine
-def _mills(out: Any, x: Any, count: int) -> None:
-    """Phi(-|x|) exp(x^2 / 2)."""
-    for i in range(count):
-        out[i] = 1 / (abs(x[i]) + TAIL_SHIFT)
-    for i in range(count):
-        out[i] *= _tail_series(1 - 2 * TAIL_SHIFT * out[i])
-
-
-@routine
-def _log_below(mass: Any, slope: Any, spare: Any, upper: Any, count: int) -> None:
-    """Turn `mass` into the log of mass exp(-upper^2 / 2), or for upper >= 0 of one minus that.
-
-    `slope` becomes the normal density at `upper` divided by that probability.
-    """
-    for i in range(count):
-        slope[i] = exp(-0.5 * upper[i] * upper[i])
-    for i in range(count):
-        x, own, height = upper[i], mass[i], slope[i]
-        tail = own * height
-        inside = own if x < 0 else 1 - tail
-        inverse = 1 / inside
-        mass[i], slope[i] = inside, NORMAL_PEAK * inverse * (1.0 if x < 0 else height)
-        # On the right, this puts back what rounding took from 1 - tail.
-        spare[i] = -0.5 * x * x if x < 0 else (-tail - (inside - 1)) * inverse
-    for i in range(count):
-        mass[i] = log(mass[i]) + spare[i]
-
-
-@routine
-def log_ndtr(out: Any, slope: Any, spare: Any, x: Any, count: int) -> None:
-    """log Phi(x), and its derivative."""
-    _mills(out, x, count)
-    _log_below(out, slope, spare, x, count)
-
-
-@routine
-def log_ndtr_between(
-    out: Any, by_a: Any, by_b: Any, near: Any, far: Any, a: Any, b: Any, count: int
-) -> None:
-    """log(Phi(b) - Phi(a)) for a < b, and its derivatives. Works on the nearer tail."""
-    for i in range(count):
-        lower, upper = a[i], b[i]
-        near[i], far[i] = (-lower, -upper) if lower + upper > 0 else (upper, lower)
-    _mills(out, near, count)
-    _mills(by_b, far, count)
-    for i in range(count):
-        by_a[i] = exp(0.5 * (near[i] - far[i]) * (near[i] + far[i]))
-    for i in range(count):
-        out[i] += by_a[i] * by_b[i] * (-1.0 if near[i] < 0 else 1.0)
-    _log_below(out, by_b, far, near, count)
-    for i in range(count):
-        own, other = by_b[i], by_a[i] * by_b[i]
-        by_a[i], by_b[i] = (-own, other) if a[i] + b[i] > 0 else (-other, own)
 
 
 @inlined

@@ -109,7 +109,22 @@ def apply(op: str, *operands: Operand) -> Operand:
             return data(MEANINGS[op](*(getattr(x, "constant", x) for x in operands)))
     if len(values) < len(operands) and (simpler := _simplify(op, operands)) is not None:
         return simpler
+    if op in ("add", "subtract") and (regrouped := _regroup(op, *operands)) is not None:
+        return regrouped
     return _elementwise(op, operands)
+
+
+def _regroup(op: str, first: Any, second: Any) -> Operand | None:
+    """In a + (b + c) or a - (b + c), join a with the term that is looked up as it is."""
+    if first.op != "take" or second.op != "add":
+        return None
+    for term, rest in (second.operands, second.operands[::-1]):
+        joined = _regroup(op, first, term)
+        if _repeats_like(first, term):
+            joined = _elementwise(op, (first, term))
+        if joined is not None:
+            return _elementwise(op, (joined, rest))
+    return None
 
 
 def _simplify(op: str, operands: tuple[Operand, ...]) -> Operand | None:
@@ -160,6 +175,22 @@ def _repeats_like(value: Any, other: Any) -> bool:
         and value.operands[0].size == other.operands[0].size < value.size
         and value.constant == other.constant
     )
+
+
+def replay(results: Sequence[Operand], source: Value, given: Operand) -> list[Operand]:
+    """Elementwise functions of `source`, applied to `given` instead."""
+    known: dict[Operand, Operand] = {source: given}
+
+    def visit(value: Operand) -> Operand:
+        if isinstance(value, Value) and value not in known:
+            operands = list(map(visit, value.operands))
+            if value.op == "affine":
+                known[value] = operands[0] * value.constant[0] + value.constant[1]
+            else:
+                known[value] = apply(value.op, *operands)
+        return known.get(value, value)
+
+    return list(map(visit, results))
 
 
 def power(base: Operand, exponent: Operand) -> Operand:

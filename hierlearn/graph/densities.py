@@ -3,7 +3,7 @@
 import inspect
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from pytensor.compile import Mode
 
 from hierlearn.engine.lowering import FailedCheckError, lower
-from hierlearn.engine.values import Array, Operand, as_numbers, data
+from hierlearn.engine.values import Array, Operand, Value, as_numbers, data, inputs, replay
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.priors import Prior
 
@@ -41,12 +41,12 @@ def _graph(distribution: str, names: tuple[str, ...]) -> _Graph:
     with pm.Model(model=None) as model:
         variable = getattr(pm, distribution)("x", **arguments)
     free, given = model.rvs_to_values[variable], pt.dscalar("given")
-    transform, inputs = model.rvs_to_transforms[variable], variable.owner.inputs
+    transform, owned = model.rvs_to_transforms[variable], variable.owner.inputs
     if transform is None:
         return _Graph(arguments, free, free, pm.logp(variable, free), given, given)
-    natural = transform.backward(free, *inputs)
-    log_density = pm.logp(variable, natural) + transform.log_jac_det(free, *inputs)
-    return _Graph(arguments, free, natural, log_density, given, transform.forward(given, *inputs))
+    natural = transform.backward(free, *owned)
+    log_density = pm.logp(variable, natural) + transform.log_jac_det(free, *owned)
+    return _Graph(arguments, free, natural, log_density, given, transform.forward(given, *owned))
 
 
 def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operand) -> list[Any]:
@@ -58,9 +58,17 @@ def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operan
     return [result.item() for result in results]
 
 
+@lru_cache(maxsize=256)
+def _constraint(distribution: str, **arguments: float) -> tuple[list[Operand], Value]:
+    """Lowering takes far longer than replaying, and one fit builds several programs."""
+    free = inputs(1)
+    prior = Prior(distribution, **arguments)
+    return _evaluate(prior, ("natural", "log_density"), "free", free), free
+
+
 def constrain(prior: Prior, free: Operand) -> tuple[Operand, Operand]:
     """The natural value of an unconstrained one, and its log density with the Jacobian."""
-    natural, log_density = _evaluate(prior, ("natural", "log_density"), "free", free)
+    natural, log_density = replay(*_constraint(prior.distribution, **prior.arguments), free)
     return natural, log_density
 
 

@@ -52,9 +52,13 @@ class _Standardisation:
     def __init__(self, model: Model, site: Site, scales: Scales) -> None:
         self.site = site
         self.factor = site.cluster.factor(model, scales.factors)
-        self.root = posterior_root(self.factor, operands(site.information))
-        self.shift = solve_lower(self.root, self.factor.T @ operands(site.pull))
         variances = (self.factor * self.factor).sum(axis=1)
+        # Shrinking the factor does what shrinking the information would.
+        shares = (variances / site.typical) ** (-site.fading / 2)
+        faded = self.factor * shares[:, None]
+        self.root = posterior_root(faded, operands(site.information))
+        self.shift = solve_lower(self.root, faded.T @ operands(site.pull))
+        variances = variances * shares * shares
         self.stretch = (
             apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
         )

@@ -12,6 +12,7 @@ from hierlearn.graph.natural import Natural
 
 NUDGE = 1e-4
 WORTH_STRETCHING = 1.3  # a ratio of variances
+WORTH_FADING, POINTS_TO_SEE_FADING = 0.25, 16
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Site:
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
     the posterior variance exceeds that of a lane alone, by the share `growth` @ prior variances.
+
+    Where the data fix only a product, as of a curve's extent and its rate, a larger SD comes
+    with less information: that about each effect goes as (prior variance / `typical`) ** -`fading`.
     """
 
     cluster: Cluster
@@ -27,6 +31,8 @@ class Site:
     pull: Array
     directions: Array
     growth: Array
+    fading: Array
+    typical: Array
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Sketch:
         low, high = natural.bounds
         # One more entry, always 0, is what the padding of clusters reads.
         centre, slope = (np.append(x.mean(axis=0), 0) for x in (points, natural.slopes(points)))
-        rows = [_change(natural, points, k) / natural.steps[k] for k in range(low, high)]
+        rows = [_changes(natural, points, k).mean(0) / natural.steps[k] for k in range(low, high)]
         by_all, steps = np.reshape(rows, (high - low, len(centre))), natural.steps[low:high]
         own = (by_all[:, low:high] + by_all[:, low:high].T) / 2
         root = bounded_root(own * np.outer(steps, steps), widest) * steps[:, None]
@@ -53,27 +59,43 @@ class Sketch:
         sites = []
         for cluster in natural.clusters:
             places = np.where(cluster.positions < 0, -1, cluster.positions + high)
-            information = _information(natural, points, places)
+            # Lanes are independent, so all of them move at once.
+            moved = np.array([_changes(natural, points, x[x >= 0])[:, places] for x in places])
+            information = _information(moved.mean(axis=1), np.append(natural.steps, 1.0), places)
             pull = slope[places] + np.einsum("jab,bj->aj", information, centre[places])
             factor = cluster.factor(natural.model, factors).astype(float)
             shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
             confounded = _confounded(factor, information, shared)
-            sites.append(Site(cluster, information.transpose(1, 2, 0), pull, *confounded))
+            fading = _fading(natural, cluster, points, np.einsum("apal->pal", moved))
+            typical = (factor**2).sum(axis=1)
+            by_lane = information.transpose(1, 2, 0)
+            sites.append(Site(cluster, by_lane, pull, *confounded, fading, typical))
         return cls(sites, centre[low:high] + sweep @ centre[high:-1], sweep, root)
 
 
-def _change(natural: Natural, points: Array, places: Any) -> Array:
-    """Minus the mean change in the gradient for a step at these places."""
+def _changes(natural: Natural, points: Array, places: Any) -> Array:
+    """Minus the change in each point's gradient for a step at these places."""
     move = np.zeros(points.shape[1])
     move[places] = NUDGE * natural.steps[places]
     change = natural.slopes(points - move) - natural.slopes(points + move)
-    return np.append(change.mean(axis=0), 0) / (2 * NUDGE)
+    return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
 
 
-def _information(natural: Natural, points: Array, places: Array) -> Array:
-    """Lanes by width by width. Lanes are independent, so all of them move at once."""
-    steps = np.append(natural.steps, 1.0)[places].T
-    moved = [_change(natural, points, row[row >= 0])[places] for row in places]
+def _fading(natural: Natural, cluster: Cluster, points: Array, information: Array) -> Array:
+    """A site's `fading`, from the information by points, width and lanes."""
+    if len(points) < POINTS_TO_SEE_FADING:
+        return np.zeros(cluster.width)
+    factors = [cluster.factor(natural.model, natural.factors(point)) for point in points]
+    spread = np.log((np.array(factors, dtype=float) ** 2).sum(axis=2))
+    spread -= spread.mean(axis=0)
+    logs = np.log(np.abs(information) + 1e-6 * np.abs(information).mean() + 1e-300).mean(axis=2)
+    slopes = (spread * logs).sum(axis=0) / ((spread**2).sum(axis=0) + 1e-9)
+    return np.where(-slopes > WORTH_FADING, np.minimum(-slopes, 1), 0)
+
+
+def _information(moved: Array, steps: Array, places: Array) -> Array:
+    """Lanes by width by width, from the changes in the gradient as each of the width moves."""
+    steps = steps[places].T
     scaled = np.transpose(moved, (2, 0, 1)) * steps[:, None, :] * (places.T >= 0)[:, :, None]
     values, vectors = np.linalg.eigh((scaled + scaled.transpose(0, 2, 1)) / 2)
     positive = (vectors * values.clip(0, 1e12)[:, None, :]) @ vectors.transpose(0, 2, 1)

@@ -19,6 +19,10 @@ from hierlearn.engine.program import Program
 from hierlearn.engine.values import Array
 
 STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept")
+# The steps are exact for a standard normal, so on one they would grow to half a turn and only
+# flip signs. At this size, in radians, three of them make a U-turn.
+LARGEST_STEP = 1.15
+DEEPEST_TREE = 10
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,17 @@ class _NativeModel(CompiledModel):
 
 @dataclass(frozen=True)
 class Run:
-    """How long and how carefully to sample. Every `thin`-th draw is kept."""
+    """How long and how carefully to sample.
+
+    One in `thin` draws is kept, and a trajectory has fewer than 2 ** `depth` steps.
+    """
 
     draws: int
     tune: int
     chains: int
     target_accept: float
     thin: int = 1
+    depth: int = DEEPEST_TREE
 
     @property
     def iterations(self) -> int:
@@ -70,8 +78,12 @@ def sample(
     seed: int,
     cores: int,
     report: Callable[[int], None] | None,
+    usable: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, dict[str, Array]]:
-    """Points as chains by draws by coordinates, and the sampler's statistics."""
+    """Points as chains by draws by coordinates, and the sampler's statistics.
+
+    `usable` gives the positions among a chain's points from which to keep the draws.
+    """
 
     def tell(chains: list[Any]) -> None:
         assert report is not None
@@ -86,6 +98,9 @@ def sample(
         cores=cores,
         seed=seed,
         target_accept=run.target_accept,
+        maxdepth=run.depth,
+        exact_normal_trajectory=True,
+        max_step_size=LARGEST_STEP,
         progress_bar=False,
         progress_callback=tell if report else None,
         return_raw_trace=True,
@@ -97,20 +112,19 @@ def sample(
         sampler.cancel()
         raise
     draw_batches, statistic_batches = trace.get_arrow_trace()
-    kept = slice(run.tune + run.thin - 1, None, run.thin)
     points = np.empty((run.chains, run.draws, program.size))
-    for chain in range(run.chains):
+    statistics: dict[str, list[Array]] = {name: [] for name in STATISTICS}
+    for chain, batch in enumerate(statistic_batches):
         flat = pa.array(draw_batches.pop(0).column("point")).flatten().to_numpy()
-        points[chain] = flat.reshape(-1, program.size)[kept]
-    each = {
-        name: np.array(
-            [pa.array(b.column(name)).to_numpy(zero_copy_only=False) for b in statistic_batches]
-        )
-        for name in STATISTICS
-    }
-    statistics = {name: values[:, kept] for name, values in each.items()}
-    # Thinning must hide neither a divergence nor the work done.
-    for name in ("diverging", "n_steps"):
-        values = each[name][:, run.tune :].reshape(run.chains, run.draws, run.thin)
-        statistics[name] = values.sum(axis=2).astype(values.dtype)
-    return points, statistics
+        visited = flat.reshape(-1, program.size)[run.tune :]
+        choices = np.arange(len(visited)) if usable is None else usable(visited)
+        kept = choices[np.arange(run.draws) * len(choices) // run.draws]
+        points[chain] = visited[kept]
+        for name, each in statistics.items():
+            values = pa.array(batch.column(name)).to_numpy(zero_copy_only=False)[run.tune :]
+            if name in ("diverging", "n_steps"):  # thinning must hide neither
+                owners = np.searchsorted(kept, np.arange(len(values))).clip(max=run.draws - 1)
+                each.append(np.bincount(owners, values, run.draws).astype(values.dtype))
+            else:
+                each.append(values[kept])
+    return points, {name: np.array(each) for name, each in statistics.items()}

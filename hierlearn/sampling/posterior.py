@@ -1,5 +1,6 @@
 """Samples a model, trying harder by itself when the first run does not converge."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hierlearn import limits
+from hierlearn.engine.program import Program
 from hierlearn.engine.values import Array
 from hierlearn.errors import HierlearnError
 from hierlearn.graph.choice import choose_form
@@ -14,18 +16,13 @@ from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import Form
 from hierlearn.graph.model import Model
 from hierlearn.progress import available_cores, on_one_blas_thread, progress_bar
-from hierlearn.sampling import nuts
+from hierlearn.sampling import nuts, retries
 from hierlearn.sampling.diagnostics import Diagnostics
+from hierlearn.sampling.tempering import Tempering, are_separated
 from hierlearn.sampling.warp import Warp
 
 DEFAULT_TUNE = 200
 DEFAULT_TARGET = 0.8
-MOST_RETRIES = 3
-LONGEST_RETRY = 10  # times the first run, where that is more than PATIENT_WORK
-GOOD_EFFICIENCY = 0.25  # effective draws for each draw
-# In operations of the machine, so that a seed gives the same draws on any computer.
-STEP_OVERHEAD, QUICK_WORK, PATIENT_WORK = 3000, 2e10, 1.5e11
-ENOUGH_DRAWS_TO_MIX = 2000
 
 
 @dataclass(frozen=True)
@@ -64,6 +61,10 @@ class Posterior:
     diagnostics: Diagnostics
     settings: Settings
 
+    @property
+    def is_tempered(self) -> bool:
+        return "heat" in self.statistics
+
     def generator(self, purpose: str) -> np.random.Generator:
         """Random numbers that depend only on the fit's seed and on what they are for."""
         return np.random.default_rng([self.settings.seed, *purpose.encode()])
@@ -71,21 +72,7 @@ class Posterior:
 
 @on_one_blas_thread
 def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
-    parameters = model.parameter_count
-    run = nuts.Run(
-        int(settings.draws),
-        int(settings.tune or DEFAULT_TUNE),
-        int(settings.chains),
-        float(settings.target_accept or DEFAULT_TARGET),
-    )
-    if not parameters:
-        raise HierlearnError("The model has nothing to estimate. Add a term, or unfix a parameter.")
-    if parameters * run.iterations > limits.STORED_NUMBERS:
-        raise HierlearnError(
-            f"{run.iterations:,} draws of {parameters:,} parameters pass the limit of "
-            f"{limits.STORED_NUMBERS:,} stored numbers. Lower draws, tune or chains."
-        )
-    rng = np.random.default_rng(settings.seed)
+    run, rng = _first_run(model, settings), np.random.default_rng(settings.seed)
     form = form or choose_form(model)
 
     def posterior(form: Form, points: Array, statistics: dict[str, Array]) -> Posterior:
@@ -95,58 +82,74 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
 
     if not form.size:  # everything is integrated out, so the draws are exact and independent
         nothing = np.zeros((run.chains, run.draws), dtype=int)
-        return posterior(
-            form, nothing.reshape(-1, 1), {"diverging": nothing > 0, "n_steps": nothing}
-        )
+        statistics = {"diverging": nothing > 0, "n_steps": nothing}
+        return posterior(form, nothing.reshape(-1, 1), statistics)
     warp, budget = Warp.fit(form), 0.0
-    for retries_left in reversed(range(MOST_RETRIES + 1)):
-        points, statistics = sample_warp(warp, run, settings, rng)
-        result = posterior(form, warp.to_form(points), statistics)
-        if settings.target_accept is not None or not retries_left:
+    points, statistics = sample_density(settings, rng, warp.density, warp.start, run)
+    result = posterior(form, warp.to_form(points), statistics)
+    for _ in range(retries.MOST_RETRIES if settings.target_accept is None else 0):
+        spent = retries.work(warp.density, statistics["n_steps"])
+        budget = budget or retries.budget(spent)
+        longer = retries.next_run(run, result.diagnostics, spent, budget)
+        if longer is None or model.parameter_count * longer.iterations > limits.STORED_NUMBERS:
             break
-        budget = budget or max(PATIENT_WORK, LONGEST_RETRY * _work(result, warp))
-        longer = _next_run(run, result, warp, budget)
-        if longer is None or parameters * longer.iterations > limits.STORED_NUMBERS:
-            break
+        has_modes = result.is_tempered or are_separated(points, run.chains)
         run, form = longer, form.refined(result.draws)
-        warp = Warp.fit(form, form.locate(result.draws, rng))
+        points = form.locate(result.draws, rng)
+        warp = Warp.fit(form, points)
+        if has_modes:
+            points, statistics = _sample_tempered(settings, rng, warp, warp.from_form(points), run)
+        else:
+            points, statistics = sample_density(settings, rng, warp.density, warp.start, run)
+        result = posterior(form, warp.to_form(points), statistics)
     return result
 
 
-def _work(posterior: Posterior, warp: Warp) -> float:
-    return float(posterior.statistics["n_steps"].sum()) * (warp.density.cost + STEP_OVERHEAD)
-
-
-def _next_run(run: nuts.Run, last: Posterior, warp: Warp, budget: float) -> nuts.Run | None:
-    """A more careful run, if the last one calls for it and the budget allows it."""
-    diagnostics, count = last.diagnostics, last.draws.count
-    efficiency = max(np.nan_to_num(diagnostics.min_ess) / count, 1e-3)
-    is_slow = count >= ENOUGH_DRAWS_TO_MIX and (
-        efficiency < GOOD_EFFICIENCY or not diagnostics.has_mixed
+def _first_run(model: Model, settings: Settings) -> nuts.Run:
+    run = nuts.Run(
+        int(settings.draws),
+        int(settings.tune or DEFAULT_TUNE),
+        int(settings.chains),
+        float(settings.target_accept or DEFAULT_TARGET),
     )
-    if not (is_slow or diagnostics.divergences):
-        return None
-    work = 2 * _work(last, warp)  # a higher target takes more steps
-    affordable = int((QUICK_WORK if diagnostics.converged else budget) / work)
-    factor = round(np.clip(2 * GOOD_EFFICIENCY / efficiency, 2, 8)) if is_slow else 1
-    if run.thin == 1 and factor * work > QUICK_WORK:
-        factor = min(factor, 2)  # first see what the better coordinates achieve
-    if affordable < min(factor, 2):
-        return None
-    factor = min(factor, affordable)
-    # Each retry takes a quarter of the rejections away, or after a divergence three quarters.
-    target = 1 - (1 - run.target_accept) * (0.25 if diagnostics.divergences else 0.75)
-    return replace(run, target_accept=target, thin=run.thin * factor)
+    if not (parameters := model.parameter_count):
+        raise HierlearnError("The model has nothing to estimate. Add a term, or unfix a parameter.")
+    if parameters * run.iterations > limits.STORED_NUMBERS:
+        raise HierlearnError(
+            f"{run.iterations:,} draws of {parameters:,} parameters pass the limit of "
+            f"{limits.STORED_NUMBERS:,} stored numbers. Lower draws, tune or chains."
+        )
+    may_repeat = settings.target_accept is None
+    if may_repeat and run.chains * run.draws >= retries.ENOUGH_DRAWS_TO_MIX:
+        return replace(run, depth=retries.FIRST_DEPTH)
+    return run
 
 
-def sample_warp(
-    warp: Warp, run: nuts.Run, settings: Settings, rng: np.random.Generator
+def _sample_tempered(
+    settings: Settings, rng: np.random.Generator, warp: Warp, known: Array, run: nuts.Run
+) -> tuple[Array, dict[str, Array]]:
+    tempering = Tempering.fit(warp, known, lambda *task: sample_density(settings, rng, *task)[0])
+    points, statistics = sample_density(
+        settings, rng, tempering.density, tempering.start, run, tempering.usable
+    )
+    return points[:, :-1].copy(), statistics | {
+        "heat": points[:, -1].reshape(run.chains, -1).copy()
+    }
+
+
+def sample_density(
+    settings: Settings,
+    rng: np.random.Generator,
+    density: Program,
+    start: Callable[[np.random.Generator], Array],
+    run: nuts.Run,
+    usable: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, dict[str, Array]]:
     """One run: the sampler's points, chain after chain, and its statistics."""
     cores = min(run.chains, available_cores(settings.n_jobs))
     with progress_bar(run.iterations, "Sampling", settings.verbose) as bar:
         report = None if bar.disable else lambda done: bar.update(done - bar.n)
         seed = int(rng.integers(2**63))
-        points, statistics = nuts.sample(warp.density, warp.start, run, seed, cores, report)
+        points, statistics = nuts.sample(density, start, run, seed, cores, report, usable)
         bar.update(run.iterations - bar.n)
-    return points.reshape(-1, warp.form.size), statistics
+    return points.reshape(-1, density.size), statistics

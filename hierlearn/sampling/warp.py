@@ -28,26 +28,23 @@ from hierlearn.engine.values import (
 from hierlearn.graph.form import NUMBERS_PER_CHUNK, Form
 from hierlearn.graph.modes import Smoothed, bounded_root, curvature
 from hierlearn.sampling.ridges import Ridges
+from hierlearn.sampling.stretch import Stretch
 
 REACH = 3.0  # in SDs: where the two scales are matched to the posterior
 PROBES = REACH * np.geomspace(1 / 5, 5, 7)
 MOST_SKEW = 0.75
-MOST_COORDINATES_TO_STRETCH = 1500
-MISFIT_TO_STRETCH = 0.08  # the mean squared difference of the curvature's eigenvalues from 1
-PRECISIONS_LEFT_ALONE, PRECISION_BOUNDS = (0.7, 1.5), (0.04, 100.0)
 
 
 @dataclass(frozen=True)
 class Warp:
     """From the sampler's point to the form's, in three steps.
 
-    The point is stretched along `directions`. Its hyperparameters x then become scale (z + skew
+    After the `stretch`, the point's hyperparameters x then become scale (z + skew
     (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, `ridges` centre and bend it.
     """
 
     form: Form
-    directions: Array
-    stretches: Array
+    stretch: Stretch
     mixing: Array
     scale: Array
     skew: Array
@@ -57,36 +54,21 @@ class Warp:
     def fit(cls, form: Form, points: Array | None = None) -> Self:
         """`points` are posterior draws in the form's coordinates, if there are any yet."""
         count = len(form.hyperparameters)
-        has_effects = count < form.size
-        ridges = (
-            Ridges.fit(points, count)
-            if points is not None and has_effects
-            else Ridges.none(form.mode)
-        )
-        unstretched = (np.zeros((form.size, 0)), np.zeros(0))
-        warp = cls(form, *unstretched, *_two_sided_scales(form, ridges.centre), ridges)
-        return (
-            warp._stretched() if has_effects and form.size <= MOST_COORDINATES_TO_STRETCH else warp
-        )
-
-    def _stretched(self) -> Self:
-        size = self.form.size
-        guide = Smoothed(self.density, self.form.guide.offsets)
-        probes = 0.5 * np.random.default_rng(0).standard_normal((2, size))
-        slopes = guide.gradient(np.stack([-probes, probes]))[1]
-        if not np.mean(((slopes[0] - slopes[1]) / 2 - probes) ** 2) > MISFIT_TO_STRETCH / 4:
-            return self
-        # Differences across a whole SD see the average curvature, kinks included.
-        values, vectors = np.linalg.eigh(curvature(guide, np.zeros(size), np.ones(size), nudge=1.0))
-        chosen = values != values.clip(*PRECISIONS_LEFT_ALONE)
-        stretches = np.abs(values[chosen]).clip(*PRECISION_BOUNDS) ** -0.5
-        return replace(self, directions=vectors[:, chosen], stretches=stretches)
+        if count == form.size:
+            points = None
+        ridges = Ridges.none(form.mode) if points is None else Ridges.fit(points, count)
+        warp = cls(form, Stretch.none(form.size), *_two_sided_scales(form, ridges.centre), ridges)
+        if count == form.size:
+            return warp
+        guide = Smoothed(warp.density, form.guide.offsets)
+        leading = count + form.model.coordinate_count
+        stretch = Stretch.fit(guide, leading, None if points is None else warp.from_form(points))
+        return replace(warp, stretch=stretch) if stretch.factors.size else warp
 
     def _apply(self, point: Operand) -> tuple[Operand, list[Term]]:
         """The form's point, and the log Jacobian."""
         count, size = len(self.scale), self.form.size
-        along = product(self.directions.T, point) * data(self.stretches - 1)
-        point = point + product(self.directions, along)
+        point = self.stretch.apply(point)
         z = product(self.mixing, segment(point, 0, count))
         bend = apply("sqrt", z * z + 1.0)
         leading = (z + (bend - 1.0) * data(self.skew)) * data(self.scale)
@@ -94,17 +76,20 @@ class Warp:
             leading = concatenate(
                 [leading, segment(point, count, size - count)], [count, size - count]
             )
-        sizes = np.concatenate([self.stretches, self.scale, self.ridges.widths])
+        sizes = np.concatenate([self.stretch.factors, self.scale, self.ridges.widths])
         constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
         skewing = apply("log", z / bend * data(self.skew) + 1.0)
         return self.ridges.apply(leading), [(skewing, count), (constant, 1)]
 
+    def terms(self, point: Operand) -> list[Term]:
+        """The log density in the sampler's coordinates. It integrates as the form's does."""
+        inner, jacobian = self._apply(point)
+        return self.form.at(inner).terms + jacobian
+
     @cached_property
     def density(self) -> Program:
-        """The log density in the sampler's coordinates. It integrates as the form's does."""
         point = inputs(self.form.size)
-        inner, jacobian = self._apply(point)
-        return Program(point, total(self.form.at(inner).terms + jacobian), differentiable=True)
+        return Program(point, total(self.terms(point)), differentiable=True)
 
     def start(self, rng: np.random.Generator) -> Array:
         """A random point, somewhat wider than the posterior so that R-hat has something to see."""
@@ -123,7 +108,7 @@ class Warp:
         shifted = points[:, :count] / self.scale + skew
         z = (shifted - skew * np.sqrt(shifted**2 + 1 - skew**2)) / (1 - skew**2)
         points[:, :count] = np.linalg.solve(self.mixing, z.T).T
-        return points + (points @ self.directions * (1 / self.stretches - 1)) @ self.directions.T
+        return self.stretch.invert(points)
 
 
 def _two_sided_scales(form: Form, centre: Array) -> tuple[Array, Array, Array]:
