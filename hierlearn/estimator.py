@@ -30,12 +30,14 @@ from hierlearn.family.response import Arrays
 from hierlearn.graph.model import Model
 from hierlearn.graph.plain import plain_model
 from hierlearn.graph.tracing import Statement, graph_of
+from hierlearn.idata import inference_data
 from hierlearn.prediction.predictive import log_densities, summarise
 from hierlearn.prediction.predictors import EffectsMode, Population
 from hierlearn.prediction.query import Query
 from hierlearn.priors import Prior
-from hierlearn.sampling.posterior import Posterior, Settings, sample_posterior
-from hierlearn.training import Recipe, frequencies, read_training
+from hierlearn.sampling.posterior import Posterior, sample_posterior
+from hierlearn.sampling.settings import Settings
+from hierlearn.training import Recipe, read_training
 
 
 @dataclass(eq=False, repr=False)
@@ -120,8 +122,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         posterior = sample_posterior(self._build(X, y), settings)
         names = list(as_frame(X).columns)
         self._adopt(posterior, len(names), names if is_frame(X) else None)
-        if not posterior.diagnostics.converged:
-            warnings.warn(posterior.diagnostics.advice, ConvergenceWarning, stacklevel=2)
+        if posterior.problem:
+            warnings.warn(posterior.problem, ConvergenceWarning, stacklevel=2)
         return self
 
     def _settings(self) -> Settings:
@@ -172,7 +174,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     @property
     def idata_(self) -> xr.DataTree:
         """The draws as a DataTree for ArviZ, made anew each time it is asked for."""
-        return reports.inference_data(self._posterior)
+        return inference_data(self._posterior)
 
     @property
     def model_(self) -> pm.Model:
@@ -265,13 +267,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     def _mean_log_density(self, X: Any, y: Any = None) -> float:
         query = self._query(X, y, observed=True)
-        weights = frequencies(self._posterior.model.family, query.table)
+        weights = self._posterior.model.family.frequencies(query.table)
         return float(np.average(log_densities(self._population(), query.table), weights=weights))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R^2 for a regressor, accuracy for a classifier. See also `hierlearn.log_score`."""
         query, family = self._query(X, y, observed=True), self._posterior.model.family
-        weights = frequencies(family, query.table)
+        weights = family.frequencies(query.table)
         if sample_weight is not None:
             weights = weights * np.asarray(sample_weight, dtype=float)[query.complete]
         actual, predicted = (

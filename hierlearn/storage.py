@@ -20,7 +20,8 @@ from hierlearn.graph.model import Model
 from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.priors import Prior
 from hierlearn.sampling.diagnostics import Diagnostics
-from hierlearn.sampling.posterior import Posterior, Settings
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.settings import Settings
 
 FORMAT_VERSION = 1
 

@@ -31,6 +31,14 @@ def hasty(model, *data):
         return model.set_params(**options).fit(*data)
 
 
+def jacobian(function, point, step=1e-5):
+    """Central differences, one row for each coordinate of the point."""
+    moves = step * np.eye(len(point))
+    return np.array(
+        [(function(point + move) - function(point - move)) / (2 * step) for move in moves]
+    )
+
+
 def draws(model, name):
     return model.idata_.posterior[name].to_numpy().reshape(model.chains * model.draws, -1).squeeze()
 

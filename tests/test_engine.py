@@ -10,14 +10,7 @@ from hierlearn.engine import lowering
 from hierlearn.engine import values as v
 from hierlearn.engine.program import Program
 from hierlearn.family import log_ndtr, log_ndtr_between
-from tests.helpers import SEED, UNCOMPILED
-
-
-def differences(function, point, step=1e-6):
-    moves = step * np.eye(len(point))
-    return np.array(
-        [(function(point + move) - function(point - move)) / (2 * step) for move in moves]
-    )
+from tests.helpers import SEED, UNCOMPILED, jacobian
 
 
 def elementwise(op, *columns):
@@ -115,7 +108,7 @@ def test_random_programs_match_numpy_in_value_and_gradient(case):
     terms = [(value / value.size, value.size) for value, _ in pool]
     value, gradient = Program(source, v.total(terms), differentiable=True).gradient(point)
     assert value == pytest.approx(expected(point), rel=1e-10)
-    np.testing.assert_allclose(gradient, differences(expected, point), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(gradient, jacobian(expected, point, 1e-6), rtol=1e-5, atol=1e-6)
 
 
 def test_gaussian_integral_matches_dense_algebra():
@@ -141,9 +134,7 @@ def test_gaussian_integral_matches_dense_algebra():
     program = Program(x, v.total([(v.gaussian_integral(*arguments)[0], 1)]), differentiable=True)
     value, gradient = program.gradient(np.pad(point, (0, 5)))
     assert value == pytest.approx(expected(point)[0])
-    np.testing.assert_allclose(
-        gradient[:30], differences(lambda x: expected(x)[0], point), atol=1e-7
-    )
+    np.testing.assert_allclose(gradient[:30], jacobian(lambda x: expected(x)[0], point), atol=1e-7)
     drawn = Program(x, v.concatenate([v.gaussian_integral(*arguments, v.segment(x, 30, 5))[1]], 5))
     moves = drawn(np.hstack([np.tile(point, (5, 1)), np.eye(5)])) - expected(point)[1]
     np.testing.assert_allclose(moves.T @ moves, np.linalg.inv(expected(point)[2]), atol=1e-12)

@@ -13,7 +13,7 @@ from hierlearn.graph.latent import Latent
 from hierlearn.graph.plain import plain_model
 from hierlearn.sampling.posterior import sample_posterior
 from hierlearn.sampling.warp import Warp
-from tests.helpers import SEED, UNCOMPILED, experiment, small
+from tests.helpers import SEED, UNCOMPILED, experiment, jacobian, small
 
 TABLE = experiment(4, "abc", 3).assign(item=np.arange(36) % 5, n=3)
 BOUNDED = {
@@ -53,13 +53,6 @@ OTHERS = [
         small("mass_at_chance")[1],
     ),
 ]
-
-
-def jacobian(function, point, step=1e-5):
-    moves = step * np.eye(len(point))
-    return np.array(
-        [(function(point + move) - function(point - move)) / (2 * step) for move in moves]
-    )
 
 
 class Plain:

@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hierlearn as hl
-from hierlearn.progress import available_cores
+from hierlearn.parallel import available_cores
 from hierlearn.sampling import nuts
 from tests import calibration
 from tests.helpers import SEED, binomial, experiment, hasty, normal

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hierlearn.design.labels import distinct_rows
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, listing, suggestion
 from hierlearn.graph.draws import Draws
@@ -39,7 +39,7 @@ class HeldOut:
     def groups(cls, model: Model, codes: Array, by: Any) -> Self:
         """From a code for each training row."""
         rows, name = model.layout.rows, ":".join(by_columns(by))
-        sets = codes[rows.max(axis=1)]
+        sets = codes[model.layout.examples]
         if (codes[rows] != sets[:, None])[rows >= 0].any():
             raise ComparisonError(
                 f"Holding out by {name} would split a series. Choose a column that is constant "

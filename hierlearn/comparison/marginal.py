@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from hierlearn.comparison.results import MarginalLikelihood, convergence_problem
+from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.criteria.bridge import bridge_sample
 from hierlearn.graph.choice import choose_form
 from hierlearn.graph.form import Form
 from hierlearn.limits import STORED_NUMBERS
-from hierlearn.progress import on_one_blas_thread
+from hierlearn.parallel import on_one_blas_thread
 from hierlearn.sampling import retries
 from hierlearn.sampling.nuts import Run
-from hierlearn.sampling.posterior import DEFAULT_TUNE, Posterior, sample_density
+from hierlearn.sampling.posterior import Posterior, sample_density
+from hierlearn.sampling.settings import DEFAULT_TUNE
 from hierlearn.sampling.warp import Warp
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
@@ -24,7 +25,7 @@ PROPOSALS_PER_DRAW = 4
 def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> MarginalLikelihood:
     model, settings = posterior.model, posterior.settings
     form = form or choose_form(model, posterior.draws)
-    rng, problem = posterior.generator("bridge"), convergence_problem(posterior)
+    rng, problem = posterior.generator("bridge"), posterior.problem
     points = form.locate(posterior.draws, rng)
     if not form.size:
         return MarginalLikelihood(float(form.density(points[0])[0]), 0.0)

@@ -8,13 +8,14 @@ import numpy as np
 from hierlearn.comparison.exact import exact_densities, is_affordable
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.integrated import integrated_densities
-from hierlearn.comparison.results import Dic, Elpd, convergence_problem
+from hierlearn.comparison.results import Dic, Elpd
 from hierlearn.criteria import pointwise
 from hierlearn.engine.values import Array
 from hierlearn.graph.choice import collapsed_form
 from hierlearn.graph.draws import Draws
+from hierlearn.parallel import on_one_blas_thread, run_jobs
 from hierlearn.prediction.predictive import log_likelihood
-from hierlearn.progress import on_one_blas_thread, progress_bar, run_jobs
+from hierlearn.progress import progress_bar
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 
 MOST_REFITS = 50
@@ -36,7 +37,7 @@ def waic(posterior: Posterior) -> Elpd:
             f"The log likelihood of {influential} of {len(p)} units has a posterior variance above "
             f"{pointwise.HIGHEST_WAIC_VARIANCE}, which makes WAIC too optimistic. Use loo instead."
         )
-    return Elpd(elpd, float(p.sum()), held.unit, problem=convergence_problem(posterior) or problem)
+    return Elpd(elpd, float(p.sum()), held.unit, problem=posterior.problem or problem)
 
 
 def dic(posterior: Posterior) -> Dic:
@@ -45,9 +46,7 @@ def dic(posterior: Posterior) -> Dic:
     problem = None
     if mean < at_mean:
         problem = "Its p_D is negative, so the posterior mean is a poor summary. Use loo instead."
-    return Dic(
-        2 * mean - at_mean, mean - at_mean, problem=convergence_problem(posterior) or problem
-    )
+    return Dic(2 * mean - at_mean, mean - at_mean, problem=posterior.problem or problem)
 
 
 def _held_out_densities(
@@ -67,7 +66,7 @@ def _refit(
     seed = int(posterior.generator(f"refit {number}").integers(2**31))
     settings = replace(posterior.settings, seed=seed, verbose=False)
     refit = sample_posterior(replace(posterior.model, weights=weights), settings)
-    elpd, problem = np.empty(len(held)), convergence_problem(refit)
+    elpd, problem = np.empty(len(held)), refit.problem
     for own, densities in _held_out_densities(posterior, refit.draws, held, sets, weights):
         elpd[own], share = pointwise.log_mean_and_share(densities)
         if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
@@ -84,7 +83,7 @@ def _result(
     refits: int,
 ) -> Elpd:
     fitted = np.concatenate([pointwise.log_mean(own) for _, own in _fitted(posterior, held)])
-    problem = next(filter(None, [convergence_problem(posterior), *problems]), None)
+    problem = next(filter(None, [posterior.problem, *problems]), None)
     return Elpd(elpd, float(copies @ fitted - elpd.sum()), held.unit, refits, problem=problem)
 
 

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from hierlearn.criteria.pointwise import standard_error
 from hierlearn.engine.values import Array
-from hierlearn.sampling.posterior import Posterior
 
 
 class ReliabilityWarning(UserWarning):
@@ -60,7 +59,3 @@ class MarginalLikelihood(Result):
 
     value: float
     se: float
-
-
-def convergence_problem(posterior: Posterior) -> str | None:
-    return None if posterior.diagnostics.converged else posterior.diagnostics.advice

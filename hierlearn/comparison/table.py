@@ -16,11 +16,11 @@ from hierlearn.comparison import predictive
 from hierlearn.comparison.alignment import align, check_proper
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
-from hierlearn.comparison.results import Elpd
+from hierlearn.comparison.results import Elpd, MarginalLikelihood
 from hierlearn.criteria.pointwise import standard_error
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.progress import run_jobs
+from hierlearn.parallel import run_jobs
 from hierlearn.sampling.posterior import Posterior
 
 type Models = Mapping[Any, HierarchicalEstimator] | Sequence[HierarchicalEstimator]
@@ -72,13 +72,8 @@ def compare(
     named = _named(models)
     if data is not None:
         jobs = [(clone(model), data) for model in named.values()]
-        named = dict(
-            zip(
-                named,
-                run_jobs(HierarchicalEstimator.fit, jobs, "Fitting", None, n_jobs),
-                strict=True,
-            )
-        )
+        fits = run_jobs(HierarchicalEstimator.fit, jobs, "Fitting", None, n_jobs)
+        named = dict(zip(named, fits, strict=True))
     posteriors = {name: model._posterior for name, model in named.items()}
     orders = align({name: own.model for name, own in posteriors.items()})
     if "bayes_factor" in methods:
@@ -97,9 +92,7 @@ def compare(
         else:
             each_fit = [(own,) for own in posteriors.values()]
             results = run_jobs(marginal_likelihood, each_fit, "Bridge sampling", None, n_jobs)
-            values = np.array([own.value for own in results])
-            columns |= {"log_bf": values - values.max(), "probability": softmax(values)}
-            columns |= {"log_ml": values, "log_ml_se": [own.se for own in results]}
+            columns |= _evidence_columns(results)
         for name, result in zip(named, results, strict=True):
             result.warn(f"{each} for {name!r}")
         reliable &= [result.reliable for result in results]
@@ -150,6 +143,16 @@ def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[st
         f"p_{method}": [own.p for own in results],
     }
     return columns | {"stacking_weight": _stacking_weights(results)} if stack else columns
+
+
+def _evidence_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
+    values = np.array([own.value for own in results])
+    return {
+        "log_bf": values - values.max(),
+        "probability": softmax(values),
+        "log_ml": values,
+        "log_ml_se": [own.se for own in results],
+    }
 
 
 def _stacking_weights(results: list[Elpd]) -> list[float]:

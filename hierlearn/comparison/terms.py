@@ -10,14 +10,14 @@ import pandas as pd
 
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.formula import Formula, Term, term_label
-from hierlearn.design.labels import distinct_rows
 from hierlearn.errors import ComparisonError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model, Predictor
+from hierlearn.parallel import run_jobs
 from hierlearn.prediction.predictive import log_likelihood
-from hierlearn.progress import run_jobs
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 
 
@@ -58,40 +58,38 @@ def term_tests(
     keys = list(dict.fromkeys((own.name, f, scale) for own, _, scale, pair in tests for f in pair))
     jobs = [(posterior, options["priors"], *key, number) for number, key in enumerate(keys)]
     verbose = posterior.settings.verbose
-    results = dict(
-        zip(keys, run_jobs(_evidence, jobs, "Testing terms", verbose, n_jobs), strict=True)
-    )
-    rows = []
+    found = run_jobs(_evidence, jobs, "Testing terms", verbose, n_jobs)
+    results, rows = dict(zip(keys, found, strict=True)), []
     for predictor, term, scale, pair in tests:
         full, null = (results[predictor.name, formula, scale] for formula in pair)
         label = predictor.parameter.spell(term_label(term))
         for result in (full, null):
             result.warn(f"The test of {label!r}")
-        left = (
-            predictor.name
-            if predictor.parameter.prefixed
-            else posterior.model.family.response.outcome.node.text
-        )
-        log_bf = full.value - null.value
-        notes = [_missing_slopes(predictor, term)]
-        span = predictor.design.fixed.spans[term]
-        given = posterior.model.priors.query("source == 'user'").index
-        if prior_scales is not None and {label, predictor.coefficient_names[span.start]} & {*given}:
-            notes.append("its prior was given, so prior_scale does not change it")
-        rows.append(
-            {
-                "term": label,
-                "prior_scale": scale,
-                "log_bf": log_bf,
-                "log_bf_se": math.hypot(full.se, null.se),
-                "bf": math.exp(log_bf) if log_bf < 700 else math.inf,
-                "reliable": full.reliable and null.reliable,
-                "full": f"{left} ~ {pair[0].text}",
-                "null": f"{left} ~ {pair[1].text}",
-                "note": "; ".join(filter(None, notes)),
-            }
-        )
+        described = _described(posterior.model, predictor, term, prior_scales is not None)
+        rows.append({"term": label, "prior_scale": scale} | _factor(full, null) | described)
     return pd.DataFrame(rows).set_index("term")
+
+
+def _factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:
+    log_bf = full.value - null.value
+    return {
+        "log_bf": log_bf,
+        "log_bf_se": math.hypot(full.se, null.se),
+        "bf": math.exp(log_bf) if log_bf < 700 else math.inf,
+        "reliable": full.reliable and null.reliable,
+    }
+
+
+def _described(model: Model, predictor: Predictor, term: Term, rescaled: bool) -> dict[str, Any]:
+    """The two formulas of a test, and what its reader should know."""
+    parameter, notes = predictor.parameter, [_missing_slopes(predictor, term)]
+    left = parameter.name if parameter.prefixed else model.family.response.outcome.node.text
+    first = predictor.coefficient_names[predictor.design.fixed.spans[term].start]
+    given = model.priors.query("source == 'user'").index
+    if rescaled and {parameter.spell(term_label(term)), first} & {*given}:
+        notes.append("its prior was given, so prior_scale does not change it")
+    full, null = (f"{left} ~ {own.text}" for own in _formulas(predictor, term))
+    return {"full": full, "null": null, "note": "; ".join(filter(None, notes))}
 
 
 def _formulas(predictor: Predictor, term: Term) -> tuple[Formula, Formula]:

@@ -115,21 +115,3 @@ class Levels:
                 "grouping factor, right of a bar, can predict for new levels."
             )
         return codes
-
-
-def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Number the distinct rows of some columns in sorted order.
-
-    Returns each row's number and, for each number, a row that has it.
-    """
-    codes, span = np.zeros(len(columns[0]), dtype=np.int64), 1
-    for values in columns:
-        if (values == values[0]).all():
-            continue
-        found, own = np.unique(values, return_inverse=True)
-        if span * len(found) >= 2**62:
-            kept, codes = np.unique(codes, return_inverse=True)
-            span = len(kept)
-        codes, span = codes * len(found) + own, span * len(found)
-    _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
-    return codes, examples

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from hierlearn import limits
 from hierlearn.design.coding import Coding
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula, Term, term_label
-from hierlearn.design.labels import Levels, distinct_rows
+from hierlearn.design.labels import Levels
 from hierlearn.errors import DataError, FormulaError
 
 

@@ -80,6 +80,11 @@ def require(frame: pd.DataFrame, names: Iterable[str]) -> None:
         )
 
 
+def require_rows(complete: int) -> None:
+    if not complete:
+        raise DataError("No row of the table is complete.")
+
+
 def clean(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The named columns, each in the one form that its content calls for."""
     wanted = list(dict.fromkeys(names))

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design.formula import Formula
+from hierlearn.design.syntax import column
 from hierlearn.family.functions import IDENTITY, Link, Tensor
 from hierlearn.family.response import Response
+from hierlearn.family.successes import whole_numbers
 from hierlearn.family.units import Rows, Units
 from hierlearn.priors import DefaultPriors, Prior
 
@@ -93,6 +96,18 @@ class Family(ABC):
     def covariates(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
         """Numbers for each row that the distribution needs besides its parameters."""
         return {}
+
+    def frequencies(self, table: pd.DataFrame) -> NDArray[Any]:
+        """How many identical units each row stands for."""
+        if self.frequency is None or self.frequency not in table:
+            return np.ones(len(table))
+        return whole_numbers(table, column(self.frequency))
+
+    def affected(self, only: str | None, table: pd.DataFrame) -> NDArray[Any]:
+        """The rows on which a covariate is true; all of them for None."""
+        if only is None:
+            return np.ones(len(table), dtype=bool)
+        return self.covariates(table)[only].astype(bool)
 
     def units(self, table: pd.DataFrame) -> Units:
         """What is independent given the parameters, learned from the training rows."""

@@ -29,6 +29,11 @@ class Layout:
     trial: str | None = None
 
     @property
+    def examples(self) -> NDArray[Any]:
+        """One row of each unit."""
+        return np.asarray(self.rows.max(axis=1))
+
+    @property
     def asked(self) -> NDArray[Any]:
         """Which slots hold a row of the first table."""
         return (self.rows >= 0) & (self.rows < len(self.tables[0]))

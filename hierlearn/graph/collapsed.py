@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierlearn.design.labels import distinct_rows
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.values import (
     Array,
     Operand,
@@ -26,18 +26,11 @@ from hierlearn.engine.values import (
     segment,
     take,
 )
-from hierlearn.graph.clusters import (
-    Cluster,
-    find_clusters,
-    log_determinant,
-    operands,
-    posterior_root,
-    single,
-    solve_lower,
-)
+from hierlearn.graph.clusters import Cluster, find_clusters, single
 from hierlearn.graph.densities import Hyperparameter
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import HALF_LOG_TWO_PI, Form, State, constrain_all
+from hierlearn.graph.lanes import log_determinant, operands, posterior_root, solve_lower
 from hierlearn.graph.model import Model, Scales
 from hierlearn.graph.modes import find_mode
 

@@ -8,7 +8,7 @@ sketch makes sampling slower, never wrong.
 """
 
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,15 +26,15 @@ from hierlearn.engine.values import (
     take,
     total,
 )
-from hierlearn.graph.clusters import (
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.form import HALF_LOG_TWO_PI, NUMBERS_PER_CHUNK, Form, State, constrain_all
+from hierlearn.graph.lanes import (
     log_determinant,
     operands,
     posterior_root,
     solve_lower,
     solve_transposed,
 )
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.form import HALF_LOG_TWO_PI, NUMBERS_PER_CHUNK, Form, State, constrain_all
 from hierlearn.graph.model import Model, Scales
 from hierlearn.graph.modes import Smoothed, find_mode
 from hierlearn.graph.natural import Natural
@@ -52,7 +52,7 @@ class _Standardisation:
     def __init__(self, model: Model, site: Site, scales: Scales) -> None:
         self.site = site
         self.factor = site.cluster.factor(model, scales.factors)
-        variances = (self.factor * self.factor).sum(axis=1)
+        variances: Any = (self.factor * self.factor).sum(axis=1)
         # Shrinking the factor does what shrinking the information would.
         shares = (variances / site.typical) ** (-site.fading / 2)
         faded = self.factor * shares[:, None]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hierlearn.design.labels import distinct_rows
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.values import Array, Operand, Term, data, product, take
 from hierlearn.graph.model import Model, Predictor
 from hierlearn.graph.tracing import case_names, graph_of

@@ -22,8 +22,8 @@ from hierlearn.graph.covariances import Covariance, choose_covariance, correlati
 from hierlearn.graph.densities import FLAT, Hyperparameter
 from hierlearn.graph.placement import Placed, narrowed, place_data, select_rows
 from hierlearn.graph.prior_book import PriorBook
+from hierlearn.parallel import on_one_blas_thread
 from hierlearn.priors import Prior
-from hierlearn.progress import on_one_blas_thread
 from hierlearn.training import Training
 
 
@@ -122,7 +122,7 @@ class Model:
         predictors = tuple(_predictor(training, p, layout, book) for p in training.parameters)
         defaults = family.scalars(training.table, training.formula)
         scalars = {name: _scalar(name, prior, book) for name, prior in defaults.items()}
-        weights = training.frequencies[layout.rows.max(axis=1)]
+        weights = training.frequencies[layout.examples]
         data = place_data(family, layout)
         model = cls(
             training, layout, data, weights, predictors, scalars, book.close(strict), book.is_jzs

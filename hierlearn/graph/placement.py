@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.design.labels import distinct_rows
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.predictor import Design, Matrices
 from hierlearn.engine.values import Array
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Layout
-from hierlearn.training import affected
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def select_rows(
         if uses_trial:
             rows, trials = rows + trials, trials + np.arange(1, layout.rows.shape[1] + 1)
     elif parameter.only is not None:
-        each = [affected(family, parameter.only, table) for table in layout.tables]
+        each = [family.affected(parameter.only, table) for table in layout.tables]
         if also is not None:
             each = [
                 own | also.covers(table) for own, table in zip(each, layout.tables, strict=True)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import FACTORS, Scope
-from hierlearn.design.labels import Levels, distinct_rows
+from hierlearn.design.labels import Levels
 from hierlearn.engine.values import Array
 from hierlearn.errors import DataError, listing, suggestion
 from hierlearn.family import Series

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.design.labels import Levels, distinct_rows, tidy
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.labels import Levels, tidy
 from hierlearn.engine.values import Array
 from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator

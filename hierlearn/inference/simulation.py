@@ -18,7 +18,6 @@ from hierlearn.inference.sources import given_draws, prior_draws
 from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.predictors import EffectsMode, Population
 from hierlearn.prediction.query import Query
-from hierlearn.training import frequencies
 
 
 def simulate(
@@ -58,8 +57,8 @@ def simulate(
     family = built.family
     frame = X.copy() if isinstance(X, pd.DataFrame) else tables.as_frame(X)
     if family.frequency in frame:
-        counts = frequencies(
-            family, tables.clean(tables.as_frame(frame), [str(family.frequency)]).fillna(0)
+        counts = family.frequencies(
+            tables.clean(tables.as_frame(frame), [str(family.frequency)]).fillna(0)
         )
         frame = frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
         frame = frame.assign(**{str(family.frequency): 1}).reset_index(drop=True)

@@ -227,7 +227,7 @@ class EstesLearning(HierarchicalEstimator):
         last = (model.layout.observed * states).max(axis=1, keepdims=True)
         chances = np.where(states == last, chances[:, ::-1].cumsum(axis=1)[:, ::-1], chances)
         units, kept = np.nonzero(states <= last)
-        ids = model.training.table[list(series.columns)].iloc[model.layout.rows.max(axis=1)[units]]
+        ids = model.training.table[list(series.columns)].iloc[model.layout.examples[units]]
         trials = np.where(kept == last[units, 0], np.inf, series.origin + kept + 1)
         found = pd.DataFrame(
             {self.trial if "trial" in ids else "trial": trials, "probability": chances[units, kept]}

@@ -1,8 +1,11 @@
 """Plots of fits. Each returns its matplotlib figure, and draws into `ax` if it is given one."""
 
 from hierlearn.plots.checks import comparison, predictive_check
-from hierlearn.plots.cognitive import at_chance, learning_curves, roc, zroc
-from hierlearn.plots.parameters import coefficients, prior_posterior, shrinkage
+from hierlearn.plots.learning import learning_curves
+from hierlearn.plots.parameters import coefficients, prior_posterior
+from hierlearn.plots.pooling import shrinkage
+from hierlearn.plots.priming import at_chance
+from hierlearn.plots.recognition import roc, zroc
 
 __all__ = [
     "at_chance",

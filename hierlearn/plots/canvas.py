@@ -6,6 +6,8 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.errors import HierlearnError
+from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.graph.model import Model, Predictor
 
 MODEL, DATA, FAINT = "#1f6fb2", "#222222", "#999999"
@@ -31,3 +33,8 @@ def scale_label(model: Model, predictor: Predictor) -> str:
     if model.family.response.classes is None and link == "identity":
         return plain(model.family.response.outcome.node.label)
     return predictor.name if link == "identity" else f"{predictor.name} ({link} scale)"
+
+
+def require(model: HierarchicalEstimator, kind: type) -> None:
+    if not isinstance(model, kind):
+        raise HierlearnError(f"This plot is for {kind.__name__}, not {type(model).__name__}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hierlearn.design.labels import distinct_rows
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import Array, concatenate, data, inputs, segment, take
 from hierlearn.graph.model import Model

@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design import table as tables
-from hierlearn.errors import DataError, check_choice
+from hierlearn.errors import check_choice
 from hierlearn.prediction.predictors import EFFECTS_MODES
-from hierlearn.training import Training, affected
+from hierlearn.training import Training
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,16 @@ class Query:
         complete = ~tables.blank_rows(frame, suspects)
         if suspects.any():
             complete &= ~tables.gaps(table, essential, complete, drop)
-            _require_rows(complete)
+            tables.require_rows(complete.sum())
             structure = tables.clean(table[complete], essential)
             among = complete.copy()
             for parameter in training.parameters:
                 rows = among.copy()
-                rows[among] = affected(family, parameter.only, structure)
+                rows[among] = family.affected(parameter.only, structure)
                 complete &= ~tables.gaps(
                     table, training.formulas[parameter.name].columns, rows, drop
                 )
-            _require_rows(complete)
+            tables.require_rows(complete.sum())
             table = tables.clean(table[complete], table.columns)
         return cls(table, complete, X.index if isinstance(X, pd.DataFrame) else frame.index)
 
@@ -73,11 +73,6 @@ class Query:
 
     def frame(self, columns: dict[str, NDArray[Any]]) -> pd.DataFrame:
         return pd.DataFrame({name: self.aligned(x) for name, x in columns.items()}, self.index)
-
-
-def _require_rows(complete: NDArray[Any]) -> None:
-    if not complete.any():
-        raise DataError("No row of the table is complete.")
 
 
 def _with_any_group(training: Training, frame: pd.DataFrame, effects: str) -> pd.DataFrame:

@@ -24,11 +24,13 @@ STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree
 LARGEST_STEP = 1.15
 DEEPEST_TREE = 10
 
+type Start = Callable[[np.random.Generator], Array] | Array  # random, or a point for each chain
+
 
 @dataclass(frozen=True)
 class _NativeModel(CompiledModel):
     program: Program
-    start: Callable[[np.random.Generator], Array]
+    start: Callable[[int], Array]  # from a seed
 
     @property
     def n_dim(self) -> int:
@@ -46,7 +48,7 @@ class _NativeModel(CompiledModel):
             size,
             axes,
             {},
-            lambda seed: self.start(np.random.default_rng(seed)),
+            self.start,
             None,
         )
         return _lib.PySampler.from_pymc(settings, cores, model, *progress)
@@ -73,7 +75,7 @@ class Run:
 
 def sample(
     program: Program,
-    start: Callable[[np.random.Generator], Array],
+    start: Start,
     run: Run,
     seed: int,
     cores: int,
@@ -91,7 +93,7 @@ def sample(
 
     # A blocking call would swallow Ctrl-C and return the draws so far as if they were all.
     sampler = nutpie.sample(
-        _NativeModel(None, program, start),
+        _NativeModel(None, program, _by_seed(program, start, seed)),
         draws=run.draws * run.thin,
         tune=run.tune,
         chains=run.chains,
@@ -111,12 +113,33 @@ def sample(
     except KeyboardInterrupt:
         sampler.cancel()
         raise
+    return _kept(trace, run, program.size, usable)
+
+
+def _by_seed(program: Program, start: Start, seed: int) -> Callable[[int], Array]:
+    """nutpie tells chains apart only by their seeds, which a run of one draw reveals."""
+    if callable(start):
+        return lambda own: start(np.random.default_rng(own))
+    seeds: list[int] = []
+
+    def note(own: int) -> Array:
+        seeds.append(own)
+        return np.array(start[0])
+
+    options = {"draws": 1, "tune": 1, "cores": 1, "progress_bar": False, "return_raw_trace": True}
+    nutpie.sample(_NativeModel(None, program, note), chains=len(start), seed=seed, **options)
+    return dict(zip(sorted(seeds), map(np.array, start), strict=True)).__getitem__
+
+
+def _kept(
+    trace: Any, run: Run, size: int, usable: Callable[[Array], Array] | None
+) -> tuple[Array, dict[str, Array]]:
     draw_batches, statistic_batches = trace.get_arrow_trace()
-    points = np.empty((run.chains, run.draws, program.size))
+    points = np.empty((run.chains, run.draws, size))
     statistics: dict[str, list[Array]] = {name: [] for name in STATISTICS}
     for chain, batch in enumerate(statistic_batches):
         flat = pa.array(draw_batches.pop(0).column("point")).flatten().to_numpy()
-        visited = flat.reshape(-1, program.size)[run.tune :]
+        visited = flat.reshape(-1, size)[run.tune :]
         choices = np.arange(len(visited)) if usable is None else usable(visited)
         kept = choices[np.arange(run.draws) * len(choices) // run.draws]
         points[chain] = visited[kept]

@@ -1,54 +1,25 @@
 """Samples a model, trying harder by itself when the first run does not converge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from hierlearn import limits
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import Array
-from hierlearn.errors import HierlearnError
 from hierlearn.graph.choice import choose_form
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.form import Form
 from hierlearn.graph.model import Model
-from hierlearn.progress import available_cores, on_one_blas_thread, progress_bar
+from hierlearn.parallel import available_cores, on_one_blas_thread
+from hierlearn.progress import progress_bar
 from hierlearn.sampling import nuts, retries
 from hierlearn.sampling.diagnostics import Diagnostics
-from hierlearn.sampling.tempering import Tempering, are_separated
+from hierlearn.sampling.settings import Settings
+from hierlearn.sampling.tempering import Sampler, Tempering, are_separated, serious_chains
 from hierlearn.sampling.warp import Warp
-
-DEFAULT_TUNE = 200
-DEFAULT_TARGET = 0.8
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The sampler's options. A `target_accept` of None lets it try again more carefully."""
-
-    draws: int
-    tune: int | None
-    chains: int
-    target_accept: float | None
-    n_jobs: int | None
-    verbose: bool | None
-    seed: int
-
-    def __post_init__(self) -> None:
-        counts: dict[str, tuple[Any, int]] = {"draws": (self.draws, 4), "chains": (self.chains, 1)}
-        if self.tune is not None:
-            counts["tune"] = (self.tune, 1)
-        for name, (value, lowest) in counts.items():
-            if not isinstance(value, Integral) or int(value) < lowest:
-                raise HierlearnError(f"{name} must be a whole number from {lowest}, not {value!r}.")
-        target: Any = self.target_accept
-        if target is not None and not (isinstance(target, Real) and 0 < float(target) < 1):
-            raise HierlearnError(f"target_accept must lie between 0 and 1, not {target!r}.")
-        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
-            raise HierlearnError(f"n_jobs must be None or a nonzero integer, not {self.n_jobs!r}.")
 
 
 @dataclass(frozen=True)
@@ -65,6 +36,18 @@ class Posterior:
     def is_tempered(self) -> bool:
         return "heat" in self.statistics
 
+    @property
+    def problem(self) -> str | None:
+        """Why the draws cannot be trusted, and what to do about it."""
+        if self.diagnostics.converged:
+            return None
+        if self.is_tempered and not self.diagnostics.has_mixed:
+            return (
+                f"{self.diagnostics.advice} The chains settled in separate modes, and seldom cross "
+                "between them. Priors that rule the implausible ones out would help most."
+            )
+        return self.diagnostics.advice
+
     def generator(self, purpose: str) -> np.random.Generator:
         """Random numbers that depend only on the fit's seed and on what they are for."""
         return np.random.default_rng([self.settings.seed, *purpose.encode()])
@@ -72,7 +55,7 @@ class Posterior:
 
 @on_one_blas_thread
 def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
-    run, rng = _first_run(model, settings), np.random.default_rng(settings.seed)
+    run, rng = settings.first_run(model.parameter_count), np.random.default_rng(settings.seed)
     form = form or choose_form(model)
 
     def posterior(form: Form, points: Array, statistics: dict[str, Array]) -> Posterior:
@@ -84,64 +67,51 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         nothing = np.zeros((run.chains, run.draws), dtype=int)
         statistics = {"diverging": nothing > 0, "n_steps": nothing}
         return posterior(form, nothing.reshape(-1, 1), statistics)
-    warp, budget = Warp.fit(form), 0.0
-    points, statistics = sample_density(settings, rng, warp.density, warp.start, run)
+    sample = partial(sample_density, settings, rng)
+    warp, tempering, budget = Warp.fit(form), None, 0.0
+    points, statistics = sample(warp.density, warp.start, run)
     result = posterior(form, warp.to_form(points), statistics)
-    for _ in range(retries.MOST_RETRIES if settings.target_accept is None else 0):
+    for left in range(retries.MOST_RETRIES if settings.target_accept is None else 0, 0, -1):
         spent = retries.work(warp.density, statistics["n_steps"])
         budget = budget or retries.budget(spent)
         longer = retries.next_run(run, result.diagnostics, spent, budget)
         if longer is None or model.parameter_count * longer.iterations > limits.STORED_NUMBERS:
             break
-        has_modes = result.is_tempered or are_separated(points, run.chains)
-        run, form = longer, form.refined(result.draws)
-        points = form.locate(result.draws, rng)
-        warp = Warp.fit(form, points)
-        if has_modes:
-            points, statistics = _sample_tempered(settings, rng, warp, warp.from_form(points), run)
+        if left == 1 and result.diagnostics.converged:  # nothing could mend a last run that fails
+            break
+        run = longer
+        if tempering is None:
+            warp, tempering = _learn_from(result, warp.form, sample, rng)
+        if tempering is None:
+            points, statistics = sample(warp.density, warp.start, run)
         else:
-            points, statistics = sample_density(settings, rng, warp.density, warp.start, run)
-        result = posterior(form, warp.to_form(points), statistics)
+            points, statistics = tempering.sample(sample, run)
+        result = posterior(warp.form, warp.to_form(points), statistics)
     return result
 
 
-def _first_run(model: Model, settings: Settings) -> nuts.Run:
-    run = nuts.Run(
-        int(settings.draws),
-        int(settings.tune or DEFAULT_TUNE),
-        int(settings.chains),
-        float(settings.target_accept or DEFAULT_TARGET),
-    )
-    if not (parameters := model.parameter_count):
-        raise HierlearnError("The model has nothing to estimate. Add a term, or unfix a parameter.")
-    if parameters * run.iterations > limits.STORED_NUMBERS:
-        raise HierlearnError(
-            f"{run.iterations:,} draws of {parameters:,} parameters pass the limit of "
-            f"{limits.STORED_NUMBERS:,} stored numbers. Lower draws, tune or chains."
-        )
-    may_repeat = settings.target_accept is None
-    if may_repeat and run.chains * run.draws >= retries.ENOUGH_DRAWS_TO_MIX:
-        return replace(run, depth=retries.FIRST_DEPTH)
-    return run
-
-
-def _sample_tempered(
-    settings: Settings, rng: np.random.Generator, warp: Warp, known: Array, run: nuts.Run
-) -> tuple[Array, dict[str, Array]]:
-    tempering = Tempering.fit(warp, known, lambda *task: sample_density(settings, rng, *task)[0])
-    points, statistics = sample_density(
-        settings, rng, tempering.density, tempering.start, run, tempering.usable
-    )
-    return points[:, :-1].copy(), statistics | {
-        "heat": points[:, -1].reshape(run.chains, -1).copy()
-    }
+def _learn_from(
+    last: Posterior, form: Form, sample: Sampler, rng: np.random.Generator
+) -> tuple[Warp, Tempering | None]:
+    """Coordinates that suit a run's draws, and tempering if its chains lie in separate modes."""
+    chains, length = last.settings.chains, last.settings.draws
+    serious, draws = serious_chains(last.statistics["energy"]), last.draws
+    if len(serious) < chains:
+        draws = draws[(serious[:, None] * length + np.arange(length)).ravel()]
+    form = form.refined(draws)
+    points = form.locate(draws, rng)
+    warp = Warp.fit(form, points)
+    if not are_separated(points, len(serious)):
+        return warp, None
+    points = warp.from_form(points)
+    return warp, Tempering.fit(warp, points, chains, points[length - 1 :: length], sample)
 
 
 def sample_density(
     settings: Settings,
     rng: np.random.Generator,
     density: Program,
-    start: Callable[[np.random.Generator], Array],
+    start: nuts.Start,
     run: nuts.Run,
     usable: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, dict[str, Array]]:

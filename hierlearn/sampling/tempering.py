@@ -21,12 +21,20 @@ from hierlearn.sampling.nuts import Run
 from hierlearn.sampling.warp import Warp
 
 SEPARATION = 1.5  # the SD of the chains' means, over their own SDs
-HOTTEST = 0.7  # the density is raised to exp(-level), for levels up to this
+# The density is raised to exp(-level). Much further, a t prior would have no integral.
+LEVELS, FEWEST_LEVELS = np.linspace(0, 1.5, 7), 4
 TYPICAL_HEAT = 0.4  # of its standard normal prior, which leaves a third of the draws cold
-PILOT_LEVELS, PILOT = 3, Run(draws=150, tune=100, chains=4, target_accept=0.8)
+PILOT_DRAWS = 150
+HOPELESS = 5.0  # in SDs of the energy: how far above the best chain's a chain's can be
 MOST_DRAWS = 2000
 
-type Sampler = Callable[[Program, Callable[[np.random.Generator], Array], Run], Array]
+type Sampler = Callable[..., tuple[Array, dict[str, Array]]]  # from a density, a start and a run
+
+
+def serious_chains(energies: Array) -> Array:
+    """The chains that are not stuck in a mode too poor to hold any probability."""
+    means = energies.mean(axis=1)
+    return np.flatnonzero(means <= means.min() + HOPELESS * (1 + energies[means.argmin()].std()))
 
 
 def are_separated(points: Array, chains: int) -> bool:
@@ -45,15 +53,20 @@ class Tempering:
     """
 
     warp: Warp
-    origins: Array
+    starts: Array
     top: float
     growth: Array
     drift: Array
     cost: Polynomial
+    hottest: float
 
     @classmethod
-    def fit(cls, warp: Warp, points: Array, sample: Sampler) -> Self:
-        """From the warp's draws, and short runs at a few levels."""
+    def fit(cls, warp: Warp, points: Array, chains: int, ends: Array, sample: Sampler) -> Self:
+        """From the warp's draws, and short runs at rising levels until their chains meet.
+
+        Chains start from the `ends` of earlier ones, so no mode is lost even if none can cross.
+        """
+        starts = np.resize(ends, (chains, points.shape[1]))
         points = points[:: -(-len(points) // MOST_DRAWS)]
         (values, slopes), size = warp.density.gradient(points), points.shape[1]
         # The heat moves freely if the slope along it varies little. These are its parts.
@@ -61,17 +74,19 @@ class Tempering:
         fit = Ridge(len(points) / 2).fit(np.hstack([outward, slopes]), values - outward.sum(1) / 2)
         growth, drift = np.split(fit.coef_, 2)
         top = float(values.mean() + size / 2)
-        draft = cls(warp, points, top, growth + 0.5, drift, Polynomial([0.0]))
-        source, levels = inputs(size + 1), np.linspace(0, HOTTEST, PILOT_LEVELS + 1)
+        draft = cls(warp, starts, top, growth + 0.5, drift, Polynomial([0.0]), 0.0)
+        source, means = inputs(size + 1), []
         by_level = draft._program(source, take(source, size))
-        means = []
-        for level in levels:
+        pilot = Run(PILOT_DRAWS, PILOT_DRAWS, chains, target_accept=0.8)
+        for level in map(float, LEVELS):
             if level:
-                fixed = draft._program(inputs(size), float(level))
-                points = sample(fixed, lambda rng: draft.start(rng)[:-1], PILOT)
+                points = sample(draft._program(inputs(size), level), starts, pilot)[0]
             at_level = np.pad(points, ((0, 0), (0, 1)), constant_values=level)
             means.append(by_level.gradient(at_level)[1][:, -1].mean())
-        return replace(draft, cost=Polynomial.fit(levels, means, PILOT_LEVELS).convert().integ())
+            if len(means) >= FEWEST_LEVELS and not are_separated(points, chains):
+                break
+        slope = Polynomial.fit(LEVELS[: len(means)], means, FEWEST_LEVELS - 1).convert()
+        return replace(draft, cost=slope.integ(), hottest=level)
 
     def _program(self, source: Operand, level: Operand, prior: Operand = 0.0) -> Program:
         point = segment(source, 0, self.warp.form.size)
@@ -86,13 +101,17 @@ class Tempering:
         source = inputs(self.warp.form.size + 1)
         heat = take(source, self.warp.form.size)
         above = apply("select", apply("less", heat, 0.0), 0.0, heat)
-        level = (1.0 - apply("exp", -(above * above))) * HOTTEST
+        level = (1.0 - apply("exp", -(above * above))) * self.hottest
         return self._program(source, level, (heat - TYPICAL_HEAT) ** 2 * -0.5)
 
-    def start(self, rng: np.random.Generator) -> Array:
-        return np.append(rng.choice(self.origins), -0.5)
+    def sample(self, sample: Sampler, run: Run) -> tuple[Array, dict[str, Array]]:
+        """Cold draws in the warp's coordinates, and statistics that include their `heat`."""
+        starts = np.pad(self.starts, ((0, 0), (0, 1)), constant_values=-0.5)
+        points, statistics = sample(self.density, starts, run, _cold)
+        heat = points[:, -1].reshape(run.chains, -1).copy()
+        return points[:, :-1].copy(), statistics | {"heat": heat}
 
-    @staticmethod
-    def usable(points: Array) -> Array:
-        """Which of a chain's points are cold. If none is, one stands in, and has no ESS."""
-        return np.flatnonzero(points[:, -1] <= max(0, points[:, -1].min()))
+
+def _cold(points: Array) -> Array:
+    """Which of a chain's points are cold. If none is, one stands in, and has no ESS."""
+    return np.flatnonzero(points[:, -1] <= max(0, points[:, -1].min()))

@@ -1,0 +1,76 @@
+"""The series of a learning model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+from hierlearn.errors import HierlearnError
+from hierlearn.family import Series
+from hierlearn.models.learning import EstesLearning, SuddenLearning
+from hierlearn.plots.canvas import DATA, MODEL, canvas, plain, require
+from hierlearn.prediction.predictive import summarise
+
+
+def learning_curves(
+    model: EstesLearning, series: int | Sequence[Any] = 12, *, ax: Any = None
+) -> Figure:
+    """Some series with their fitted curves and, as bars, the posterior of their transitions.
+
+    `series` is how many to show, evenly spread, or a list of ids (tuples for several columns).
+    `ax` is one Axes for all of them, or one for each.
+    """
+    require(model, EstesLearning)
+    built = model._posterior.model
+    units, response = built.training.units, built.family.response
+    assert isinstance(units, Series)
+    groups = dict(iter(built.training.table.groupby(list(units.columns), observed=True)))
+    keys = _chosen(list(groups), series, units)
+    panels = np.ravel(_panels(len(keys)) if ax is None else ax)
+    shared, transitions = len(panels) < len(keys), None
+    if isinstance(built.family, SuddenLearning):
+        found = model.transitions()
+        learned = found[np.isfinite(found.iloc[:, -2])]
+        transitions = learned.groupby(list(units.columns), observed=True)
+    population = model._population(steady=response.is_logged)
+    for key, panel in zip(keys, np.resize(panels, len(keys)), strict=True):
+        own = groups[key].sort_values(units.trial)
+        name = plain(", ".join(map("{} {}".format, units.columns, key)))
+        curve = summarise(population, own, "distribution", lambda d, _: response.mean(d).mean(1))
+        (line,) = panel.plot(own[units.trial], curve, color=None if shared else MODEL, label=name)
+        colour, observed = line.get_color(), response.read(own)["value"]
+        panel.plot(own[units.trial], observed, ".", color=colour if shared else DATA)
+        if transitions is not None and len(own) > 1:
+            trials, chances = transitions.get_group(key).iloc[:, -2:].to_numpy().T
+            full_height = panel.get_xaxis_transform()
+            panel.bar(trials, chances, width=1, color=colour, alpha=0.25, transform=full_height)
+        panel.set(xlabel=plain(units.trial), ylabel=plain(response.outcome.name))
+        if shared:
+            panel.legend(frameon=False, fontsize="small")
+        else:
+            panel.set_title(name, fontsize="small")
+            panel.label_outer()
+    return canvas(panels[0])[0]
+
+
+def _chosen(known: list[Any], series: int | Sequence[Any], units: Series) -> list[Any]:
+    if isinstance(series, int | np.integer):
+        return [known[i] for i in np.unique(np.linspace(0, len(known) - 1, series).astype(int))]
+    keys = [key if isinstance(key, tuple) else (key,) for key in series]
+    if unknown := [key for key in keys if key not in known]:
+        raise HierlearnError(f"There is no series {unknown[0]} of {units.columns}.")
+    return keys
+
+
+def _panels(count: int) -> Any:
+    columns = min(4, count)
+    rows = -(-count // columns)
+    size = (1 + 2.3 * columns, 0.8 + 1.8 * rows)
+    _, ax = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=True, layout="constrained"
+    )
+    for spare in np.ravel(ax)[count:]:
+        spare.set_visible(False)
+    return ax

@@ -1,0 +1,90 @@
+"""How far partial pooling moves each group."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hierlearn.engine.lowering import lower
+from hierlearn.engine.values import Array, as_numbers, data
+from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import Link
+from hierlearn.graph.model import Model
+from hierlearn.inference.unpooled import unpooled_effects
+from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, plain, scale_label
+from hierlearn.reports import describe
+
+MOST_TICKS = 40
+
+
+def _natural(link: Link, values: Array) -> Array:
+    x = pt.dscalar()
+    return as_numbers(lower([link.inverse(x)], {x: data(values)})[0].item(), values.shape)
+
+
+def shrinkage(
+    model: HierarchicalEstimator,
+    group: str | None = None,
+    term: str | None = None,
+    *,
+    parameter: str | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Figure:
+    """Each group's estimate from its own rows, beside its partially pooled one.
+
+    `group`, `term` and `parameter` are as in `group_effects`; by default the first grouping
+    factor and its last term. The fixed coefficient of the same name is added to both.
+    """
+    posterior = model._posterior
+    built, draws = posterior.model, posterior.draws
+    parameter, group, term, number, column = _chosen(built, parameter, group, term)
+    predictor, labels = built.effects[number].predictor, built.effects[number].block.grouping.labels
+    fixed = dict(zip(predictor.design.fixed.names, draws.coefficients[parameter], strict=True))
+    centre = fixed.get(term, np.zeros(draws.count))
+    alone = unpooled_effects(posterior, number)[column] + centre.mean()
+    pooled, on = draws.effects[number][column] + centre, scale_label(built, predictor)
+    if term not in fixed:
+        on = f"{on}: departure of {plain(term)}"
+    elif list(fixed) == ["Intercept"] and predictor.parameter.link.name != "identity":
+        alone, pooled, centre = (
+            _natural(predictor.parameter.link, x) for x in (alone, pooled, centre)
+        )
+        on = predictor.name
+    else:
+        on = f"{on}: {plain(term)}"
+    order, places = np.argsort(alone), np.arange(len(alone))
+    ends = describe(pooled[order], level)
+    figure, ax = canvas(ax, width=7)
+    ax.axhline(centre.mean(), color=FAINT, linewidth=0.8, label="Population")
+    ax.vlines(places, ends["lower"], ends["upper"], color=MODEL, alpha=0.3)
+    ax.plot(alone[order], "o", color=DATA, markerfacecolor="none", markersize=5, label="Unpooled")
+    label = f"Partially pooled, {level:.0%} interval"
+    ax.plot(ends["mean"], "o", color=MODEL, markersize=5, label=label)
+    ticked = places if len(places) <= MOST_TICKS else places[:0]
+    ax.set_xticks(ticked, [plain(labels[order[i]]) for i in ticked], rotation=90, fontsize="small")
+    ax.set(xlabel=f"{plain(group)}, ordered by unpooled estimate", ylabel=on)
+    ax.legend(frameon=False)
+    return figure
+
+
+def _chosen(model: Model, parameter: Any, group: Any, term: Any) -> tuple[Any, ...]:
+    """These three with their defaults filled in, then the numbers of the block and its column."""
+    options: list[tuple[Any, ...]] = [
+        (own.predictor.name, own.block.grouping.name, name, number, column)
+        for number, own in enumerate(model.effects)
+        for column, name in enumerate(own.block.coding.names)
+    ]
+    if not options:
+        raise HierlearnError("The model has no group effects, so nothing is shrunk.")
+    for place, (argument, value) in enumerate(
+        (("parameter", parameter), ("group", group), ("term", term))
+    ):
+        choices = list(dict.fromkeys(option[place] for option in options))
+        value = choices[-1 if argument == "term" else 0] if value is None else value
+        check_choice(argument, value, choices)
+        options = [option for option in options if option[place] == value]
+    return options[0]

@@ -1,0 +1,39 @@
+"""Who is at chance under a mass-at-chance model."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.inference.grid import predictor_columns
+from hierlearn.models.mass_at_chance import MassAtChance
+from hierlearn.plots.canvas import FAINT, canvas, plain, require
+
+MOST_COLOURS = 10
+
+
+def at_chance(model: MassAtChance, *, ax: Axes | None = None) -> Figure:
+    """Each person-by-condition cell's probability of being at chance, against its accuracy."""
+    require(model, MassAtChance)
+    built = model._posterior.model
+    cells, examples = distinct_rows(
+        [0 * built.weights, *built.predictors[0].placed.matrices.columns()]
+    )
+    correct, trials = (np.bincount(cells, built.data[name][:, 0]) for name in ("value", "trials"))
+    table = built.training.table.iloc[examples]
+    points = table[[]].assign(
+        x=correct / np.where(trials, trials, np.nan), y=model.prob_at_chance(table)
+    )
+    conditions = [
+        name for name in predictor_columns(built) if table[name].nunique() <= MOST_COLOURS
+    ]
+    figure, ax = canvas(ax)
+    ax.axvline(model.chance, color=FAINT, linewidth=0.8)
+    for label, own in (
+        points.groupby(table[conditions[0]], observed=True) if conditions else [(None, points)]
+    ):
+        ax.plot(own["x"], own["y"], "o", alpha=0.7, label=plain(label))
+    if conditions:
+        ax.legend(title=plain(conditions[0]), frameon=False)
+    ax.set(xlabel="Observed accuracy", ylabel="Probability of being at chance", ylim=(-0.03, 1.03))
+    return figure

@@ -1,0 +1,59 @@
+"""Receiver operating characteristics of a recognition model."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import ndtri
+
+from hierlearn.engine.values import Array
+from hierlearn.models.recognition import DualProcessRecognition
+from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, require
+from hierlearn.prediction.predictive import summarise
+
+DRAWS = 200
+
+
+def _operating_points(model: DualProcessRecognition) -> tuple[Array, Array]:
+    """False-alarm and hit rates at each criterion, pooled over rows: observed, and fitted."""
+    require(model, DualProcessRecognition)
+    training, population = model._posterior.model.training, model._population()
+    table, places = training.table, np.arange(len(model.classes_))
+    population = replace(population, draws=population.draws.thinned(DRAWS))
+    fitted = summarise(
+        population, table, "distribution", lambda own, _: np.exp(list(own.values())).mean(axis=2).T
+    )
+    observed = training.family.response.read(table)["value"][:, None] == places
+    kinds = training.family.covariates(table)
+    weights = np.array([kinds["unstudied"], kinds["studied"]]) * training.frequencies
+    weights /= weights.sum(axis=1, keepdims=True)
+    first, second = ((weights @ own)[:, :0:-1].cumsum(axis=1) for own in (observed, fitted))
+    return first, second
+
+
+def _draw_points(ax: Axes, observed: Array, fitted: Array, labels: str) -> None:
+    ax.axline((0, 0), slope=1, color=FAINT, linewidth=0.8)
+    ax.plot(*fitted, ".-", color=MODEL, label="Model")
+    ax.plot(*observed, "o", color=DATA, markerfacecolor="none", markersize=8, label="Data")
+    ax.set(
+        xlabel=labels.format("False-alarm rate"), ylabel=labels.format("Hit rate"), aspect="equal"
+    )
+    ax.legend(frameon=False, loc="lower right")
+
+
+def roc(model: DualProcessRecognition, *, ax: Axes | None = None) -> Figure:
+    """The receiver operating characteristic of the data and of the fit to the same rows."""
+    points = _operating_points(model)
+    figure, ax = canvas(ax, 4.5, 4.5)
+    _draw_points(ax, *points, "{}")
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    return figure
+
+
+def zroc(model: DualProcessRecognition, *, ax: Axes | None = None) -> Figure:
+    """`roc` on normal deviates, where recollection bends the line and unequal variance tilts it."""
+    observed, fitted = _operating_points(model)
+    figure, ax = canvas(ax, 4.5, 4.5)
+    _draw_points(ax, ndtri(observed), ndtri(fitted), "z({})")
+    return figure

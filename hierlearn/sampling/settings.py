@@ -1,0 +1,60 @@
+"""The user's options for the sampler."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+from hierlearn import limits
+from hierlearn.errors import HierlearnError
+from hierlearn.sampling import nuts, retries
+
+DEFAULT_TUNE = 200
+DEFAULT_TARGET = 0.8
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The sampler's options. A `target_accept` of None lets it try again more carefully."""
+
+    draws: int
+    tune: int | None
+    chains: int
+    target_accept: float | None
+    n_jobs: int | None
+    verbose: bool | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        counts: dict[str, tuple[Any, int]] = {"draws": (self.draws, 4), "chains": (self.chains, 1)}
+        if self.tune is not None:
+            counts["tune"] = (self.tune, 1)
+        for name, (value, lowest) in counts.items():
+            if not isinstance(value, Integral) or int(value) < lowest:
+                raise HierlearnError(f"{name} must be a whole number from {lowest}, not {value!r}.")
+        target: Any = self.target_accept
+        if target is not None and not (isinstance(target, Real) and 0 < float(target) < 1):
+            raise HierlearnError(f"target_accept must lie between 0 and 1, not {target!r}.")
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+            raise HierlearnError(f"n_jobs must be None or a nonzero integer, not {self.n_jobs!r}.")
+
+    def first_run(self, parameters: int) -> nuts.Run:
+        """For a model with so many parameters."""
+        run = nuts.Run(
+            int(self.draws),
+            int(self.tune or DEFAULT_TUNE),
+            int(self.chains),
+            float(self.target_accept or DEFAULT_TARGET),
+        )
+        if not parameters:
+            raise HierlearnError(
+                "The model has nothing to estimate. Add a term, or unfix a parameter."
+            )
+        if parameters * run.iterations > limits.STORED_NUMBERS:
+            raise HierlearnError(
+                f"{run.iterations:,} draws of {parameters:,} parameters pass the limit of "
+                f"{limits.STORED_NUMBERS:,} stored numbers. Lower draws, tune or chains."
+            )
+        may_repeat = self.target_accept is None
+        if may_repeat and run.chains * run.draws >= retries.ENOUGH_DRAWS_TO_MIX:
+            return replace(run, depth=retries.FIRST_DEPTH)
+        return run

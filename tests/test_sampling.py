@@ -1,0 +1,106 @@
+"""What the sampler does when a first run falls short."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from sklearn.exceptions import ConvergenceWarning
+
+import hierlearn as hl
+from hierlearn.engine import values as v
+from hierlearn.engine.program import Program
+from hierlearn.family import Continuous, Family, Parameter
+from hierlearn.graph.draws import Draws
+from hierlearn.priors import DefaultPriors
+from hierlearn.sampling import nuts, posterior, retries
+from hierlearn.sampling.stretch import matching_precision
+from tests.helpers import SEED, draws
+
+GRID = np.linspace(-4, 4, 8001)
+
+
+@dataclass(frozen=True)
+class Squared(Family):
+    """The data cannot tell the root's sign, so the prior alone weighs the two modes."""
+
+    def parameters(self, table, formula):
+        return [Parameter("root", DefaultPriors.around(0, 1, unit=1), prefixed=False, guess=1.0)]
+
+    def distribution(self, p, data):
+        return {"mean": p["root"] ** 2, "sd": 1 + 0 * p["root"]}
+
+
+class SquaredModel(hl.HierarchicalEstimator):
+    def _family(self, outcome, formula, table):
+        return Squared(Continuous(outcome))
+
+
+@pytest.fixture
+def two_modes(monkeypatch):
+    """Fits with one of the first run's chains at -1 and three at 1, for a barrier of rows / 2."""
+
+    def split(warp):
+        roots = {"root": np.array([[-1.01, 1.01, 1.02, 1.03]])}
+        ends = Draws.from_reported(warp.form.model, 4, {}, roots, [])
+        return warp.from_form(warp.form.locate(ends, np.random.default_rng(SEED)))
+
+    def first_run_split(settings, rng, density, start, run, *rest):
+        start = split(start.__self__) if run.depth == retries.FIRST_DEPTH else start
+        return sample(settings, rng, density, start, run, *rest)
+
+    def fit(rows, prior_mean, prior_sd=1.0):
+        y = 1 + np.resize([-1, 1], rows)
+        priors = {"Intercept": hl.Prior("Normal", mu=prior_mean, sigma=prior_sd)}
+        model = SquaredModel("y ~ 1", priors=priors, random_state=SEED)
+        joint = stats.norm.logpdf(y, GRID[:, None] ** 2).sum(axis=1)
+        joint += stats.norm.logpdf(GRID, prior_mean, prior_sd)
+        return model.fit(pd.DataFrame({"y": y})), joint
+
+    sample = posterior.sample_density
+    monkeypatch.setattr(posterior, "sample_density", first_run_split)
+    return fit
+
+
+def test_tempering_gives_each_mode_its_probability(two_modes):
+    model, joint = two_modes(20, -0.5)
+    assert model.posterior_.is_tempered and (model.idata_.sample_stats["heat"] <= 0).all()
+    weights, found = special.softmax(joint), draws(model, "Intercept")
+    assert (found < 0).mean() == pytest.approx(weights[GRID < 0].sum(), abs=0.08)
+    spread = np.sqrt(np.cov(np.abs(GRID), aweights=weights, ddof=0))
+    assert np.abs(found).std() == pytest.approx(spread, rel=0.07)
+    evidence = special.logsumexp(joint) + np.log(GRID[1] - GRID[0])
+    assert hl.log_marginal_likelihood(model).value == pytest.approx(evidence, abs=0.15)
+
+
+def test_a_mode_that_no_chain_can_leave_is_reported_and_not_lost(two_modes):
+    with pytest.warns(ConvergenceWarning, match="separate modes"):
+        model, _ = two_modes(1000, 0.0)
+    assert (draws(model, "Intercept") < 0).mean() == 0.25
+
+
+def test_a_chain_in_a_mode_without_probability_starts_again(two_modes):
+    model, joint = two_modes(1000, 1.0, 0.2)
+    assert special.softmax(joint)[GRID < 0].sum() < 1e-15
+    assert (draws(model, "Intercept") > 0).all() and not model.posterior_.is_tempered
+
+
+@pytest.mark.parametrize("size", [1, 3, 200])
+def test_heavy_and_light_tails_are_sampled_rightly(size):
+    """The steps are exact for a normal density, and must not draw other ones towards it."""
+    x = v.inputs(size)
+    density = Program(x, v.total([(2.0 * x - v.apply("exp", x), size)]), differentiable=True)
+    run = nuts.Run(20_000 if size < 10 else 1000, 200, 4, 0.8)
+    points, _ = nuts.sample(density, lambda rng: rng.normal(size=size), run, SEED, 2, None)
+    shares = np.array([0.005, 0.1, 0.5, 0.9, 0.995])
+    found = (points.ravel()[:, None] < stats.loggamma.ppf(shares, 2)).mean(axis=0)
+    assert (np.abs(found - shares) < 0.04 * np.sqrt(shares * (1 - shares))).all()
+
+
+def test_draws_and_gradients_give_a_normal_density_its_precision():
+    rng = np.random.default_rng(SEED)
+    root = rng.normal(size=(12, 4))
+    precision, lopsided = root.T @ root / 12, rng.exponential([3, 5, 7, 9], size=(30, 4))
+    found = matching_precision(lopsided, -lopsided @ precision)
+    np.testing.assert_allclose(found, precision, atol=0.03)
