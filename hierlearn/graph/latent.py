@@ -38,7 +38,7 @@ from hierlearn.graph.lanes import (
 from hierlearn.graph.model import Model, Scales
 from hierlearn.graph.modes import Smoothed, find_mode
 from hierlearn.graph.natural import Natural
-from hierlearn.graph.sketch import Site, Sketch
+from hierlearn.graph.sketch import Site, Sketch, enlargement
 
 MOST_ROUNDS = 8
 FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
@@ -54,7 +54,7 @@ class _Standardisation:
         self.factor = site.cluster.factor(model, scales.factors)
         variances: Any = (self.factor * self.factor).sum(axis=1)
         # Shrinking the factor does what shrinking the information would.
-        shares = (variances / site.typical) ** (-site.fading / 2)
+        shares = enlargement(variances, site.typical) ** (-site.fading / 2)
         faded = self.factor * shares[:, None]
         self.root = posterior_root(faded, operands(site.information))
         self.shift = solve_lower(self.root, faded.T @ operands(site.pull))

@@ -10,9 +10,14 @@ from hierlearn.graph.clusters import Cluster
 from hierlearn.graph.modes import bounded_root
 from hierlearn.graph.natural import Natural
 
-NUDGE = 1e-4
+NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
 WORTH_STRETCHING = 1.3  # a ratio of variances
 WORTH_FADING, POINTS_TO_SEE_FADING = 0.25, 16
+
+
+def enlargement(variances: Any, typical: Array) -> Any:
+    """Prior variances over `typical` ones. Near 0, where no information matters, it levels off."""
+    return variances * (0.75 / typical) + 0.25
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Site:
     the posterior variance exceeds that of a lane alone, by the share `growth` @ prior variances.
 
     Where the data fix only a product, as of a curve's extent and its rate, a larger SD comes
-    with less information: that about each effect goes as (prior variance / `typical`) ** -`fading`.
+    with less information: that about each effect goes as `enlargement` ** -`fading`.
     """
 
     cluster: Cluster
@@ -66,8 +71,8 @@ class Sketch:
             factor = cluster.factor(natural.model, factors).astype(float)
             shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
             confounded = _confounded(factor, information, shared)
-            fading = _fading(natural, cluster, points, np.einsum("apal->pal", moved))
             typical = (factor**2).sum(axis=1)
+            fading = _fading(natural, cluster, points, np.einsum("apal->pal", moved), typical)
             by_lane = information.transpose(1, 2, 0)
             sites.append(Site(cluster, by_lane, pull, *confounded, fading, typical))
         return cls(sites, centre[low:high] + sweep @ centre[high:-1], sweep, root)
@@ -81,12 +86,14 @@ def _changes(natural: Natural, points: Array, places: Any) -> Array:
     return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
 
 
-def _fading(natural: Natural, cluster: Cluster, points: Array, information: Array) -> Array:
+def _fading(
+    natural: Natural, cluster: Cluster, points: Array, information: Array, typical: Array
+) -> Array:
     """A site's `fading`, from the information by points, width and lanes."""
     if len(points) < POINTS_TO_SEE_FADING:
         return np.zeros(cluster.width)
     factors = [cluster.factor(natural.model, natural.factors(point)) for point in points]
-    spread = np.log((np.array(factors, dtype=float) ** 2).sum(axis=2))
+    spread = np.log(enlargement((np.array(factors, dtype=float) ** 2).sum(axis=2), typical))
     spread -= spread.mean(axis=0)
     logs = np.log(np.abs(information) + 1e-6 * np.abs(information).mean() + 1e-300).mean(axis=2)
     slopes = (spread * logs).sum(axis=0) / ((spread**2).sum(axis=0) + 1e-9)

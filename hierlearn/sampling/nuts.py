@@ -67,6 +67,7 @@ class Run:
     target_accept: float
     thin: int = 1
     depth: int = DEEPEST_TREE
+    largest_step: float = LARGEST_STEP
 
     @property
     def iterations(self) -> int:
@@ -102,7 +103,7 @@ def sample(
         target_accept=run.target_accept,
         maxdepth=run.depth,
         exact_normal_trajectory=True,
-        max_step_size=LARGEST_STEP,
+        max_step_size=run.largest_step,
         progress_bar=False,
         progress_callback=tell if report else None,
         return_raw_trace=True,

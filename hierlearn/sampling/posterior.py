@@ -74,7 +74,8 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     for left in range(retries.MOST_RETRIES if settings.target_accept is None else 0, 0, -1):
         spent = retries.work(warp.density, statistics["n_steps"])
         budget = budget or retries.budget(spent)
-        longer = retries.next_run(run, result.diagnostics, spent, budget)
+        step = float(np.median(statistics["step_size"]))
+        longer = retries.next_run(run, result.diagnostics, step, spent, budget)
         if longer is None or model.parameter_count * longer.iterations > limits.STORED_NUMBERS:
             break
         if left == 1 and result.diagnostics.converged:  # nothing could mend a last run that fails

@@ -9,15 +9,16 @@ import numpy as np
 
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import Array
-from hierlearn.sampling.diagnostics import Diagnostics
+from hierlearn.sampling.diagnostics import LOWEST_ESS, Diagnostics
 from hierlearn.sampling.nuts import DEEPEST_TREE, Run
 
-MOST_RETRIES = 3
+MOST_RETRIES = 4
 # A run that would need longer trajectories is better spent on learning other coordinates.
 FIRST_DEPTH = 5
 QUICK_WORK, PATIENT_WORK = 2e10, 1.5e11
 LONGEST_RETRY = 40  # times the first run, where that is more than PATIENT_WORK
 STEP_OVERHEAD = 3000
+LONG_RUN_TARGET = 0.85
 GOOD_EFFICIENCY = 0.25  # effective draws for each draw
 ENOUGH_DRAWS_TO_MIX = 2000
 
@@ -32,23 +33,29 @@ def budget(first_work: float) -> float:
     return max(PATIENT_WORK, LONGEST_RETRY * first_work)
 
 
-def next_run(run: Run, diagnostics: Diagnostics, spent: float, most: float) -> Run | None:
+def next_run(
+    run: Run, diagnostics: Diagnostics, step: float, spent: float, most: float
+) -> Run | None:
     """A more careful run, if the last one calls for it and it takes at `most` so much work."""
     count = run.chains * run.draws
     efficiency = max(np.nan_to_num(diagnostics.min_ess) / count, 1e-3)
-    is_slow = count >= ENOUGH_DRAWS_TO_MIX and (
-        efficiency < GOOD_EFFICIENCY or not diagnostics.has_mixed
-    )
-    if not (is_slow or diagnostics.divergences):
+    could_gain = diagnostics.converged and efficiency < GOOD_EFFICIENCY
+    is_slow = count >= ENOUGH_DRAWS_TO_MIX and (could_gain or not diagnostics.has_mixed)
+    if diagnostics.divergences:
+        # Warm-up seldom meets what made the run diverge, so a higher target alone may not do.
+        target = 1 - (1 - run.target_accept) / 4
+        run, spent = replace(run, target_accept=target, largest_step=step / 2), 2 * spent
+    elif not is_slow:
         return None
-    # After a divergence, three quarters of the rejections go, which doubles the steps.
-    target = 1 - (1 - run.target_accept) * (0.25 if diagnostics.divergences else 0.85)
-    spent *= 2 if diagnostics.divergences else 1.2
     factor = round(np.clip(2 * GOOD_EFFICIENCY / efficiency, 2, 8)) if is_slow else 1
+    if is_slow and factor * spent > QUICK_WORK:  # aim for enough, and not for plenty
+        factor = min(factor, max(2, round(2 * LOWEST_ESS / (efficiency * count))))
     if run.thin == 1:  # first see what the better coordinates achieve
-        factor = min(factor, 4)
+        factor = min(factor, 2 if diagnostics.divergences else 4)
     affordable = int((QUICK_WORK if diagnostics.converged else most) / spent)
-    if affordable < min(factor, 2):
+    if affordable < (1 if diagnostics.divergences else 2):
         return None
+    # More draws give more chances to diverge, so a longer run is also a little more careful.
+    target = max(run.target_accept, LONG_RUN_TARGET)
     thin = run.thin * min(factor, affordable)
     return replace(run, target_accept=target, thin=thin, depth=DEEPEST_TREE)

@@ -1,56 +1,95 @@
 """Long, curved ridges of a posterior, found from draws.
 
 In a nonlinear model the data may fix only a product, such as of a learning curve's rate and its
-extent. The posterior is then a bent ridge, which no linear change of variables can round.
+extent, or only a bound, as on a recollection near zero. The posterior is then a bent ridge with a
+long tail, which no linear change of variables can round.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Self
+from itertools import product as all_pairs
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.utils.extmath import randomized_svd
 
-from hierlearn.engine.values import Array, Operand, concatenate, data, product
+from hierlearn.engine.values import Array, Operand, Term, apply, concatenate, data, product
 
 MOST_RIDGES = 4
 NARROWEST_RIDGE = 2.5  # times the SD that chance alone would give the widest direction
+KNOTS = (-1.0, 1.0)
+# The tails to choose from. Heavier ones would mix faster, but make long steps that diverge.
+HEAVINESS, LEAN = np.linspace(0.05, 0.45, 5), np.linspace(-2, 2, 9)
+SHARES = np.linspace(0.01, 0.99, 99)
+
+
+def _shapes(z: Any) -> list[Any]:
+    """z, and hyperbolas through 0. Unlike a square they run straight in the tails."""
+    return [z, *(((z - knot) * (z - knot) + 1.0) ** 0.5 - math.hypot(knot, 1) for knot in KNOTS)]
+
+
+def _tailed(u: Array, heaviness: Any, lean: Any) -> Array:
+    """Johnson's map from a normal to heavier tails, with a slope of 1 through 0."""
+    return np.asarray((np.sinh(heaviness * u + lean) - np.sinh(lean)) / (heaviness * np.cosh(lean)))
+
+
+def _best_tails(along: Array) -> tuple[float, float, float]:
+    """The width, heaviness and lean that best give the quantiles of draws whose median is 0."""
+    quantiles, options = np.quantile(along, SHARES), list(all_pairs(HEAVINESS, LEAN))
+    curves = np.array([_tailed(ndtri(SHARES), *option) for option in options])
+    widths = curves @ quantiles / (curves**2).sum(axis=1)
+    best = ((widths[:, None] * curves - quantiles) ** 2).sum(axis=1).argmin()
+    return widths[best], *options[best]
 
 
 @dataclass(frozen=True)
 class Ridges:
-    """With z = `directions`' y, the form's point is `centre` + y + `bends` @ (z, z^2).
+    """A point's part u along the `directions` is replaced by `bends` @ shapes of tailed u.
 
-    Along each direction that multiplies z by its `widths`, and the rest of it is a shear. The
+    Along each direction that is tailed u times its `widths`, and the rest of it is a shear. The
     directions leave out the hyperparameters, which only follow.
     """
 
     centre: Array
     directions: Array
-    widths: Array
     bends: Array
+    widths: Array
+    heaviness: Array
+    lean: Array
 
     @classmethod
     def none(cls, centre: Array) -> Self:
-        return cls(centre, np.zeros((len(centre), 0)), np.zeros(0), np.zeros((len(centre), 0)))
+        return cls(centre, *np.zeros((2, len(centre), 0)), *np.zeros((3, 0)))
 
     @classmethod
     def fit(cls, points: Array, leading: int) -> Self:
         centred = points - points.mean(axis=0)
         count, size = points.shape
         _, values, vectors = randomized_svd(centred[:, leading:], MOST_RIDGES, random_state=0)
-        widths = values / np.sqrt(count)
-        kept = widths > NARROWEST_RIDGE * (1 + np.sqrt(size / count)) / 2 + 0.5
+        kept = values / np.sqrt(count) > NARROWEST_RIDGE * (1 + np.sqrt(size / count)) / 2 + 0.5
         directions = np.pad(vectors[kept].T, ((leading, 0), (0, 0)))
-        z = centred @ directions / widths[kept]
-        fitted = np.linalg.lstsq(np.column_stack([np.ones(count), z, z**2]), points)[0].T
-        bends = fitted[:, 1:] - np.hstack([directions, 0 * directions])
-        return cls(fitted[:, 0], directions, widths[kept], bends)
+        along = centred @ directions
+        along -= np.median(along, axis=0)
+        tails = np.reshape(list(map(_best_tails, along.T)), (-1, 3)).T
+        shapes = np.column_stack([np.ones(count), *_shapes(along / tails[0])])
+        fitted = np.linalg.lstsq(shapes, points)[0].T
+        return cls(fitted[:, 0], directions, fitted[:, 1:], *tails)
 
-    def apply(self, y: Operand) -> Operand:
-        z = product(self.directions.T, y)
-        powers = concatenate([z, z * z], len(self.widths)) if len(self.widths) else 0.0
-        return y + data(self.centre) + product(self.bends, powers)
+    def apply(self, y: Operand) -> tuple[Operand, list[Term]]:
+        """The form's point, and the log Jacobian."""
+        if not (count := len(self.widths)):
+            return y + data(self.centre), []
+        u, top = product(self.directions.T, y), np.cosh(self.lean)
+        rising = apply("exp", u * data(self.heaviness) + data(self.lean)) * 0.5
+        falling = 0.25 / rising
+        z = (rising - falling - data(np.sinh(self.lean))) / data(self.heaviness * top)
+        shapes = concatenate([*_shapes(z), -u], count)
+        moved = y + data(self.centre) + product(np.hstack([self.bends, self.directions]), shapes)
+        return moved, [(apply("log", (rising + falling) * data(self.widths / top)), count)]
 
     def invert(self, points: Array) -> Array:
         z = (points - self.centre) @ self.directions / self.widths
-        return points - self.centre - np.hstack([z, z**2]) @ self.bends.T
+        turned = np.arcsinh(z * self.heaviness * np.cosh(self.lean) + np.sinh(self.lean))
+        u = (turned - self.lean) / self.heaviness
+        return points - self.centre - np.hstack(_shapes(z)) @ self.bends.T + u @ self.directions.T

@@ -76,10 +76,11 @@ class Warp:
             leading = concatenate(
                 [leading, segment(point, count, size - count)], [count, size - count]
             )
-        sizes = np.concatenate([self.stretch.factors, self.scale, self.ridges.widths])
+        sizes = np.concatenate([self.stretch.factors, self.scale])
         constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
         skewing = apply("log", z / bend * data(self.skew) + 1.0)
-        return self.ridges.apply(leading), [(skewing, count), (constant, 1)]
+        moved, bending = self.ridges.apply(leading)
+        return moved, [(skewing, count), (constant, 1), *bending]
 
     def terms(self, point: Operand) -> list[Term]:
         """The log density in the sampler's coordinates. It integrates as the form's does."""
