@@ -267,15 +267,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     def _mean_log_density(self, X: Any, y: Any = None) -> float:
         query = self._query(X, y, observed=True)
-        weights = self._posterior.model.family.frequencies(query.table)
+        weights = query.weights(self._posterior.model.family)
         return float(np.average(log_densities(self._population(), query.table), weights=weights))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R^2 for a regressor, accuracy for a classifier. See also `hierlearn.log_score`."""
         query, family = self._query(X, y, observed=True), self._posterior.model.family
-        weights = family.frequencies(query.table)
-        if sample_weight is not None:
-            weights = weights * np.asarray(sample_weight, dtype=float)[query.complete]
+        weights = query.weights(family, sample_weight)
         actual, predicted = (
             family.response.read(query.table)["value"],
             self._estimates(query, "fitted"),

@@ -82,7 +82,7 @@ def test_leaving_subjects_out_integrates_their_effects_jointly():
     )
 
 
-def test_refits_repair_loo_and_past_the_cap_it_points_to_kfold(sleep):
+def test_past_its_cap_on_refits_loo_points_to_kfold(sleep):
     data = sleep.head(30).assign(Reaction=lambda t: t.Reaction.mask(t.index == 0, 900))
     priors = {
         "Intercept": hl.Prior("Normal", mu=250, sigma=100),
@@ -292,6 +292,14 @@ def test_a_poor_fit_keeps_its_draws_and_carries_its_status_into_the_table():
         table = hl.compare({"poor": poor, "good": binomial("hit ~ cond", data)}, "bayes_factor")
     assert table.reliable.to_dict() == {"poor": False, "good": True}
     assert np.isfinite(table.log_ml).all() and len(poor.summary()) == 5
+
+
+def test_an_error_that_stays_too_large_makes_a_converged_fits_evidence_unreliable(
+    fits, monkeypatch
+):
+    monkeypatch.setattr("hierlearn.comparison.marginal.HIGHEST_SE", 1e-6)
+    with pytest.warns(hl.ReliabilityWarning, match="standard error is.*use loo"):
+        assert not hl.compare([fits["binomial"][0]], "bayes_factor").reliable.any()
 
 
 def test_term_tests_respect_marginality_and_keep_the_slopes():

@@ -1,5 +1,7 @@
 """Each fast form against the plain PyMC graph, in density and gradient."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -90,6 +92,8 @@ class Plain:
 def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
     model, rng = estimator._build(table), np.random.default_rng(SEED)
     form, plain = Latent.search(model), Plain(model)
+    sites = [replace(s, fading=np.resize([0.6, 0, 1], len(s.fading))) for s in form.sketch.sites]
+    form = Latent(form.natural, replace(form.sketch, sites=sites), form.mode[: len(form.steps)])
 
     def plain_point(point):
         natural, draws = form.density(point)[1:], form.expand(point[None], rng)
@@ -143,12 +147,16 @@ def test_collapsed_form_is_the_plain_graph_integrated(estimator):
         assert gradient @ direction == pytest.approx(along, rel=1e-4, abs=1e-4)
 
 
-def test_the_warp_is_an_invertible_change_of_variables():
+@pytest.mark.parametrize("distinct", [500, 4])
+def test_the_warp_is_an_invertible_change_of_variables(distinct):
     form, rng = Latent.search(OTHERS[5][0]._build(LEARNING)), np.random.default_rng(SEED)
     points = form.mode + rng.normal(size=(500, form.size))
     points[:, -1] *= 4
     points[:, -2] += 0.02 * points[:, -1] ** 2
-    warp, point = Warp.fit(form, points), 0.3 * rng.normal(size=form.size)
+    warp, point = (
+        Warp.fit(form, np.resize(points[:distinct], points.shape)),
+        0.3 * rng.normal(size=form.size),
+    )
     assert len(warp.ridges.widths) and len(warp.stretch.factors)
     inner = warp.to_form(point[None].copy())
     volume = np.linalg.slogdet(jacobian(lambda x: warp.to_form(x[None].copy())[0], point))[1]

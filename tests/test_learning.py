@@ -137,6 +137,13 @@ def test_refusals(data, options, message):
         learning(data=data, **options)
 
 
+def test_stray_accuracy_codes_and_a_session_wide_counter_are_noticed():
+    with pytest.raises(hl.DataError, match=r"'ok' is nearly always.*also has -1"):
+        learning("ok ~ 1", RAGGED.assign(ok=RAGGED.ok.mask(RAGGED.index == 0, -1)))
+    with pytest.warns(UserWarning, match="number the trials within each series"):
+        learning(data=WHOLE.assign(trial=np.arange(len(WHOLE))))
+
+
 def test_a_trial_before_the_first_and_transitions_of_a_gradual_curve_are_refused():
     model = learning(curve="power")
     with pytest.raises(hl.DataError, match="from 5"):

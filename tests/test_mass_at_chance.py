@@ -40,7 +40,9 @@ def test_single_trials_recover_the_truth_and_find_the_cells_at_chance():
 
 def test_labels_and_an_impossible_chance_are_refused():
     trials = hl.datasets.make_priming(3, 10, random_state=SEED)
-    with pytest.raises(hl.DataError, match=r"'correct', 'incorrect'.*Recode"):
+    with pytest.raises(
+        hl.DataError, match=r"'correct', 'incorrect'.*Recode.*== <the label of a correct"
+    ):
         hl.MassAtChance().fit(
             trials.assign(correct=trials.correct.map({1: "correct", 0: "incorrect"}))
         )

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hierlearn as hl
 from tests.helpers import ESTIMATORS, SEED, binomial, draws, experiment, hasty, normal
@@ -68,6 +69,21 @@ def test_typical_and_average_people_differ_as_quadrature_says():
     np.testing.assert_allclose(model.log_density(new), np.log(average), atol=0.003)
     assert hl.means(model, "cond").loc["b", "mean"] == pytest.approx(average, abs=0.003)
     assert hl.means(model, "cond", effects="typical").loc["b", "mean"] > average + 0.03
+
+
+def test_a_new_subject_is_integrated_on_known_items_and_its_rows_share_a_draw():
+    data = experiment(12, "abc", 6)
+    model = binomial("hit ~ 1 + (1|subject) + (1|cond)", data)
+    linear = draws(model, "Intercept") + draws(model, "Intercept|cond")[:, 2]
+    spread = draws(model, "sd(Intercept|subject)")
+    expected = (special.expit(linear[:, None] + spread[:, None] * NODES) @ WEIGHTS).mean()
+    new = pd.DataFrame({"subject": -1 - np.arange(20_000) // 200, "cond": "c"})
+    assert model.predict_proba(new.head(1))[0, 1] == pytest.approx(expected, abs=0.003)
+    # Were each row drawn alone, the subjects' rates would have an SD of at most 0.035.
+    rates = hl.simulate(model, new, random_state=SEED).groupby("subject").hit.mean()
+    assert rates.std() > 0.05
+    folds = GroupKFold(3).split(data, groups=data.subject)
+    assert (cross_val_score(model, data, cv=folds, scoring=hl.log_score) > -1.2).all()
 
 
 def test_counts_predict_successes_with_an_interval(frogs):

@@ -1,5 +1,7 @@
 """Priors are proper, are what their own draws say, and do not depend on units or labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -7,10 +9,12 @@ import pytest
 from scipy import integrate, stats
 
 import hierlearn as hl
+from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import concatenate, inputs
 from hierlearn.graph.densities import DISTRIBUTIONS, constrain, draw, validate
 from hierlearn.inference.sources import prior_draws
+from hierlearn.sampling.posterior import sample_posterior
 from tests.helpers import SEED, binomial, experiment, normal
 
 ARGUMENTS = {
@@ -55,6 +59,22 @@ def test_correlations_have_the_lkj_marginals(eta, slopes):
     shape = eta - 1 + sum(name.startswith("sd(") for name in named) / 2
     for name in (name for name in named if name.startswith("cor(")):
         assert stats.kstest(named[name], stats.beta(shape, shape, -1, 2).cdf).pvalue > 1e-5
+
+
+@pytest.mark.parametrize("eta", [1, 2, 10, None])
+def test_whole_priors_integrate_to_one_and_their_densities_match_their_draws(eta):
+    """Where no row has a say, the marginal likelihood is the prior's integral."""
+    priors = eta and {"cor(subject)": hl.Prior("LKJ", eta=eta)}
+    estimator = hl.HierarchicalBinomial("hit ~ cond + (x|subject)", priors=priors)
+    model = estimator._build(experiment(2, "ab"))
+    silent = replace(model, weights=0 * model.weights)
+    posterior = sample_posterior(silent, estimator.set_params(random_state=SEED)._settings())
+    found = marginal_likelihood(posterior)
+    assert abs(found.value) < 4 * found.se + 0.01
+    ours = posterior.draws.named(model)
+    theirs = prior_draws(model, 40_000, np.random.default_rng(SEED)).named(model)
+    for name in ("cond[b]", "cor(Intercept,x|subject)"):
+        assert stats.ks_2samp(ours[name], theirs[name]).statistic < 0.07
 
 
 def test_default_effects_are_cauchy_in_units_of_the_row_sd():

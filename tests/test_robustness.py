@@ -1,5 +1,6 @@
 """Hard data, interruptions, limits, caches and clusters."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -17,6 +18,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hierlearn as hl
+from hierlearn.engine.program import Program
+from hierlearn.graph.model import Model
 from hierlearn.parallel import available_cores
 from hierlearn.sampling import nuts
 from tests import calibration
@@ -48,7 +51,8 @@ def test_groups_of_one_row_and_a_true_variance_of_zero():
         assert np.hypot(*normal(formula, data).summary()["mean"][1:]) == pytest.approx(
             data.y.std(), rel=0.15
         )
-    assert binomial("hit ~ 1 + (1|some)", data).diagnostics_.converged
+    for formula in ("hit ~ 1 + (1|some)", "hit ~ 1 + (1|row)"):
+        assert binomial(formula, data).diagnostics_.converged
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
@@ -113,6 +117,16 @@ def test_refits_on_other_rows_and_formulas_compile_nothing(sleep, sleep_fit):
             hl.loo(binomial("hit ~ x + (1|subject)", DATA)).elpd,
         ]
     assert np.isfinite(scores).all() and not compiles.buffer
+
+
+def test_refits_keep_nothing_but_bounded_caches():
+    """Counts live objects; the benchmark measures the memory of 300 refits."""
+    model, alive = hl.HierarchicalBinomial("hit ~ x + (1|subject)"), []
+    for seed in range(12):
+        hasty(model, experiment(6, seed=seed)).predict(DATA)
+        gc.collect()
+        alive.append(sum(isinstance(own, Program | Model) for own in gc.get_objects()))
+    assert alive[-1] <= alive[1]
 
 
 def test_chains_share_the_cores_but_not_inside_a_parallel_loop():

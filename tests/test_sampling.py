@@ -14,9 +14,10 @@ from hierlearn.engine.program import Program
 from hierlearn.family import Continuous, Family, Parameter
 from hierlearn.graph.draws import Draws
 from hierlearn.priors import DefaultPriors
-from hierlearn.sampling import nuts, posterior, retries
+from hierlearn.sampling import chains, nuts, posterior, retries
+from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.stretch import matching_precision
-from tests.helpers import SEED, draws
+from tests.helpers import SEED, draws, small
 
 GRID = np.linspace(-4, 4, 8001)
 
@@ -74,7 +75,8 @@ def test_tempering_gives_each_mode_its_probability(two_modes):
     assert hl.log_marginal_likelihood(model).value == pytest.approx(evidence, abs=0.15)
 
 
-def test_a_mode_that_no_chain_can_leave_is_reported_and_not_lost(two_modes):
+def test_a_mode_that_no_chain_can_leave_is_reported_and_not_lost(two_modes, monkeypatch):
+    monkeypatch.setattr(retries, "MOST_RETRIES", 1)
     with pytest.warns(ConvergenceWarning, match="separate modes"):
         model, _ = two_modes(1000, 0.0)
     assert (draws(model, "Intercept") < 0).mean() == 0.25
@@ -104,3 +106,49 @@ def test_draws_and_gradients_give_a_normal_density_its_precision():
     precision, lopsided = root.T @ root / 12, rng.exponential([3, 5, 7, 9], size=(30, 4))
     found = matching_precision(lopsided, -lopsided @ precision)
     np.testing.assert_allclose(found, precision, atol=0.03)
+
+
+def test_a_wide_low_mode_counts_as_much_as_a_narrow_high_one():
+    rng, size = np.random.default_rng(SEED), 100
+    x = v.inputs(size)
+
+    def normal(mean, sd):
+        return v.take(v.total([(((x - mean) / sd) ** 2 * -0.5 - np.log(sd), size)]), 0)
+
+    both = v.apply("logaddexp", normal(5.0, 1.0), normal(-5.0, 0.1))
+    density = Program(x, v.total([(v.apply("logaddexp", both, normal(20.0, 1.0) - 80.0), 1)]))
+    points = rng.normal([5, -5, 20], [1, 0.1, 1], (size, 500, 3)).T
+    assert list(chains.serious_chains(density, points)) == [0, 1]
+
+
+def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
+    points = np.random.default_rng(SEED).normal(size=(4, 100, 3000))
+    assert not chains.are_separated(points)
+    points[0, :, :100] += 2
+    assert chains.are_separated(points)
+
+
+@pytest.mark.parametrize(
+    ("found", "spent", "expected"),
+    [
+        (Diagnostics(0, 1.001, 3000), 1e6, None),
+        (Diagnostics(0, 1.001, 700), 1e6, (3, 0.85, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.001, 700), 1e11, None),
+        (Diagnostics(0, 1.2, 20), 1e6, (4, 0.85, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.2, 20), 1e12, None),
+        (Diagnostics(3, 1.001, 3000), 1e6, (1, 0.95, 0.25)),
+        (Diagnostics(3, np.nan, np.nan), 1e6, (2, 0.95, 0.25)),
+    ],
+)
+def test_the_next_run_answers_what_went_wrong_within_its_budget(found, spent, expected):
+    run = retries.next_run(nuts.Run(1000, 200, 4, 0.8), found, 0.5, spent, 1e12)
+    assert (run and (run.thin, round(run.target_accept, 2), run.largest_step)) == expected
+
+
+@pytest.mark.parametrize("options", [{"chains": 1, "draws": 2000}, {"draws": 4, "tune": 2}])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_one_chain_and_the_fewest_draws_survive_a_retry(options, monkeypatch):
+    monkeypatch.setattr(Diagnostics, "of", lambda *_: Diagnostics(1, 1.0, 1000))
+    monkeypatch.setattr(retries, "MOST_RETRIES", 1)
+    model, data = small("binomial")
+    assert np.isfinite(model.set_params(**options, random_state=SEED).fit(data).coef_).all()

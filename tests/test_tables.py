@@ -71,6 +71,8 @@ def test_ids_are_the_users_own_and_match_across_spellings(clean_fit):
     assert list(clean_fit.group_effects().level) == [101, 104, 107, 110, 113, 116]
     padded = CLEAN.assign(subject=CLEAN.subject.map("{:05}".format))
     np.testing.assert_array_equal(clean_fit.predict(padded), clean_fit.predict(CLEAN))
+    as_text = CLEAN.assign(subject=CLEAN.subject.map("{:.1f}".format))
+    np.testing.assert_array_equal(fit(padded).predict(as_text), clean_fit.predict(CLEAN))
     huge = fit(CLEAN.assign(subject=CLEAN.subject + 2**60))
     assert huge.group_effects().level.nunique() == 6
 
@@ -111,6 +113,10 @@ def changed(name, value, dtype=None):
         (changed("y", "n/a", str), FORMULA, "'y' must hold numbers.*'n/a'.*to_numeric"),
         (changed("cond", "A"), FORMULA, "'cond'.*'A' and 'a'.*Categorical"),
         (changed("subject", "101 ", str), FORMULA, "'subject'.*'101' and '101 '"),
+        (changed("subject", "101.0", str), FORMULA, r"'subject'.*'101' and '101\.0'"),
+        (changed("cond", "\N{FULLWIDTH LATIN SMALL LETTER A}"), FORMULA, "'cond'.*encoding"),
+        (CLEAN.set_index("subject"), FORMULA, r"no column 'subject'.*reset_index.*skiprows="),
+        (pl.from_pandas(CLEAN).lazy(), FORMULA, r"X\.collect\(\)"),
         (CLEAN, "y ~ Cond", "no column 'Cond'. Did you mean 'cond'"),
         (CLEAN, "y ~ x - typo", "no column 'typo'"),
         (pd.read_csv(io.StringIO(CLEAN.to_csv(sep=";"))), FORMULA, "wrong separator.*sep=';'"),
@@ -175,3 +181,33 @@ def test_labels_in_comparisons_and_absent_ids_are_read_like_any_others():
         model.predict(rows.assign(cond=None), "typical"), model.predict(rows, "typical")
     )
     assert "chain_" in model.idata_.posterior
+
+
+def test_categorical_numbers_serve_as_counts_and_a_gap_in_a_list_is_no_label():
+    counts, kind = CLEAN.assign(n=3), hl.HierarchicalBinomial
+    plain, declared = (
+        fit(own, "p(hit, n) ~ x", kind)
+        for own in (counts, counts.astype({"hit": "category", "n": "category"}))
+    )
+    pd.testing.assert_frame_equal(plain.summary(), declared.summary())
+    answers = [np.nan, *np.where(CLEAN.hit[1:], "yes", "no").tolist()]
+    model = hasty(kind("answer ~ x", missing="drop"), CLEAN, answers)
+    assert list(model.classes_) == ["no", "yes"] and model.n_dropped_ == 1
+
+
+def test_ratings_as_text_stray_codes_and_counts():
+    trials = hl.datasets.make_recognition(3, 40, n_ratings=4, random_state=0)
+    table = trials.groupby(["subject", "studied", "rating"]).size().reset_index(name="n")
+    model = hl.DualProcessRecognition(count="n", missing="drop")
+    assert list(hasty(model, table.astype({"rating": str})).classes_) == [1, 2, 3, 4]
+    gappy = table.reindex(range(len(table) + 1)).astype({"n": "category"})
+    assert len(hl.simulate(model, gappy)) == len(trials)
+    for X, weights, message in [
+        (table.rename(columns={"n": "N"}), None, "Did you mean 'N'"),
+        (table.assign(n=0), None, "nothing to score"),
+        (table, [1, 2], "sample_weight needs"),
+    ]:
+        with pytest.raises(hl.DataError, match=message):
+            model.score(X, sample_weight=weights)
+    with pytest.raises(hl.DataError, match=r"'rating' has the rating 9.*ratings="):
+        model.fit(pd.concat([table, table.head(1).assign(rating=9)]))

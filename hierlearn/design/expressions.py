@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design import transforms
-from hierlearn.design.labels import Levels, check_not_numbers, is_text
+from hierlearn.design.labels import NUMBER_REMEDY, Levels, check_not_numbers, is_text
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing, suggestion
 
@@ -137,6 +137,8 @@ class Scope:
         if isinstance(result, str) or result is None:
             raise FormulaError(f"{node.text} is not a number.")
         if isinstance(result, pd.Series):
+            if isinstance(result.dtype, pd.CategoricalDtype):
+                result = pd.Series(np.asarray(result))
             if result.dtype.kind in "mM":
                 raise DataError(
                     f"Column {node.label!r} holds dates or times, such as {result.iloc[0]}. "
@@ -146,8 +148,7 @@ class Scope:
                 example = result[pd.to_numeric(result.astype(object), errors="coerce").isna()]
                 raise DataError(
                     f"Column {node.label!r} must hold numbers, but holds text or categories such "
-                    f"as {[*example, *result][0]!r}. Convert it with pandas.to_numeric, or read "
-                    "the file with the right decimal= and na_values=."
+                    f"as {[*example, *result][0]!r}. {NUMBER_REMEDY}"
                 )
         numbers = np.asarray(result, dtype=float)
         return numbers if numbers.ndim == 2 else numbers.reshape(-1, 1)

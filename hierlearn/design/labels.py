@@ -1,6 +1,7 @@
 """Levels of factors and groups, matched by what they say and not by how they are stored."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +13,12 @@ from numpy.typing import NDArray
 from hierlearn.errors import DataError
 
 _NUMBER = re.compile(r"\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\s*")
+_WHOLE = re.compile(r"0*([0-9]+)(\.0*)?")
 MOST_NUMERALS_AS_LABELS = 12
+NUMBER_REMEDY = (
+    "Convert it with pandas.to_numeric, or read the file with the right decimal=, thousands= and "
+    "na_values=."
+)
 
 
 def is_text(values: "pd.Series[Any]") -> bool:
@@ -39,21 +45,29 @@ def check_not_numbers(values: "pd.Series[Any]", name: str) -> None:
         strays = [label for label in labels if not _NUMBER.fullmatch(label)]
         raise DataError(
             f"Column {name!r} holds numbers stored as text, such as "
-            f"{[*strays, *decimals, *numerals][0]!r}. Convert it with pandas.to_numeric, or read "
-            "the file with the right decimal= and na_values=. If they are labels, make the "
-            "column a pandas Categorical."
+            f"{[*strays, *decimals, *numerals][0]!r}. {NUMBER_REMEDY} If they are labels, make "
+            "the column a pandas Categorical."
         )
 
 
+def _digits(label: str) -> str:
+    """A whole number without its padding, as 7 for 007 or 7.0; any other label as it is."""
+    return found[1] if (found := _WHOLE.fullmatch(label)) else label
+
+
+def _essence(label: str) -> str:
+    return _digits(unicodedata.normalize("NFKC", label).strip().casefold())
+
+
 def _check_spelling(labels: Sequence[str], name: str, known: Sequence[str] = ()) -> None:
-    seen = {label.strip().casefold(): label for label in known}
+    seen = {_essence(label): label for label in known}
     for label in labels:
-        twin = seen.setdefault(label.strip().casefold(), label)
+        twin = seen.setdefault(_essence(label), label)
         if twin != label:
             raise DataError(
-                f"Column {name!r} has the labels {twin!r} and {label!r}, which differ only in case "
-                "or surrounding space. Spell them alike or, if both are meant, make the column a "
-                "pandas Categorical."
+                f"Column {name!r} has the labels {twin!r} and {label!r}, which differ only in "
+                "case, surrounding space, padding or encoding. Spell them alike or, if both are "
+                "meant, make the column a pandas Categorical."
             )
 
 
@@ -101,6 +115,9 @@ class Levels:
             positions[new] = [places.get(_as_number(labels[i]), -1) for i in new]
             new = np.flatnonzero(positions < 0)
         if new.size and is_text(values):
+            places = {_digits(str(label)): place for place, label in enumerate(self.labels)}
+            positions[new] = [places.get(_digits(labels[i]), -1) for i in new]
+            new = np.flatnonzero(positions < 0)
             _check_spelling([labels[i] for i in new], self.name, list(map(str, self.labels)))
         positions[new] = len(self) + np.arange(new.size)
         return np.asarray(positions[codes])

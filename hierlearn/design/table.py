@@ -4,7 +4,7 @@ A clean table has a fresh index and text column names. Each column is int64, flo
 text (dtype object), a Categorical, or dates; a gap is NaN.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from numbers import Real
@@ -27,6 +27,10 @@ def is_frame(X: Any) -> bool:
 
 def as_frame(X: Any) -> pd.DataFrame:
     """A pandas or polars frame, or an array with columns x0, x1, ..., as a pandas frame."""
+    if isinstance(X, Mapping) or hasattr(X, "collect"):
+        raise DataError(
+            "X must be a table. Call pandas.DataFrame(X), or X.collect() if it is lazy."
+        )
     if not is_frame(X):
         array = check_array(X, dtype="numeric", ensure_all_finite=False)
         return pd.DataFrame(array, columns=[f"x{i}" for i in range(array.shape[1])])
@@ -47,7 +51,8 @@ def with_response(frame: pd.DataFrame, name: str, y: Any) -> pd.DataFrame:
         y = y if isinstance(y, pd.DataFrame) else y.to_pandas()
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
-    if isinstance(y, pd.Series | pd.Categorical):
+    # NumPy would spell a gap in a list of labels as the label "nan".
+    if isinstance(y, pd.Series | pd.Categorical) or (isinstance(y, list) and np.ndim(y) == 1):
         values = pd.Series(y).reset_index(drop=True)
     else:
         values = pd.Series(column_or_1d(np.asarray(y), warn=True))
@@ -74,9 +79,12 @@ def require(frame: pd.DataFrame, names: Iterable[str]) -> None:
                         f"The table has no column {name!r}, but has one named {header!r}. It was "
                         f"read with the wrong separator: try pandas.read_csv(sep={separator!r})."
                     )
+        advice = suggestion(name, have) or (
+            " If it is in the index, call reset_index(); if the file has lines above its header, "
+            "read it with skiprows=."
+        )
         raise DataError(
-            f"The table has no column {name!r}.{suggestion(name, have)} "
-            f"Its columns are {listing(have)}."
+            f"The table has no column {name!r}.{advice} Its columns are {listing(have)}."
         )
 
 

@@ -109,17 +109,20 @@ def apply(op: str, *operands: Operand) -> Operand:
             return data(MEANINGS[op](*(getattr(x, "constant", x) for x in operands)))
     if len(values) < len(operands) and (simpler := _simplify(op, operands)) is not None:
         return simpler
-    if op in ("add", "subtract") and (regrouped := _regroup(op, *operands)) is not None:
+    if (
+        op in ("add", "subtract")
+        and (regrouped := _regroup(op, operands[0], operands[1])) is not None
+    ):
         return regrouped
     return _elementwise(op, operands)
 
 
-def _regroup(op: str, first: Any, second: Any) -> Operand | None:
+def _regroup(op: str, first: Any, second: Any, depth: int = 6) -> Operand | None:
     """In a + (b + c) or a - (b + c), join a with the term that is looked up as it is."""
-    if first.op != "take" or second.op != "add":
+    if first.op != "take" or second.op != "add" or not depth:
         return None
     for term, rest in (second.operands, second.operands[::-1]):
-        joined = _regroup(op, first, term)
+        joined = _regroup(op, first, term, depth - 1)
         if _repeats_like(first, term):
             joined = _elementwise(op, (first, term))
         if joined is not None:

@@ -16,6 +16,25 @@ from hierlearn.family.functions import Tensor
 from hierlearn.family.response import Arrays, Outcome, Response
 
 
+def _range_seen(values: "pd.Series[Any]", name: str) -> range:
+    labels = Levels.learn(values, name).labels
+    if not all(
+        str(label).removeprefix("-").isdecimal() or isinstance(label, int) for label in labels
+    ):
+        raise DataError(
+            f"The ratings in {name!r} are not whole numbers ({listing(labels, 8)}), so their order "
+            "is unknown. List the scale in ratings=[...]."
+        )
+    seen = sorted(map(int, labels))
+    for end, next_in in ((0, 1), (-1, -2)) if len(seen) > 2 else ():
+        if abs(seen[end] - seen[next_in]) > 2:
+            raise DataError(
+                f"Column {name!r} has the rating {seen[end]}, but none between it and "
+                f"{seen[next_in]}. Remove stray codes, or list the scale in ratings=[...]."
+            )
+    return range(seen[0], seen[-1] + 1)
+
+
 @dataclass(frozen=True)
 class Ratings(Response):
     """The family states the log probability of each place on the scale, keyed "0", "1", ..."""
@@ -34,13 +53,7 @@ class Ratings(Response):
         if declared is None and getattr(values.dtype, "ordered", False):
             declared = list(values.cat.categories)
         if declared is None:
-            seen = Levels.learn(values, outcome.name).labels
-            if not all(isinstance(label, int) for label in seen):
-                raise DataError(
-                    f"The ratings in {outcome.name!r} are not whole numbers ({listing(seen, 8)}), "
-                    "so their order is unknown. List the scale in ratings=[...]."
-                )
-            declared = range(min(seen), max(seen) + 1)
+            declared = _range_seen(values, outcome.name)
         if not 2 <= len(declared) <= limits.RATINGS or len(set(declared)) < len(declared):
             raise DataError(
                 f"The scale of {outcome.name!r} needs 2 to {limits.RATINGS} distinct ratings, but "

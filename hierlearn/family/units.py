@@ -76,6 +76,12 @@ class Series:
         grouping = Grouping.learn(tuple(map(column, columns)), Scope(table))
         return cls(grouping, trial, int(Scope(table).vector(column(trial)).min()))
 
+    def start_late(self, table: pd.DataFrame) -> bool:
+        """Whether most series begin further from the origin than they then last."""
+        series, slots = self._locate(table)
+        ends = pd.Series(slots).groupby(series).agg(["min", "max"])
+        return bool((2 * ends["min"] > ends["max"]).mean() > 0.5)
+
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(factor.value for factor in self.grouping.factors)
@@ -86,8 +92,8 @@ class Series:
         wrong = (trials % 1 != 0) | (trials < self.origin)
         if wrong.any():
             raise DataError(
-                f"Column {self.trial!r} must number the trials in whole steps from {self.origin}, "
-                f"the first in the training data, but has {trials[wrong][0]:g}. Renumber the "
+                f"Column {self.trial!r} must number the trials in whole steps from {self.origin} "
+                f"on, as the training data set them, but has {trials[wrong][0]:g}. Renumber the "
                 "trials or remove those rows."
             )
         if trials.max() - self.origin >= limits.SERIES_LENGTH:

@@ -57,9 +57,9 @@ def simulate(
     family = built.family
     frame = X.copy() if isinstance(X, pd.DataFrame) else tables.as_frame(X)
     if family.frequency in frame:
-        counts = family.frequencies(
-            tables.clean(tables.as_frame(frame), [str(family.frequency)]).fillna(0)
-        )
+        counted = tables.clean(tables.as_frame(frame), [str(family.frequency)]).dropna()
+        counts = np.zeros(len(frame))
+        counts[counted.index] = family.frequencies(counted)
         frame = frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
         frame = frame.assign(**{str(family.frequency): 1}).reset_index(drop=True)
     query = Query.read(built.training, frame, drop=model.missing == "drop")

@@ -1,6 +1,7 @@
 """Sudden and gradual learning curves."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -13,8 +14,9 @@ from scipy.special import logit
 
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
+from hierlearn.design.labels import tidy
 from hierlearn.design.syntax import column
-from hierlearn.errors import FormulaError, HierlearnError, check_choice
+from hierlearn.errors import DataError, FormulaError, HierlearnError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import (
     IDENTITY,
@@ -33,6 +35,7 @@ from hierlearn.priors import DefaultPriors, Prior, half_t
 
 ACCURACY_PRIORS = DefaultPriors.around(0, 1.5, unit=1.0)
 RATE_PRIORS = DefaultPriors.around(-1.5, 1.2, unit=1.0)
+NEARLY_ALL = 0.9
 
 
 def _trial_numbers(data: Tensors) -> Tensor:
@@ -80,6 +83,17 @@ class Learning(Family):
             return {"sigma": half_t(self.response.centre_and_spread(table, formula)[1])}
         return {}
 
+    def check(
+        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
+    ) -> None:
+        if (series := self.units(table)).start_late(table):
+            warnings.warn(
+                f"Most series begin long after {self.trial!r} = {series.origin}, and count as "
+                "having practised unobserved since then. If that column counts through a session, "
+                f"number the trials within each series: groupby({list(self.series)}).cumcount().",
+                stacklevel=2,
+            )
+
     def _log_unlearned(self, p: Tensors, data: Tensors) -> Tensor:
         """The log of the product of 1 - c over the earlier trials, observed or not."""
         stay = LOGIT.function(-p["rate"])
@@ -107,6 +121,7 @@ class PowerLearning(Learning):
     def check(
         self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
     ) -> None:
+        super().check(table, formulas, weights)
         if self.trial in formulas["rate"].columns:
             raise FormulaError(
                 f"curve='power' has one rate for a whole series, so the formula for rate cannot "
@@ -137,6 +152,18 @@ class SuddenLearning(Learning):
     def log_density(self, p: Tensors, data: Tensors) -> Tensor:
         states, shared = self._paths(p, data)
         return pt.logsumexp(states, axis=-1) + shared
+
+
+def _is_accuracy(values: "pd.Series[Any]") -> bool:
+    """Whether it has two values. A few stray codes must not turn it into a measurement."""
+    shares = values.value_counts(normalize=True).loc[lambda own: own > 0]
+    if len(shares) > 2 and shares.iloc[:2].sum() >= NEARLY_ALL:
+        first, second, stray = map(tidy, shares.index[:3])
+        raise DataError(
+            f"Column {values.name!r} is nearly always {first!r} or {second!r}, as accuracy is, but "
+            f"also has {stray!r}. Recode or remove those rows."
+        )
+    return len(shares) == 2
 
 
 CURVES = {"all_at_once": SuddenLearning, "exponential": Learning, "power": PowerLearning}
@@ -199,8 +226,8 @@ class EstesLearning(HierarchicalEstimator):
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("curve", self.curve, CURVES)
-        two_valued = outcome.function is None and table[outcome.name].nunique() == 2
-        response = Binary.learn(outcome, table) if two_valued else Continuous(outcome)
+        is_accuracy = outcome.function is None and _is_accuracy(table[outcome.name])
+        response = Binary.learn(outcome, table) if is_accuracy else Continuous(outcome)
         formulas = (self.start, self.end, self.rate)
         return CURVES[self.curve](response, self.trial, self._series(formula), formulas)
 

@@ -86,7 +86,7 @@ class MassAtChance(HierarchicalEstimator):
             raise DataError(
                 f"The response {outcome.name!r} has the labels {listing(response.levels.labels)}, "
                 "which do not say which one is correct. Recode it to 0/1 or booleans, as in "
-                f"df[{outcome.name!r}] == {response.levels.labels[0]!r}."
+                f"df[{outcome.name!r}] == <the label of a correct answer>."
             )
         return AtChance(response, float(self.chance), self.slope)
 

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design import table as tables
-from hierlearn.errors import check_choice
+from hierlearn.errors import DataError, check_choice
+from hierlearn.family import Family
 from hierlearn.prediction.predictors import EFFECTS_MODES
 from hierlearn.training import Training
 
@@ -41,7 +42,9 @@ class Query:
             frame = tables.with_response(frame, outcome.name, y)
         essential = [*family.columns, *(outcome.node.columns if observed else ())]
         essential += family.response.context_columns if counted else ()
-        if observed and family.frequency in frame:
+        # Without its counts a table holds single trials, but not if they are only misspelt.
+        spellings = [name.strip().casefold() for name in frame.columns]
+        if observed and family.frequency and family.frequency.casefold() in spellings:
             essential.append(str(family.frequency))
         used = [name for formula in training.formulas.values() for name in formula.columns]
         table = tables.clean(_with_any_group(training, frame, effects), [*essential, *used])
@@ -61,6 +64,21 @@ class Query:
             tables.require_rows(complete.sum())
             table = tables.clean(table[complete], table.columns)
         return cls(table, complete, X.index if isinstance(X, pd.DataFrame) else frame.index)
+
+    def weights(self, family: Family, sample_weight: Any = None) -> NDArray[Any]:
+        """How much each complete row counts in a score."""
+        weights = family.frequencies(self.table)
+        if sample_weight is not None:
+            if np.shape(sample_weight) != self.complete.shape:
+                raise DataError(
+                    f"sample_weight needs a number for each of {len(self.complete)} rows."
+                )
+            weights = weights * np.asarray(sample_weight, dtype=float)[self.complete]
+        if not weights.any():
+            raise DataError(
+                "Every row has a count or weight of zero, so there is nothing to score."
+            )
+        return weights
 
     def aligned(self, values: NDArray[Any]) -> NDArray[Any]:
         """Results for every row that the user gave: NaN where one was blank or dropped."""

@@ -1,7 +1,7 @@
 """Samples a model, trying harder by itself when the first run does not converge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,9 +16,10 @@ from hierlearn.graph.model import Model
 from hierlearn.parallel import available_cores, on_one_blas_thread
 from hierlearn.progress import progress_bar
 from hierlearn.sampling import nuts, retries
+from hierlearn.sampling.chains import are_separated, serious_chains
 from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.settings import Settings
-from hierlearn.sampling.tempering import Sampler, Tempering, are_separated, serious_chains
+from hierlearn.sampling.tempering import LEAST_THINNING, Sampler, Tempering
 from hierlearn.sampling.warp import Warp
 
 
@@ -82,27 +83,28 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
             break
         run = longer
         if tempering is None:
-            warp, tempering = _learn_from(result, warp.form, sample, rng)
+            warp, tempering = _learn_from(result, warp.form, points, sample, rng)
         if tempering is None:
             points, statistics = sample(warp.density, warp.start, run)
         else:
+            run = replace(run, thin=max(run.thin, LEAST_THINNING))
             points, statistics = tempering.sample(sample, run)
         result = posterior(warp.form, warp.to_form(points), statistics)
     return result
 
 
 def _learn_from(
-    last: Posterior, form: Form, sample: Sampler, rng: np.random.Generator
+    last: Posterior, form: Form, points: Array, sample: Sampler, rng: np.random.Generator
 ) -> tuple[Warp, Tempering | None]:
     """Coordinates that suit a run's draws, and tempering if its chains lie in separate modes."""
     chains, length = last.settings.chains, last.settings.draws
-    serious, draws = serious_chains(last.statistics["energy"]), last.draws
+    serious, draws = serious_chains(form.density, points.reshape(chains, length, -1)), last.draws
     if len(serious) < chains:
         draws = draws[(serious[:, None] * length + np.arange(length)).ravel()]
     form = form.refined(draws)
     points = form.locate(draws, rng)
     warp = Warp.fit(form, points)
-    if not are_separated(points, len(serious)):
+    if not are_separated(points.reshape(len(serious), length, -1)):
         return warp, None
     points = warp.from_form(points)
     return warp, Tempering.fit(warp, points, chains, points[length - 1 :: length], sample)

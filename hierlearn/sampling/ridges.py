@@ -34,13 +34,13 @@ def _tailed(u: Array, heaviness: Any, lean: Any) -> Array:
     return np.asarray((np.sinh(heaviness * u + lean) - np.sinh(lean)) / (heaviness * np.cosh(lean)))
 
 
-def _best_tails(along: Array) -> tuple[float, float, float]:
+def _best_tails(along: Array) -> tuple[float, ...]:
     """The width, heaviness and lean that best give the quantiles of draws whose median is 0."""
     quantiles, options = np.quantile(along, SHARES), list(all_pairs(HEAVINESS, LEAN))
     curves = np.array([_tailed(ndtri(SHARES), *option) for option in options])
     widths = curves @ quantiles / (curves**2).sum(axis=1)
     best = ((widths[:, None] * curves - quantiles) ** 2).sum(axis=1).argmin()
-    return widths[best], *options[best]
+    return max(widths[best], 1.0), *options[best]
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,10 @@ class Ridges:
         tails = np.reshape(list(map(_best_tails, along.T)), (-1, 3)).T
         shapes = np.column_stack([np.ones(count), *_shapes(along / tails[0])])
         fitted = np.linalg.lstsq(shapes, points)[0].T
-        return cls(fitted[:, 0], directions, fitted[:, 1:], *tails)
+        # The Jacobian needs this to hold exactly, which a fit to stuck chains would not give.
+        bends = fitted[:, 1:] - directions @ (directions.T @ fitted[:, 1:])
+        bends[:, : kept.sum()] += directions * tails[0]
+        return cls(fitted[:, 0], directions, bends, *tails)
 
     def apply(self, y: Operand) -> tuple[Operand, list[Term]]:
         """The form's point, and the log Jacobian."""

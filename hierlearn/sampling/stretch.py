@@ -7,12 +7,12 @@ import numpy as np
 
 from hierlearn.engine.values import Array, Operand, data, product
 from hierlearn.graph.modes import Smoothed
+from hierlearn.sampling.chains import spaced
 
 MOST_COORDINATES = 1500  # beyond, only the leading ones and what they are tied to are stretched
 MOST_LEADING = 60
 MISFIT_WORTH_ALL = 0.08  # the mean squared difference of the curvature's eigenvalues from 1
 PRECISIONS_LEFT_ALONE, PRECISION_BOUNDS = (0.7, 1.5), (0.04, 100.0)
-MOST_DRAWS = 2000
 FLOOR = 0.01  # added to variances, so that a direction which no draw explores stays as it is
 
 
@@ -36,7 +36,7 @@ class Stretch:
             values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
             values = np.abs(values).clip(*PRECISION_BOUNDS)
         else:
-            points = points[:: -(-len(points) // MOST_DRAWS)]
+            points = spaced(points)
             slopes = np.nan_to_num(guide.density.gradient(points)[1], posinf=0, neginf=0)
             values, vectors = np.linalg.eigh(matching_precision(points @ basis.T, slopes @ basis.T))
         chosen = values != values.clip(*PRECISIONS_LEFT_ALONE)
@@ -75,7 +75,7 @@ def _power(matrix: Array, exponent: float) -> Array:
 def matching_precision(points: Array, slopes: Array) -> Array:
     """The precision under which draws and their gradients have the same covariance.
 
-    For a normal density that is exact, however few and correlated the draws are.
+    For a normal density that is nearly exact, however few and correlated the draws are.
     """
     spread, steepness = (
         np.cov(x, rowvar=False) + FLOOR * np.eye(x.shape[1]) for x in (points, slopes)

@@ -17,31 +17,17 @@ from sklearn.linear_model import Ridge
 
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import Array, Operand, apply, data, inputs, segment, take, total
+from hierlearn.sampling.chains import are_separated, spaced
 from hierlearn.sampling.nuts import Run
 from hierlearn.sampling.warp import Warp
 
-SEPARATION = 1.5  # the SD of the chains' means, over their own SDs
-# The density is raised to exp(-level). Much further, a t prior would have no integral.
+# The density is raised to exp(-level). Much further, a default prior would have no integral.
 LEVELS, FEWEST_LEVELS = np.linspace(0, 1.5, 7), 4
 TYPICAL_HEAT = 0.4  # of its standard normal prior, which leaves a third of the draws cold
+LEAST_THINNING = 4
 PILOT_DRAWS = 150
-HOPELESS = 5.0  # in SDs of the energy: how far above the best chain's a chain's can be
-MOST_DRAWS = 2000
 
 type Sampler = Callable[..., tuple[Array, dict[str, Array]]]  # from a density, a start and a run
-
-
-def serious_chains(energies: Array) -> Array:
-    """The chains that are not stuck in a mode too poor to hold any probability."""
-    means = energies.mean(axis=1)
-    return np.flatnonzero(means <= means.min() + HOPELESS * (1 + energies[means.argmin()].std()))
-
-
-def are_separated(points: Array, chains: int) -> bool:
-    """Whether the chains lie apart in some coordinate."""
-    each = points.reshape(chains, -1, points.shape[1])
-    within = np.array([chain.std(axis=0) for chain in each]).mean(axis=0)
-    return bool((each.mean(axis=1).std(axis=0) > SEPARATION * within).any())
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,7 @@ class Tempering:
         Chains start from the `ends` of earlier ones, so no mode is lost even if none can cross.
         """
         starts = np.resize(ends, (chains, points.shape[1]))
-        points = points[:: -(-len(points) // MOST_DRAWS)]
+        points = spaced(points)
         (values, slopes), size = warp.density.gradient(points), points.shape[1]
         # The heat moves freely if the slope along it varies little. These are its parts.
         outward = points * slopes
@@ -83,7 +69,7 @@ class Tempering:
                 points = sample(draft._program(inputs(size), level), starts, pilot)[0]
             at_level = np.pad(points, ((0, 0), (0, 1)), constant_values=level)
             means.append(by_level.gradient(at_level)[1][:, -1].mean())
-            if len(means) >= FEWEST_LEVELS and not are_separated(points, chains):
+            if len(means) >= FEWEST_LEVELS and not are_separated(points.reshape(chains, -1, size)):
                 break
         slope = Polynomial.fit(LEVELS[: len(means)], means, FEWEST_LEVELS - 1).convert()
         return replace(draft, cost=slope.integ(), hottest=level)
@@ -113,5 +99,5 @@ class Tempering:
 
 
 def _cold(points: Array) -> Array:
-    """Which of a chain's points are cold. If none is, one stands in, and has no ESS."""
+    """Which of a chain's points are cold. If none is, one stands in for all, so R-hat fails."""
     return np.flatnonzero(points[:, -1] <= max(0, points[:, -1].min()))
