@@ -116,12 +116,9 @@ def model_probabilities(kind, count, seed):
         delayed(_probability)(kind, [seed, 1, i], own) for i, own in enumerate(truths)
     )
     table = pd.DataFrame({"found": found, "truth": truths}).dropna()
-    errors = table.found - table.truth
-    return (
-        table.found.mean(),
-        table.truth.mean(),
-        errors.mean() / np.sqrt((errors**2).sum()) * len(table),
-    )
+    by_truth, mean, share = table.groupby("truth").found, table.found.mean(), table.truth.mean()
+    error = np.sqrt((by_truth.size() * by_truth.var()).sum()) / len(table)
+    return mean, share, (mean - share) / error
 
 
 def main(count):

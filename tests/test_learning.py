@@ -185,9 +185,13 @@ def test_dogs_converge_and_learn_gradually():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("curve", CURVES)
-def test_alphabet_arithmetic_converges(curve):
-    formula = "log(rt_ms) ~ 1 + (1|subject) + (1|item)"
-    model = hl.EstesLearning(formula, trial="repetition", curve=curve, random_state=SEED)
-    assert model.fit(shared.repeated_arithmetic()).diagnostics_.converged
-    print(model.diagnostics_, model.summary().round(2), hl.log_marginal_likelihood(model), sep="\n")
+@pytest.mark.filterwarnings("ignore::hierlearn.ReliabilityWarning")
+def test_alphabet_arithmetic_converges():
+    formula, models = "log(rt_ms) ~ 1 + (1|subject) + (1|item)", {}
+    for curve in CURVES:
+        model = hl.EstesLearning(formula, trial="repetition", curve=curve, random_state=SEED)
+        models[curve] = model.fit(shared.repeated_arithmetic())
+        print(model)
+        print(model.summary().round(2).to_string())
+        assert model.diagnostics_.converged
+    print(hl.compare(models, "waic").round().to_string())

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import Switch
 from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
@@ -111,12 +112,26 @@ def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[Array]:
                 result = _map(partial(apply, op), [visit(x) for x in operands])
             elif variable.owner is None:
                 raise KeyError(f"No value was given for {variable}.")
+            elif (branch := _only_branch(variable, visit)) is not None:
+                result = branch
             else:
                 result = _perform(variable.owner.op, [visit(x) for x in variable.owner.inputs])
             known[variable] = tensor(result)
         return known[variable]
 
     return [visit(output) for output in outputs]
+
+
+def _only_branch(variable: Any, visit: Callable[[Any], Array]) -> Array | None:
+    """The result of a switch whose condition is known, without lowering its other branch."""
+    if not isinstance(getattr(variable.owner.op, "scalar_op", None), Switch):
+        return None
+    condition, *branches = variable.owner.inputs
+    truths = visit(condition)
+    known = {None if isinstance(own, Value) else bool(own) for own in truths.flat}
+    if known not in ({True}, {False}) or condition.broadcastable != variable.broadcastable:
+        return None
+    return np.broadcast_to(visit(branches[known == {False}]), truths.shape)
 
 
 def _map(function: Callable[..., Operand], operands: list[Array]) -> Any:
