@@ -15,6 +15,8 @@ from sklearn.model_selection import (
 )
 
 import hierlearn as hl
+from hierlearn.comparison.held_out import HeldOut, group_codes
+from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.criteria.bridge import solve
 from hierlearn.graph.latent import Latent
@@ -93,11 +95,11 @@ def test_past_its_cap_on_refits_loo_points_to_kfold(sleep):
         assert not hl.loo(model, max_refits=0).reliable
 
 
-def test_loo_integrates_a_rows_own_coefficient_over_the_default_prior(frogs):
+def test_loo_refits_a_row_that_alone_informs_a_coefficient_of_the_default_prior(frogs):
     few = frogs.iloc[[0, 9, 14, 20, 26, 40]]
     model = binomial("p(surv, density) ~ 0 + C(tank)", few)
     result = hl.loo(model)
-    assert result.reliable and result.refits > 0
+    assert result.reliable and result.refits == 6
     # p(y[i] | rest) is the marginal likelihood over that of a fit in which row i has no trials.
     whole = hl.log_marginal_likelihood(model).value
     for row, found in enumerate(result.pointwise):
@@ -107,6 +109,19 @@ def test_loo_integrates_a_rows_own_coefficient_over_the_default_prior(frogs):
         with pytest.warns(UserWarning, match="collinear"):
             rest = hl.log_marginal_likelihood(clone(model).fit(emptied)).value
         assert found == pytest.approx(whole - rest, abs=0.25)
+
+
+@pytest.mark.parametrize("own_prior", [False, True])
+def test_sets_that_alone_inform_a_coefficient_are_those_whose_removal_lowers_the_rank(own_prior):
+    data = experiment(7, "ab", 2).assign(site=np.repeat(list("pppqqrs"), 4))
+    priors = {"site": hl.Prior("Normal")} if own_prior else None
+    model = hl.HierarchicalBinomial("hit ~ 0 + site + x + (1|subject)", priors=priors)._build(data)
+    held = HeldOut.groups(model, group_codes(data, "subject"), "subject")
+    design = pd.get_dummies(data[["site", "x"]], dtype=float)
+    ranks = [np.linalg.matrix_rank(design[data.subject != own]) for own in data.subject.unique()]
+    expected = [] if own_prior else np.flatnonzero(np.array(ranks) < design.shape[1])
+    assert list(must_be_refitted(model, held)) == list(expected) and min(ranks) < max(ranks)
+    assert not len(must_be_refitted(model, HeldOut.units(model)))
 
 
 def test_kfold_agrees_with_refits_by_hand_and_by_groups_with_loo(sleep):
@@ -272,7 +287,7 @@ def test_two_thousand_effects_left_in_the_graph_match_the_closed_form():
     between += stats.norm.logpdf(
         means.mean(), 0, np.sqrt(25 + variance / 2000)
     ) + stats.halfnorm.logpdf(sd, 0, 2)
-    assert form.size > 2000 and found.se < 0.05
+    assert form.size > 2000 and found.se < 0.01
     assert found.value == pytest.approx(
         within + special.logsumexp(between) + np.log(0.0005), abs=4 * found.se + 0.005
     )

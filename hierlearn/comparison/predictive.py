@@ -8,10 +8,12 @@ import numpy as np
 from hierlearn.comparison.exact import exact_densities, is_affordable
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.integrated import integrated_densities
+from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.results import Dic, Elpd
 from hierlearn.criteria import pointwise
 from hierlearn.engine.values import Array
 from hierlearn.graph.choice import collapsed_form
+from hierlearn.graph.collapsed import Collapsed
 from hierlearn.graph.draws import Draws
 from hierlearn.parallel import on_one_blas_thread, run_jobs
 from hierlearn.prediction.predictive import log_likelihood
@@ -49,11 +51,20 @@ def dic(posterior: Posterior) -> Dic:
     return Dic(2 * mean - at_mean, mean - at_mean, problem=posterior.problem or problem)
 
 
-def _held_out_densities(
-    posterior: Posterior, draws: Draws, held: HeldOut, sets: Array, weights: Array | None = None
-) -> Iterator[tuple[Array, Array]]:
+def _exact_form(posterior: Posterior, held: HeldOut) -> Collapsed | None:
     form = collapsed_form(posterior.model)
-    if form is not None and is_affordable(form, held):
+    return form if form is not None and is_affordable(form, held) else None
+
+
+def _held_out_densities(
+    posterior: Posterior,
+    form: Collapsed | None,
+    draws: Draws,
+    held: HeldOut,
+    sets: Array,
+    weights: Array | None = None,
+) -> Iterator[tuple[Array, Array]]:
+    if form is not None:
         return exact_densities(form, draws, held, sets, weights)
     return integrated_densities(posterior, draws, held, sets, weights)
 
@@ -67,7 +78,8 @@ def _refit(
     settings = replace(posterior.settings, seed=seed, verbose=False)
     refit = sample_posterior(replace(posterior.model, weights=weights), settings)
     elpd, problem = np.empty(len(held)), refit.problem
-    for own, densities in _held_out_densities(posterior, refit.draws, held, sets, weights):
+    form = _exact_form(posterior, held)
+    for own, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
         elpd[own], share = pointwise.log_mean_and_share(densities)
         if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
             problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
@@ -90,13 +102,15 @@ def _result(
 @on_one_blas_thread
 def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
     elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
-    verbose = posterior.settings.verbose
+    form, verbose = _exact_form(posterior, held), posterior.settings.verbose
     with progress_bar(len(held), "Leaving out", verbose) as bar:
         for sets, densities in _held_out_densities(
-            posterior, posterior.draws, held, np.arange(len(held))
+            posterior, form, posterior.draws, held, np.arange(len(held))
         ):
             elpd[sets], passed[sets] = pointwise.loo_terms(densities)
             bar.update(len(sets))
+    if form is None:
+        passed[must_be_refitted(posterior.model, held)] = False
     failed = np.flatnonzero(~passed)
     problems: list[str | None] = []
     if len(failed) > most_refits:
