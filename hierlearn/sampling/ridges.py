@@ -18,6 +18,8 @@ from hierlearn.engine.values import Array, Operand, Term, apply, concatenate, da
 
 MOST_RIDGES = 4
 NARROWEST_RIDGE = 2.5  # times the SD that chance alone would give the widest direction
+NARROWEST_IN_OTHER_DRAWS = 1.4  # an SD; about 1 along a direction that chance chose
+DRAWS_PER_BLOCK = 50
 KNOTS = (-1.0, 1.0)
 # The tails to choose from. Heavier ones would mix faster, but make long steps that diverge.
 HEAVINESS, LEAN = np.linspace(0.05, 0.45, 5), np.linspace(-2, 2, 9)
@@ -41,6 +43,16 @@ def _best_tails(along: Array) -> tuple[float, ...]:
     widths = curves @ quantiles / (curves**2).sum(axis=1)
     best = ((widths[:, None] * curves - quantiles) ** 2).sum(axis=1).argmin()
     return max(widths[best], 1.0), *options[best]
+
+
+def _confirmed(centred: Array) -> int:
+    """How many of the widest directions in half of the draws are wide in the other half too.
+
+    Draws that are correlated, even negatively, have wider chance directions than their number says.
+    """
+    first = np.arange(len(centred)) // min(DRAWS_PER_BLOCK, len(centred) // 2) % 2 == 0
+    vectors = randomized_svd(centred[first], MOST_RIDGES, random_state=0)[2]
+    return int(((centred[~first] @ vectors.T).std(axis=0) > NARROWEST_IN_OTHER_DRAWS).sum())
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,8 @@ class Ridges:
         count, size = points.shape
         _, values, vectors = randomized_svd(centred[:, leading:], MOST_RIDGES, random_state=0)
         kept = values / np.sqrt(count) > NARROWEST_RIDGE * (1 + np.sqrt(size / count)) / 2 + 0.5
+        if kept.any():
+            kept[_confirmed(centred[:, leading:]) :] = False
         directions = np.pad(vectors[kept].T, ((leading, 0), (0, 0)))
         along = centred @ directions
         along -= np.median(along, axis=0)
