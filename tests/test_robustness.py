@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from joblib import Parallel, delayed, parallel_config
 from numba.core import event
+from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
@@ -23,7 +24,7 @@ from hierlearn.graph.model import Model
 from hierlearn.parallel import available_cores
 from hierlearn.sampling import nuts
 from tests import calibration
-from tests.helpers import SEED, binomial, experiment, hasty, normal
+from tests.helpers import SEED, binomial, draws, experiment, hasty, normal
 
 DATA = experiment()
 
@@ -53,6 +54,26 @@ def test_groups_of_one_row_and_a_true_variance_of_zero():
         )
     for formula in ("hit ~ 1 + (1|some)", "hit ~ 1 + (1|row)"):
         assert binomial(formula, data).diagnostics_.converged
+
+
+@pytest.mark.parametrize("jzs", [False, True])
+def test_one_row_to_a_group_matches_quadrature(jzs):
+    y = np.random.default_rng(SEED).normal(size=300)
+    half = hl.Prior("HalfNormal", sigma=1)
+    priors = "jzs" if jzs else {"Intercept": 0, "sigma": half, "sd(Intercept|row)": half}
+    data = pd.DataFrame({"y": y, "row": np.arange(300)})
+    model = normal("y ~ 1 + (1|row)", data, priors=priors)
+    angle = np.arctan2(draws(model, "sd(Intercept|row)"), draws(model, "sigma"))
+    found = hl.log_marginal_likelihood(model).value
+    if jzs:  # the data say nothing about g, and the total variance has the null model's prior
+        shares = stats.invgamma(0.5, scale=0.5).cdf(np.tan(angle) ** 2)
+        expected = hl.log_marginal_likelihood(normal("y ~ 1", data, priors="jzs")).value
+    else:  # in polar coordinates the angle is uniform, and the radius has a Rayleigh prior
+        shares, radius = angle / (np.pi / 2), np.linspace(0.5, 1.5, 1001)
+        heights = stats.norm.logpdf(y[:, None], 0, radius).sum(axis=0)
+        expected = special.logsumexp(heights + stats.rayleigh.logpdf(radius)) + np.log(0.001)
+    assert stats.kstest(shares, "uniform").statistic < 0.06
+    assert found == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])

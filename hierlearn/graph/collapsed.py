@@ -33,6 +33,7 @@ from hierlearn.graph.form import HALF_LOG_TWO_PI, Form, State, constrain_all
 from hierlearn.graph.lanes import log_determinant, operands, posterior_root, solve_lower
 from hierlearn.graph.model import Model, Scales
 from hierlearn.graph.modes import find_mode
+from hierlearn.graph.pooled import PooledVariance
 
 
 def effect_columns(model: Model) -> Any:
@@ -136,6 +137,9 @@ class Collapsed(Form):
         self._start, self.steps = np.reshape(
             [own.start() for own in self.hyperparameters], (-1, 2)
         ).T
+        self.pooled = PooledVariance.find(model)
+        if self.pooled:
+            self._start = self.pooled.invert(self._start)
 
     @cached_property
     def mode(self) -> Array:  # type: ignore[override]
@@ -171,6 +175,8 @@ class Collapsed(Form):
 
     def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
         model = self.model
+        if self.pooled:
+            leading = self.pooled.apply(leading, self.size)
         values, terms = constrain_all(self.hyperparameters, leading)
         scales = model.scales(values)
         sigma = scales.scalars[str(model.family.residual_sd)]
@@ -254,4 +260,5 @@ class Collapsed(Form):
     def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         coordinates = draws.coordinates(self.model)
         given = {own.name: coordinates[k] for k, own in self.given.items()}
-        return self._unconstrained(draws.hyperparameters | given, draws.count)
+        points = self._unconstrained(draws.hyperparameters | given, draws.count)
+        return self.pooled.invert(points) if self.pooled else points
