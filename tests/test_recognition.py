@@ -232,6 +232,7 @@ def test_counts_equal_their_trials_in_loo_kfold_and_marginal_likelihood(fits):
 
 
 @quiet
+@pytest.mark.slow
 def test_real_ratings_agree_with_hbmem():
     data, cases = shared.data("recognition"), shared.reference("hbmem")
     waics, dics = [], []

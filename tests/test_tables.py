@@ -12,7 +12,7 @@ import pytest
 import hierlearn as hl
 from tests.helpers import experiment, hasty
 
-CLEAN = experiment(6, "abc", 2).assign(flag=lambda own: own.index % 2 == 0)
+CLEAN = experiment(6, "abc", 2).assign(flag=lambda own: own.index % 2 == 0).round(6)
 FORMULA = "y ~ cond + x + flag + (1|subject)"
 
 
@@ -21,10 +21,7 @@ def fit(table, formula=FORMULA, kind=hl.HierarchicalNormal, **options):
 
 
 def with_blank_rows(table):
-    return pd.read_csv(
-        io.StringIO(table.to_csv(index=False).replace("\n", "\n,,,,,\n", 3)),
-        float_precision="round_trip",
-    )
+    return pd.read_csv(io.StringIO(table.to_csv(index=False).replace("\n", "\n,,,,,\n", 3)))
 
 
 VARIANTS = {

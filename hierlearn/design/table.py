@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
 from hierlearn.design.labels import tidy
@@ -27,7 +28,7 @@ def is_frame(X: Any) -> bool:
 
 def as_frame(X: Any) -> pd.DataFrame:
     """A pandas or polars frame, or an array with columns x0, x1, ..., as a pandas frame."""
-    if isinstance(X, Mapping) or hasattr(X, "collect"):
+    if (isinstance(X, Mapping) and not issparse(X)) or hasattr(X, "collect"):
         raise DataError(
             "X must be a table. Call pandas.DataFrame(X), or X.collect() if it is lazy."
         )
