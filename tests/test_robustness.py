@@ -174,19 +174,19 @@ def test_progress_shows_on_a_terminal_but_not_in_cross_validation(capsys, monkey
 
 
 def test_ctrl_c_raises_and_leaves_no_half_fitted_estimator(monkeypatch):
-    model, start = normal("y ~ x", DATA), nuts.nutpie.sample
+    model, start = normal("y ~ x", DATA), nuts._launch
 
     def interrupted(*arguments, **options):
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-        interrupted.sampler = start(*arguments, **options | {"tune": 10**6, "mindepth": 10})
+        interrupted.sampler = start(*arguments, **options | {"num_tune": 10**6, "mindepth": 10})
         return interrupted.sampler
 
-    monkeypatch.setattr(nuts.nutpie, "sample", interrupted)
+    monkeypatch.setattr(nuts, "_launch", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         model.fit(DATA)
     signal.signal(signal.SIGINT, previous)
-    assert interrupted.sampler.is_finished and not hasattr(model, "coef_")
+    assert interrupted.sampler.is_finished() and not hasattr(model, "coef_")
     with pytest.raises(NotFittedError):
         model.predict(DATA)
 

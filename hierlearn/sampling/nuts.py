@@ -4,15 +4,15 @@ nutpie's public routes either compile each model again or call back into Python.
 route takes function addresses, which the machine has.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import numpy as np
-import nutpie
 import pyarrow as pa
-from nutpie import _lib
-from nutpie.sample import CompiledModel
 
 from hierlearn.engine.machine import machine
 from hierlearn.engine.program import Program
@@ -23,35 +23,60 @@ STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree
 # flip signs. At this size, in radians, three of them make a U-turn.
 LARGEST_STEP = 1.15
 DEEPEST_TREE = 10
+MILLISECONDS_PER_REPORT = 100
 
 type Start = Callable[[np.random.Generator], Array] | Array  # random, or a point for each chain
 
 
-@dataclass(frozen=True)
-class _NativeModel(CompiledModel):
-    program: Program
-    start: Callable[[int], Array]  # from a seed
+def _extension(name: str = "nutpie._lib") -> Any:
+    """Without its package, whose import of ArviZ's plots would be a fifth of a script's start."""
+    if name not in sys.modules:
+        package: Any = find_spec("nutpie")
+        spec: Any = PathFinder.find_spec(name, package.submodule_search_locations)
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
 
-    @property
-    def n_dim(self) -> int:
-        return self.program.size
 
-    def _make_sampler(self, settings: Any, init_mean: Any, cores: int, *progress: Any) -> Any:
-        size, plan, routines = int(self.n_dim), self.program.address, machine()
-        axes = {"axis": size}
-        model = _lib.PyMcModel(
-            _lib.LogpFunc(routines.evaluate.address, plan, self),
-            _lib.ExpandFunc(size, size, routines.identity.address, plan, self),
-            _lib.PyVariable.new_variables(
-                ["point"], ["float64"], [(size,)], axes, {"point": ("axis",)}
-            ),
-            size,
-            axes,
-            {},
-            self.start,
-            None,
-        )
-        return _lib.PySampler.from_pymc(settings, cores, model, *progress)
+_lib = _extension()
+
+
+def _launch(
+    program: Program,
+    start: Callable[[int], Array],
+    seed: int,
+    cores: int,
+    tell: Callable[[list[Any]], None] | None = None,
+    **options: Any,
+) -> Any:
+    """A sampler, running in the background. `start` makes a chain's point from its seed."""
+    size, plan, routines = program.size, program.address, machine()
+    axes = {"axis": size}
+    model = _lib.PyMcModel(
+        _lib.LogpFunc(routines.evaluate.address, plan, program),
+        _lib.ExpandFunc(size, size, routines.identity.address, plan, program),
+        _lib.PyVariable.new_variables(
+            ["point"], ["float64"], [(size,)], axes, {"point": ("axis",)}
+        ),
+        size,
+        axes,
+        {},
+        start,
+        None,
+    )
+    settings = _lib.PyNutsSettings.Diag(seed)
+    settings.update(options)
+    progress = (_lib.ProgressType.none(), tell, MILLISECONDS_PER_REPORT)
+    return _lib.PySampler.from_pymc(settings, cores, model, *progress, _lib.PyStorage.arrow())
+
+
+def _trace(sampler: Any) -> Any:
+    try:
+        sampler.wait(None)
+        return sampler.take_results()
+    finally:
+        if not sampler.is_empty(ignore_error=True):  # after Ctrl-C its chains would run on
+            sampler.abort()
 
 
 @dataclass(frozen=True)
@@ -92,29 +117,21 @@ def sample(
         assert report is not None
         report(sum(chain.finished_draws for chain in chains))
 
-    # A blocking call would swallow Ctrl-C and return the draws so far as if they were all.
-    sampler = nutpie.sample(
-        _NativeModel(None, program, _by_seed(program, start, seed)),
-        draws=run.draws * run.thin,
-        tune=run.tune,
-        chains=run.chains,
-        cores=cores,
-        seed=seed,
+    sampler = _launch(
+        program,
+        _by_seed(program, start, seed),
+        seed,
+        cores,
+        tell if report else None,
         target_accept=run.target_accept,
         maxdepth=run.depth,
         exact_normal_trajectory=True,
         max_step_size=run.largest_step,
-        progress_bar=False,
-        progress_callback=tell if report else None,
-        return_raw_trace=True,
-        blocking=False,
+        num_tune=run.tune,
+        num_draws=run.draws * run.thin,
+        num_chains=run.chains,
     )
-    try:
-        trace = sampler.wait()
-    except KeyboardInterrupt:
-        sampler.cancel()
-        raise
-    return _kept(trace, run, program.size, usable)
+    return _kept(_trace(sampler), run, program.size, usable)
 
 
 def _by_seed(program: Program, start: Start, seed: int) -> Callable[[int], Array]:
@@ -127,8 +144,7 @@ def _by_seed(program: Program, start: Start, seed: int) -> Callable[[int], Array
         seeds.append(own)
         return np.array(start[0])
 
-    options = {"draws": 1, "tune": 1, "cores": 1, "progress_bar": False, "return_raw_trace": True}
-    nutpie.sample(_NativeModel(None, program, note), chains=len(start), seed=seed, **options)
+    _trace(_launch(program, note, seed, 1, num_tune=1, num_draws=1, num_chains=len(start)))
     return dict(zip(sorted(seeds), map(np.array, start), strict=True)).__getitem__
 
 

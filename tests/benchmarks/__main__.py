@@ -61,16 +61,18 @@ def bambi():
 
 
 def startup():
-    cold, warm = {}, {}
-    for library in ("hierlearn", "bambi"):
-        with tempfile.TemporaryDirectory() as folder:
-            caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-            first, *later = (run("first_fit", library, **caches) for _ in range(4))
-        cold[library] = first["process_seconds"]
-        warm[library] = median(own["process_seconds"] for own in later)
-        if library == "hierlearn":
-            target("compile notices when cold", first["stderr"].count("compiling"), 1, 1)
-            target("compile notices when warm", later[0]["stderr"].count("compiling"), 0, 0)
+    runs = {"hierlearn": [], "bambi": []}
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(8):  # in turn, so that a slow spell of the machine falls on both
+            for library, own in runs.items():
+                cache = f"{folder}/{library}"
+                caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+                own.append(run("first_fit", library, **caches))
+    cold = {library: own[0]["process_seconds"] for library, own in runs.items()}
+    warm = {library: median(x["process_seconds"] for x in own[1:]) for library, own in runs.items()}
+    first, second, *_ = (own["stderr"].count("compiling") for own in runs["hierlearn"])
+    target("compile notices when cold", first, 1, 1)
+    target("compile notices when warm", second, 0, 0)
     target("cold start, share of Bambi's", show("cold", cold)["hierlearn"] / cold["bambi"], high=2)
     target(
         "warm start, share of Bambi's", show("warm", warm)["hierlearn"] / warm["bambi"], high=0.5
@@ -116,8 +118,8 @@ def refits():
 
 
 def cores():
-    one, two = (show(f"{n} cores", run("refits", "hierlearn", *CASES[5], 3, 1, n)) for n in (1, 2))
-    target("two cores over one", one["seconds"] / two["seconds"], low=1.6)
+    found = show("verbagg", run("one_and_two_cores", *CASES[5]))
+    target("two cores over one", found["speed_up"], low=1.6)
     inner, outer = (show(f"cross_val_score, n_jobs={n}", run("nested_loop", n)) for n in (1, 2))
     target("parallel folds over parallel chains", outer["seconds"] / inner["seconds"], high=1.15)
 

@@ -26,6 +26,10 @@ def timed(function):
     return result, {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
 
+def medians(runs):
+    return {key: median(run[key] for run in runs) for key in runs[0]}
+
+
 def smallest_ess(trace, names):
     from arviz_stats import ess
 
@@ -66,14 +70,28 @@ def with_bambi(data, formula, family, seed):
     return times | smallest_ess(trace, names)
 
 
-def refits(library, name, formula, family, seeds, warm_up, *options):
+def refits(library, name, formula, family, seeds, warm_up):
     """Medians over seeds, after a first fit that is not counted."""
     data, once = read(name), {"hierlearn": with_hierlearn, "bambi": with_bambi}[library]
-    runs = [once(data, formula, family, seed, *options) for seed in range(seeds + warm_up)][
-        warm_up:
+    runs = [once(data, formula, family, seed) for seed in range(seeds + warm_up)][warm_up:]
+    return medians([run | {"rate": run["ess"] / run["seconds"]} for run in runs])
+
+
+def one_and_two_cores(name, formula, family):
+    """Medians over seeds. Cores that slow each other show as more CPU time for the same work."""
+    data = read(name)
+    pairs = [[with_hierlearn(data, formula, family, seed, n) for n in (1, 2)] for seed in range(16)]
+    figures = [
+        {
+            "one_core_seconds": one["seconds"],
+            "two_core_seconds": two["seconds"],
+            "speed_up": one["seconds"] / two["seconds"],
+            "busy_cores": two["cpu"] / two["seconds"],
+            "cpu_ratio": two["cpu"] / one["cpu"],
+        }
+        for one, two in pairs[1:]
     ]
-    runs = [run | {"rate": run["ess"] / run["seconds"]} for run in runs]
-    return {key: median(run[key] for run in runs) for key in runs[0]}
+    return medians(figures)
 
 
 def first_fit(library):
