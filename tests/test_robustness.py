@@ -254,9 +254,11 @@ def test_dask_gives_the_serial_numbers_even_when_workers_are_killed(tmp_path, mo
     ):
         doomed = []
         cluster.scheduler.add_plugin(Killer())
+        client.amm.stop()  # it would drop all copies of the scattered table but one
         clustered = parallel_work(-1)
         for expected, task in zip(serial, (["_call"], [], [], ["_fit_and_score"]), strict=True):
             client.wait_for_workers(2)
             pids, doomed = client.run(os.getpid), task
-            with parallel_config(backend="dask", scatter=[DATA]):
+            scatter = [DATA] if "_fit_and_score" in task else None  # only scikit-learn needs it
+            with parallel_config(backend="dask", scatter=scatter):
                 assert next(clustered).equals(expected) and not doomed
