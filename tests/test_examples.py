@@ -28,7 +28,7 @@ EXPECTED = {
     "reed_frogs": "partial pooling",
     "regression": "JZS Bayes factor",
     "subliminal_priming": "t-test not significant",
-    "sudden_learning": "all_at_once",
+    "sudden_learning": "reliable\nall_at_once",
 }
 pytestmark = pytest.mark.filterwarnings("ignore:(waic|WAIC).* is unreliable")
 
@@ -49,7 +49,8 @@ def run(tmp_path, monkeypatch, capsys):
     "name", sorted({own.stem for own in ROOT.glob("examples/*.py")} - {"stroop"})
 )
 def test_example(name, run):
-    assert EXPECTED[name] in run(name)
+    output = run(name)
+    assert EXPECTED[name] in output and " ... " not in output  # as pandas marks hidden columns
 
 
 def test_examples_accept_a_csv(run):
