@@ -90,8 +90,8 @@ def test_priors_categories_dropped_rows_and_later_changes_survive(tmp_path):
 
 
 def test_a_version_1_file_still_opens():
-    model = hl.load(Path(__file__).parent / "files" / "version-1.nc")
-    saved = xr.load_dataset(Path(__file__).parent / "files" / "version-1.nc")
+    model = hl.load(Path(__file__).parent / "files" / "version-1" / "first.nc")
+    saved = xr.load_dataset(Path(__file__).parent / "files" / "version-1" / "first.nc")
     intercept, slope = saved["coefficients_0"].to_numpy()
     assert model.formula == "Reaction ~ Days + (Days|Subject)"
     assert model.predict(pd.DataFrame({"Days": [3]}), "typical")[0] == pytest.approx(
