@@ -19,5 +19,4 @@ models = {
     "intercepts": hl.HierarchicalNormal("Reaction ~ Days + (1|Subject)", random_state=0).fit(sleep),
     "pooled": hl.HierarchicalNormal("Reaction ~ Days", random_state=0).fit(sleep),
 }
-# Outliers make WAIC warn here. LOO repairs itself, and the Bayes factor does not mind them.
-print(hl.compare(models, method=["loo", "waic", "bayes_factor"]).T)
+print(hl.compare(models, method=["loo", "bayes_factor"]).T)

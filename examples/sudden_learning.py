@@ -15,8 +15,7 @@ if len(sys.argv) > 1:
 else:
     data = hl.datasets.make_learning(15, 4, curve="all_at_once", random_state=0)
 
-# Each series has its own rate, or the variety among gradual learners would count as jumps.
-options = {"series": ["subject", "item"], "rate": "~ 1 + (1|subject:item)", "random_state": 0}
+options = {"series": ["subject", "item"], "random_state": 0}
 models = {
     curve: hl.EstesLearning("log(rt) ~ 1 + (1|subject)", curve=curve, **options).fit(data)
     for curve in ("all_at_once", "exponential")

@@ -19,7 +19,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from hierlearn import reports, storage
+from hierlearn import reports
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import parse
 from hierlearn.design.table import as_frame, is_frame
@@ -31,13 +31,17 @@ from hierlearn.graph.model import Model
 from hierlearn.graph.plain import plain_model
 from hierlearn.graph.tracing import Statement, graph_of
 from hierlearn.idata import inference_data
+from hierlearn.io import file
+from hierlearn.io.contents import Header
 from hierlearn.prediction.predictive import log_densities, summarise
 from hierlearn.prediction.predictors import EffectsMode, Population
 from hierlearn.prediction.query import Query
 from hierlearn.priors import Prior
+from hierlearn.resolution.prior_book import PriorBook
+from hierlearn.resolution.resolve import default_model
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 from hierlearn.sampling.settings import Settings
-from hierlearn.training import Recipe, read_training
+from hierlearn.training import Recipe, Training, read_training
 
 
 @dataclass(eq=False, repr=False)
@@ -98,7 +102,10 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
-        """The model's statement. `table` has the response and `_columns`, without gaps."""
+        """The model's statement. `table` has the formula's columns and `_columns`.
+
+        Only the formula's right side may have gaps there.
+        """
 
     def _columns(self, formula: Formula) -> Sequence[str]:
         """Columns that the model reads besides those of its formulas."""
@@ -135,10 +142,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         sampling = (self.draws, self.tune, self.chains, self.target_accept)
         return Settings(*sampling, self.n_jobs, self.verbose, int(seed))
 
-    def _build(self, X: Any, y: Any = None, to_fit: bool = True) -> Model:
+    def _read(self, X: Any, y: Any = None, to_fit: bool = False) -> Training:
         check_choice("missing", self.missing, ("raise", "drop"))
         recipe = Recipe(self.formula, self._columns, self._family, self.missing == "drop", to_fit)
-        return Model.build(read_training(recipe, X, y), self.priors, self.prior_scale)
+        return read_training(recipe, X, y)
+
+    def _build(self, X: Any, y: Any = None, to_fit: bool = True) -> Model:
+        return default_model(self._read(X, y, to_fit), PriorBook(self.priors, self.prior_scale))
 
     def _adopt(self, posterior: Posterior, width: int, names: list[str] | None) -> None:
         """Become fitted in one step, so that an interruption leaves nothing half done."""
@@ -256,9 +266,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             return np.column_stack([draws.mean(axis=1) for draws in described.values()])
 
         names = graph_of(self._posterior.model, "describe").outputs
-        return query.frame(
-            dict(zip(names, self._summarise(query, effects, means, "describe").T, strict=True))
-        )
+        found = dict(zip(names, self._summarise(query, effects, means, "describe").T, strict=True))
+        return reports.naming_success(query.frame(found), self._posterior.model)
 
     def log_density(self, X: Any, y: Any = None, effects: EffectsMode = "fitted") -> Array:
         """The log predictive density of each row, on the scale of the response column."""
@@ -299,13 +308,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file for `hierlearn.load`. It holds the training columns."""
         posterior, names = self._posterior, getattr(self, "feature_names_in_", None)
-        header = storage.Header(
+        header = Header(
             type(self).__name__,
             self.fit_params_,
             self.n_features_in_,
             None if names is None else list(names),
         )
-        storage.write(path, header, posterior)
+        file.write(path, header, posterior)
 
     def _outcome(self) -> Outcome | None:
         try:

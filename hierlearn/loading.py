@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from hierlearn.errors import StorageError
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.storage import SavedFile
+from hierlearn.io import file, version_1, version_2
 
 
 def _descendants(base: type[HierarchicalEstimator]) -> Iterator[type[HierarchicalEstimator]]:
@@ -18,14 +18,16 @@ def _descendants(base: type[HierarchicalEstimator]) -> Iterator[type[Hierarchica
 def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
     """The fitted model that `save` wrote. Nothing in the file is run or imported."""
     try:
-        file = SavedFile(path)
-        header = file.header
+        version, header, description, arrays = file.read(path)
         known = {kind.__name__: kind for kind in _descendants(HierarchicalEstimator)}  # type: ignore[type-abstract]
         if header.estimator not in known:
             raise StorageError(f"it holds a {header.estimator!r}; import that class first")
         estimator = known[header.estimator](**header.parameters)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit gave them
-            posterior = file.posterior(estimator._build(file.table))
+            if version == 1:
+                posterior = version_1.read(description, arrays, estimator, estimator._read)
+            else:
+                posterior = version_2.read(description, arrays, estimator._family)
     except StorageError as error:
         raise StorageError(f"Cannot load {os.fspath(path)}: {error}.") from error.__cause__
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -1,5 +1,6 @@
 """Priors as plain data."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,9 +48,10 @@ def half_t(scale: float) -> Prior:
 class DefaultPriors:
     """The default priors of one linear predictor.
 
-    `mean` is the prior of the grand mean, and `unit` the scale of group SDs and of effects.
-    Effects are normal with variance g unit^2, where g ~ InverseGamma(tails / 2, tails r^2 / 2)
-    and r is `factor_scale` or `numeric_scale`: that is, Student's t with `tails` degrees.
+    `mean` is the prior of the grand mean, and `unit` the scale of group SDs. Effects are normal
+    with variance g s^2, where g ~ InverseGamma(tails / 2, tails r^2 / 2) and r is `factor_scale`
+    or `numeric_scale`: that is, Student's t with `tails` degrees. s is the scalar that `noise`
+    names, or else `unit`, widened by the group effects that compete with the term.
     """
 
     mean: Prior
@@ -57,6 +59,13 @@ class DefaultPriors:
     factor_scale: float = 1.0
     numeric_scale: float = 0.7
     tails: float = MILD_TAILS
+    noise: str | None = None
+    centred_on_data: bool = False
+
+    @classmethod
+    def of_measurement(cls, mean: Prior, spread: float, noise: str) -> Self:
+        """The Cauchy effects of Rouder et al. (2012), around a `mean` that the data have set."""
+        return cls(mean, spread, 0.5, math.sqrt(2) / 4, 1, noise, centred_on_data=True)
 
     @classmethod
     def around(cls, centre: float, spread: float, unit: float) -> Self:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierlearn.engine.values import Array
 from hierlearn.errors import HierlearnError
+from hierlearn.graph.model import Model
 from hierlearn.sampling.diagnostics import per_parameter
 from hierlearn.sampling.posterior import Posterior
 
@@ -30,12 +31,19 @@ def describe(draws: Array, level: float) -> dict[str, Array]:
     return dict(zip(("mean", "sd", "lower", "upper"), np.hstack(columns), strict=True))
 
 
+def naming_success(table: pd.DataFrame, model: Model) -> pd.DataFrame:
+    """The table with the success in its corner, since every sign and probability depends on it."""
+    if (success := model.family.response.success) is not None:
+        table.columns.name, table.attrs["success"] = f"success = {success!r}", success
+    return table
+
+
 def summary(posterior: Posterior, level: float) -> pd.DataFrame:
     named = posterior.draws.named(posterior.model)
     table = pd.DataFrame(describe(np.array(list(named.values())), level), index=list(named))
     for statistic in ("ess_bulk", "ess_tail", "r_hat"):
         table[statistic] = per_parameter(named, posterior.settings.chains, statistic)
-    return table
+    return naming_success(table, posterior.model)
 
 
 def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
@@ -51,7 +59,9 @@ def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
             )
     columns = ["parameter", "group", "level", "term", "mean", "sd", "lower", "upper"]
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
-    return table if len(model.predictors) > 1 else table.drop(columns="parameter")
+    return naming_success(
+        table if len(model.predictors) > 1 else table.drop(columns="parameter"), model
+    )
 
 
 def status(posterior: Posterior) -> str:

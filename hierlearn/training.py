@@ -40,6 +40,11 @@ class Training:
     def frequencies(self) -> NDArray[Any]:
         return self.family.frequencies(self.table)
 
+    @property
+    def trials(self) -> NDArray[Any]:
+        """How many single observations each row holds."""
+        return self.frequencies * self.family.response.context(self.table)["trials"]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -71,9 +76,12 @@ def read_training(recipe: Recipe, X: Any, y: Any = None) -> Training:
     unanswered = tables.clean(frame, [outcome.name])[outcome.name].isna().to_numpy()
     blank = tables.blank_rows(frame, unanswered)
     frame, dropped = frame[~blank] if blank.any() else frame, 0
+    everything = frame
     # What is learned from the rows must not depend on those that are dropped.
     while not isinstance(found := reader.attempt(frame), Training):
         frame, dropped = frame[~found], dropped + int(found.sum())
+    if dropped:  # but a trial without a response still took place
+        found = replace(found, units=found.units.including(everything))
     if recipe.to_fit:
         _check_leaks(outcome, found.table, found.formulas, right)
         found.family.check(found.table, found.formulas, found.frequencies)
@@ -97,7 +105,7 @@ class _Reader:
         # The rows that a parameter affects, and so the columns it needs, depend on these.
         offsets = [name for node in formula.offsets for name in node.columns]
         essential = [*self.outcome.node.columns, *recipe.columns(formula), *offsets]
-        table = tables.clean(frame, essential)
+        table = tables.clean(frame, [*essential, *formula.columns])
         lacking = tables.gaps(table, essential, np.ones(len(table), bool), recipe.drop_missing)
         if lacking.any():
             return lacking

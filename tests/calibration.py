@@ -49,6 +49,7 @@ def study(kind):
         priors |= {
             "sigma": hl.Prior("Gamma", mu=0.5, sigma=0.1),
             "start.sd(Intercept|subject)": half,
+            "end.sd(Intercept|subject:item)": half,
         }
         model = hl.EstesLearning(
             series=["subject", "item"], start="~ 1 + (1|subject)", priors=priors

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import hierlearn as hl
+from hierlearn.io.file import FORMAT_VERSION
 from tests.helpers import experiment
 
 FILES = Path(__file__).parent / "files"
@@ -97,4 +98,4 @@ def write(version):
 
 
 if __name__ == "__main__":
-    write(hl.storage.FORMAT_VERSION)
+    write(FORMAT_VERSION)

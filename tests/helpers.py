@@ -86,3 +86,13 @@ class SmallFits(dict):
         model, data = small(kind)
         self[kind] = model.set_params(random_state=SEED).fit(data), data
         return self[kind]
+
+
+def with_t(columns, name, t, rng):
+    """A response with a residual SD of 1, that t value for one column, and 0 for the others."""
+    X = np.column_stack([columns.to_numpy(float), np.ones(len(columns))])
+    noise = rng.normal(size=len(X))
+    noise -= X @ np.linalg.lstsq(X, noise)[0]
+    place = list(columns).index(name)
+    error = np.sqrt(np.linalg.inv(X.T @ X)[place, place])
+    return noise * np.sqrt((len(X) - X.shape[1]) / (noise @ noise)) + t * error * X[:, place]

@@ -10,6 +10,7 @@ from tests import shared
 from tests.helpers import SEED, draws, hasty
 
 CURVES = ("all_at_once", "exponential", "power")
+FLAT = dict.fromkeys(["start", "end", "rate"], "~ 1")
 WHOLE = hl.datasets.make_learning(4, 1, 7, rate=0.3, sigma=0.5, random_state=SEED).assign(
     trial=lambda t: t.trial + 4
 )
@@ -19,7 +20,7 @@ RAGGED = WHOLE.drop([2, 3, 7, 12, 13, 20, 22, 23, 24, 25, 26, 27]).assign(
 
 
 def learning(formula="log(rt) ~ 1", data=RAGGED, **options):
-    return hasty(hl.EstesLearning(formula, **{"series": "subject"} | options), data)
+    return hasty(hl.EstesLearning(formula, **{"series": "subject"} | FLAT | options), data)
 
 
 def paths(model, rows, horizon):
@@ -78,7 +79,7 @@ def test_prediction_uses_a_known_series_transition_and_integrates_a_new_ones():
         trial=lambda t: t.trial + 4
     )
     model = hl.EstesLearning(
-        "log(rt) ~ 1", series="subject", rate="~ log(trial)", random_state=SEED
+        "log(rt) ~ 1", series="subject", random_state=SEED, **FLAT | {"rate": "~ log(trial)"}
     ).fit(data)
     levels = [
         np.exp(draws(model, f"{name}.Intercept") + np.median(draws(model, "sigma")) ** 2 / 2)
@@ -161,7 +162,7 @@ def test_a_trial_before_the_first_and_transitions_of_a_gradual_curve_are_refused
 def test_compare_tells_sudden_from_gradual_learning(truth, response, rate_sd):
     formula = "log(rt) ~ 1" if response == "rt" else "correct ~ 1"
     options = {"series": ["subject", "item"], "draws": 400, "chains": 2, "random_state": SEED}
-    options["rate"] = "~ 1 + (1|subject:item)" if rate_sd else None
+    options |= FLAT | ({"rate": None} if rate_sd else {})
     models = {curve: hl.EstesLearning(formula, curve=curve, **options) for curve in CURVES[:2]}
     wins = np.zeros(2)
     for study in range(10):

@@ -38,19 +38,18 @@ def test_single_trials_recover_the_truth_and_find_the_cells_at_chance():
     assert np.mean((model.prob_at_chance(cells) - cells.at_chance) ** 2) < 0.08
 
 
-def test_labels_and_an_impossible_chance_are_refused():
+def test_unusual_labels_and_an_impossible_chance_are_refused():
     trials = hl.datasets.make_priming(3, 10, random_state=SEED)
-    with pytest.raises(
-        hl.DataError, match=r"'correct', 'incorrect'.*Recode.*== <the label of a correct"
-    ):
-        hl.MassAtChance().fit(
-            trials.assign(correct=trials.correct.map({1: "correct", 0: "incorrect"}))
-        )
+    labelled = trials.assign(correct=trials.correct.map({1: "a", 0: "b"}))
+    with pytest.raises(hl.DataError, match=r"'a', 'b'.*success="):
+        hl.MassAtChance().fit(labelled)
+    named, plain = hasty(hl.MassAtChance(success="a"), labelled), hasty(hl.MassAtChance(), trials)
+    assert named.intercept_ == plain.intercept_
     with pytest.raises(hl.HierlearnError, match="chance must"):
         hl.MassAtChance(chance=50).fit(trials)
 
 
-@pytest.mark.parametrize("slope", [None, pytest.param("~ 0 + (1|subject)", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("slope", ["auto", pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("experiment", ["np13", "np14", "sp9"])
 def test_real_priming_experiments_converge(experiment, slope):
     data = shared.data("priming_durations").query("experiment == @experiment")

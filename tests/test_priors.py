@@ -77,14 +77,20 @@ def test_whole_priors_integrate_to_one_and_their_densities_match_their_draws(eta
         assert stats.ks_2samp(ours[name], theirs[name]).statistic < 0.07
 
 
-def test_default_effects_are_cauchy_in_units_of_the_row_sd():
-    table = experiment(levels="ab")
-    priors = {"sigma": 3, "sd(Intercept|subject)": 4}
-    named = sampled_prior("y ~ cond + x + (1|subject)", table, priors=priors, prior_scale=2)
+def test_default_effects_are_cauchy_in_units_of_what_they_compete_with():
+    table = experiment(levels="ab").assign(x=lambda t: t.subject % 7, side=["l", "r"] * 48)
+    priors = {"sigma": 3, "sd(Intercept|subject)": 4, "sd(Intercept|subject:side)": 12}
+    formula = "y ~ cond + x + side + (1|subject) + (1|subject:side)"
+    named = sampled_prior(formula, table, priors=priors, prior_scale=2)
     # Two orthonormal sum-to-zero effects differ by sqrt(2) times their one free coordinate.
-    scales = {"cond[b]": np.sqrt(2) / 2, "x": np.sqrt(2) / 4 / table.x.std(ddof=0)}
+    scales = {
+        "cond[b]": 3 * np.sqrt(2) / 2,
+        "side[r]": np.hypot(3, 12) * np.sqrt(2) / 2,
+        "x": 13 * np.sqrt(2) / 4 / table.x.std(ddof=0),
+    }
     for name, scale in scales.items():
-        assert stats.kstest(named[name], stats.cauchy(0, 2 * 5 * scale).cdf).pvalue > 1e-5
+        assert stats.kstest(named[name], stats.cauchy(0, 2 * scale).cdf).pvalue > 1e-5
+    named["Intercept"] = named["Intercept"] + named["side[r]"] / 2
     grand_mean = named["Intercept"] + named["cond[b]"] / 2 + named["x"] * table.x.mean()
     assert (
         stats.kstest(grand_mean, stats.norm(table.y.mean(), 2.5 * table.y.std(ddof=0)).cdf).pvalue

@@ -47,9 +47,7 @@ def test_probabilities_match_scipy_and_sum_to_one(process, size):
     cuts = np.pad(
         cuts - cuts[anchor - 1], ((1, 1), (0, 0), (0, 0)), constant_values=(-np.inf, np.inf)
     )
-    spread = (
-        np.exp(draws(model, "old_sd.Intercept"))[:, None] if process == "unequal_variance" else 1
-    )
+    spread = np.exp(value("old_sd.Intercept")) if process == "unequal_variance" else 1
     new, old = (
         np.diff(stats.norm.cdf(cuts, *own), axis=0)
         for own in ([value("new.Intercept")], [value("old.Intercept"), spread])
@@ -238,7 +236,7 @@ def test_real_ratings_agree_with_hbmem():
     waics, dics = [], []
     for case in cases:
         model = hl.DualProcessRecognition(
-            case["formula"], process=case["process"], random_state=SEED
+            case["formula"], process=case["process"], old_sd="~ 1", random_state=SEED
         ).fit(data)
         for name, expected in case["posterior"].items():
             own = (

@@ -11,6 +11,8 @@ import pytest
 import xarray as xr
 
 import hierlearn as hl
+from hierlearn.priors import DefaultPriors
+from tests import golden
 from tests.helpers import ESTIMATORS, SEED, experiment, hasty, small
 
 ODD = "Tëil/nehmer nr"
@@ -89,6 +91,29 @@ def test_priors_categories_dropped_rows_and_later_changes_survive(tmp_path):
         assert hl.compare([model, loaded], "waic").elpd_waic_diff.abs().max() == 0
 
 
+def test_a_saved_model_does_not_notice_a_change_of_defaults(tmp_path, monkeypatch):
+    cases, expected = golden.cases(), {}
+    for name in ("numbers", "factor_slopes", "labels", "dual", "first_trial_blank", "at_chance"):
+        model = hasty(*cases[name])
+        model.save(tmp_path / name)
+        expected[name] = golden.numbers(model)
+    other = DefaultPriors.around(1, 3, unit=2)
+    for target, value in {
+        "priors.MILD_TAILS": 9.0,
+        "resolution.covariances.DEFAULT_CORRELATION": hl.Prior("LKJ", eta=7),
+        "resolution.covariances.WISHART_EXTRA_DEGREES": 8,
+        "resolution.competition.NEGLIGIBLE_SHARE": 2,
+        "family.successes._SUCCESSES": [],
+        "models.recognition.STRENGTH_PRIORS": other,
+        "models.learning.RATE_PRIORS": other,
+        "models.mass_at_chance._person_slopes": lambda *_: None,
+    }.items():
+        monkeypatch.setattr(f"hierlearn.{target}", value)
+    for name, numbers in expected.items():
+        assert golden.numbers(hl.load(tmp_path / name)) == numbers
+        assert not hasty(*cases[name]).priors_.equals(hl.load(tmp_path / name).priors_)
+
+
 def test_a_version_1_file_still_opens():
     model = hl.load(Path(__file__).parent / "files" / "version-1" / "first.nc")
     saved = xr.load_dataset(Path(__file__).parent / "files" / "version-1" / "first.nc")
@@ -108,17 +133,23 @@ def test_bad_files_are_refused_with_their_name_and_cause(tmp_path, sleep_fit):
     (tmp_path / "flipped.nc").write_bytes(content[:middle] + bytes(64) + content[middle + 64 :])
     (tmp_path / "pickle.nc").write_bytes(pickle.dumps(sleep_fit))
     xr.Dataset({"a": 1}).to_netcdf(tmp_path / "foreign.nc")
-    dataset.assign_attrs(hierlearn_format_version=2).to_netcdf(tmp_path / "newer.nc")
-    dataset.assign(column_2=dataset["column_2"] + 1).to_netcdf(tmp_path / "edited.nc")
-    dataset.drop_vars("effects_0").to_netcdf(tmp_path / "partial.nc")
+    dataset.assign_attrs(hierlearn_format_version=3).to_netcdf(tmp_path / "newer.nc")
+    dataset.assign({"column:Days": dataset["column:Days"] + 1}).to_netcdf(tmp_path / "edited.nc")
+    dataset.drop_vars("effects:Intercept|Subject").to_netcdf(tmp_path / "partial.nc")
+    widened = dataset.description.replace('"nu": 4.0', '"nu": 5.0')
+    dataset.assign_attrs(description=widened).to_netcdf(tmp_path / "prior.nc")
+    calling = dataset.description.replace('"HalfStudentT"', '"sample"')
+    dataset.assign_attrs(description=calling).to_netcdf(tmp_path / "code.nc")
     causes = {
+        "prior": "log prior.*altered",
+        "code": "cannot be 'sample'",
         "cut": "cut off",
         "flipped": "damaged",
         "pickle": "not a netCDF",
         "foreign": "not one that hierlearn",
     }
     for name, cause in (
-        causes | {"newer": "version 2.*Upgrade", "edited": "altered", "partial": "damaged"}
+        causes | {"newer": "version 3.*Upgrade", "edited": "altered", "partial": "damaged"}
     ).items():
         with pytest.raises(hl.StorageError, match=rf"{name}\.nc.*{cause}"):
             hl.load(tmp_path / f"{name}.nc")

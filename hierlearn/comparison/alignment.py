@@ -1,6 +1,7 @@
 """Checks that models were fitted to the same observations, and matches their rows."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,7 @@ def _orders(first: Model, second: Model) -> list[Array]:
 
 def _observations(model: Model) -> tuple[Array, Array]:
     response, table = model.family.response, model.training.table
-    trials = response.context(table)["trials"] * model.training.frequencies
-    return response.present(response.read(table)["value"]), trials
+    return response.present(response.read(table)["value"]), model.training.trials
 
 
 def _difference(first: Model, second: Model, order: Array) -> str | None:
@@ -92,11 +92,26 @@ def _is_numbered(model: Model) -> bool:
     return bool(np.array_equal(model.training.labels, positions))
 
 
+def check_centred(models: Mapping[Any, Model]) -> None:
+    """Refuse a Bayes factor that would reward one model for a prior centred on the data."""
+    by_kind = {
+        any(own.centred_on_data for own, _ in model.coordinate_sets): name
+        for name, model in models.items()
+    }
+    if len(by_kind) > 1:
+        raise ComparisonError(
+            f"The default prior of the mean in {by_kind[True]!r} is centred on the data, and "
+            f"{by_kind[False]!r} has no such prior to cancel it, so a Bayes factor is biased. "
+            "To test the mean against a value, call term_tests(model, intercept=0). Otherwise give "
+            "every model's intercept a prior of your own, or none of them."
+        )
+
+
 def check_proper(models: Sequence[Model]) -> None:
     """Refuse marginal likelihoods whose improper priors' arbitrary constants do not cancel."""
     improper = {
         (model.family.response.outcome.function, any(own.flat for own, _ in model.coordinate_sets))
-        if model.is_jzs
+        if model.specification.is_jzs
         else None
         for model in models
     }

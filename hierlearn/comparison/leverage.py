@@ -29,7 +29,7 @@ def _sole_directions(model: Model, predictor: Predictor, held: HeldOut) -> Array
     index, counts = predictor.placed.index, np.zeros(len(held), dtype=int)
     if not len(predictor.coefficients):
         return counts
-    columns = predictor.placed.matrices.fixed @ predictor.coefficients.basis
+    columns = predictor.columns
     # A slot without a response informs nothing, unless its parameter acts on later trials.
     seen = model.layout.observed | predictor.parameter.every_trial
     units, slots = np.nonzero(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,7 +32,11 @@ def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]
 @on_one_blas_thread
 def waic(posterior: Posterior) -> Elpd:
     held = HeldOut.units(posterior.model)
-    terms = [pointwise.waic_terms(own) for _, own in _fitted(posterior, held)]
+    terms, meter = [], pointwise.NoiseMeter()
+    for sets, densities in _fitted(posterior, held):
+        *own, influence = pointwise.waic_terms(densities)
+        terms.append(own)
+        meter.add(influence, held.copies[sets])
     elpd, p = np.repeat(np.hstack(terms), held.copies, axis=1)
     problem = None
     if influential := int((p > pointwise.HIGHEST_WAIC_VARIANCE).sum()):
@@ -39,7 +44,7 @@ def waic(posterior: Posterior) -> Elpd:
             f"The log likelihood of {influential} of {len(p)} units has a posterior variance above "
             f"{pointwise.HIGHEST_WAIC_VARIANCE}, which makes WAIC too optimistic. Use loo instead."
         )
-    return Elpd(elpd, float(p.sum()), held.unit, problem=posterior.problem or problem)
+    return Elpd(elpd, float(p.sum()), held.unit, meter.read(), problem=posterior.problem or problem)
 
 
 def dic(posterior: Posterior) -> Dic:
@@ -69,21 +74,27 @@ def _held_out_densities(
     return integrated_densities(posterior, draws, held, sets, weights)
 
 
+class _Refit(NamedTuple):
+    elpd: Array
+    noise: pointwise.Noise
+    problem: str | None
+
+
 @on_one_blas_thread
-def _refit(
-    posterior: Posterior, held: HeldOut, sets: Array, weights: Array, number: int
-) -> tuple[Array, str | None]:
+def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, number: int) -> _Refit:
     """Each set's log density under a fit with the same design and priors, but these weights."""
     seed = int(posterior.generator(f"refit {number}").integers(2**31))
     settings = replace(posterior.settings, seed=seed, verbose=False)
     refit = sample_posterior(replace(posterior.model, weights=weights), settings)
     elpd, problem = np.empty(len(held)), refit.problem
-    form = _exact_form(posterior, held)
+    form, meter = _exact_form(posterior, held), pointwise.NoiseMeter()
     for own, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
-        elpd[own], share = pointwise.log_mean_and_share(densities)
+        elpd[own], influence = pointwise.log_mean_and_influence(densities)
+        meter.add(influence, held.copies[own])
+        share = pointwise.effective_share(influence)
         if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
             problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
-    return elpd[sets], problem and f"In a refit: {problem}"
+    return _Refit(elpd[sets], meter.read(), problem and f"In a refit: {problem}")
 
 
 def _result(
@@ -91,42 +102,46 @@ def _result(
     held: HeldOut,
     elpd: Array,
     copies: Array,
-    problems: list[str | None],
-    refits: int,
+    refits: list[_Refit],
+    meter: pointwise.NoiseMeter,
+    problem: str | None = None,
 ) -> Elpd:
     fitted = np.concatenate([pointwise.log_mean(own) for _, own in _fitted(posterior, held)])
-    problem = next(filter(None, [posterior.problem, *problems]), None)
-    return Elpd(elpd, float(copies @ fitted - elpd.sum()), held.unit, refits, problem=problem)
+    problem = next(
+        filter(None, [posterior.problem, problem, *(own.problem for own in refits)]), None
+    )
+    p, noise = float(copies @ fitted - elpd.sum()), meter.read(*(own.noise for own in refits))
+    return Elpd(elpd, p, held.unit, noise, len(refits), problem=problem)
 
 
 @on_one_blas_thread
 def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
     elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
     form, verbose = _exact_form(posterior, held), posterior.settings.verbose
+    meter = pointwise.NoiseMeter()
     with progress_bar(len(held), "Leaving out", verbose) as bar:
         for sets, densities in _held_out_densities(
             posterior, form, posterior.draws, held, np.arange(len(held))
         ):
-            elpd[sets], passed[sets] = pointwise.loo_terms(densities)
+            elpd[sets], passed[sets], influence = pointwise.loo_terms(densities)
+            meter.add(influence, held.copies[sets] * passed[sets])
             bar.update(len(sets))
     if form is None:
         passed[must_be_refitted(posterior.model, held)] = False
     failed = np.flatnonzero(~passed)
-    problems: list[str | None] = []
+    refits, problem = [], None
     if len(failed) > most_refits:
-        problems.append(
+        problem = (
             f"Importance sampling failed for {len(failed)} of {len(held)} units, more than "
             f"max_refits={most_refits}. Use method='kfold', or raise max_refits."
         )
-        failed = failed[:0]
     elif len(failed):
         weights = posterior.model.weights
         jobs = [(posterior, held, np.array([n]), weights - held.weights(n), n) for n in failed]
-        results = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
-        elpd[failed] = [own[0] for own, _ in results]
-        problems = [problem for _, problem in results]
+        refits = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
+        elpd[failed] = [own.elpd[0] for own in refits]
     return _result(
-        posterior, held, np.repeat(elpd, held.copies), held.copies, problems, len(failed)
+        posterior, held, np.repeat(elpd, held.copies), held.copies, refits, meter, problem
     )
 
 
@@ -141,10 +156,10 @@ def kfold(
     ]
     results = run_jobs(_refit, jobs, "Folds", posterior.settings.verbose, n_jobs)
     total, times = np.zeros(len(owner)), np.zeros(len(owner))
-    for (_, test), job, (elpd, _) in zip(folds, jobs, results, strict=True):
+    for (_, test), job, (elpd, *_) in zip(folds, jobs, results, strict=True):
         total[test] += elpd[np.searchsorted(job[2], owner[test])]
         times[test] += 1
     tested = times > 0
     copies = np.bincount(owner[tested], minlength=len(held))
-    problems = [problem for _, problem in results]
-    return _result(posterior, held, total[tested] / times[tested], copies, problems, len(folds))
+    elpd = total[tested] / times[tested]
+    return _result(posterior, held, elpd, copies, results, pointwise.NoiseMeter())

@@ -9,15 +9,16 @@ import pandas as pd
 import xarray as xr
 from arviz_stats import compare as arviz_compare
 from arviz_stats.utils import ELPDData
+from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 from sklearn.base import clone
 
 from hierlearn.comparison import predictive
-from hierlearn.comparison.alignment import align, check_proper
+from hierlearn.comparison.alignment import align, check_centred, check_proper
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.results import Elpd, MarginalLikelihood
-from hierlearn.criteria.pointwise import standard_error
+from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.parallel import run_jobs
@@ -64,8 +65,9 @@ def compare(
         For "loo", and likewise "waic" and "kfold": `elpd_loo_diff` against the best model,
         `elpd_loo_diff_se`, `elpd_loo` and `p_loo`; for the first of the three, `stacking_weight`.
         For "dic": `dic` and `p_dic`. For "bayes_factor": `log_bf` against the best model,
-        `probability` at equal prior odds, `log_ml` and `log_ml_se`. Always `reliable`. The
-        name of the columns, and `attrs`, state the held-out unit and any Jacobian.
+        `probability` at equal prior odds, `log_ml` and `log_ml_se`. For each method a
+        column such as `loo_reliable`, and `reliable` if all are true. The name of the columns,
+        and `attrs`, state the held-out unit and any Jacobian.
     """
     methods = list(dict.fromkeys([method] if isinstance(method, str) else method))
     _check_methods(methods, by, cv)
@@ -78,9 +80,10 @@ def compare(
     orders = align({name: own.model for name, own in posteriors.items()})
     if "bayes_factor" in methods:
         check_proper([own.model for own in posteriors.values()])
+        check_centred({name: own.model for name, own in posteriors.items()})
     held = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
     columns: dict[str, Any] = {}
-    reliable = np.ones(len(named), dtype=bool)
+    reliable = pd.DataFrame()
     for each in methods:
         if each in POINTWISE:
             assert held is not None
@@ -95,10 +98,9 @@ def compare(
             columns |= _evidence_columns(results)
         for name, result in zip(named, results, strict=True):
             result.warn(f"{each} for {name!r}")
-        reliable &= [result.reliable for result in results]
-    table = pd.DataFrame(
-        {**columns, "reliable": reliable}, index=pd.Index(list(named), tupleize_cols=False)
-    )
+        reliable[f"{each}_reliable"] = [result.reliable for result in results]
+    columns |= reliable.assign(reliable=reliable.all(axis=1)).to_dict("list")  # type: ignore[arg-type]
+    table = pd.DataFrame(columns, index=pd.Index(list(named), tupleize_cols=False))
     table = table.sort_values(table.columns[0], ascending=methods[0] == "dic", kind="stable")
     return _annotated(table, list(posteriors.values()), held.unit if held else None)
 
@@ -136,9 +138,7 @@ def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[st
     best = max(results, key=lambda own: own.elpd)
     columns = {
         f"elpd_{method}_diff": [own.elpd - best.elpd for own in results],
-        f"elpd_{method}_diff_se": [
-            standard_error(own.pointwise - best.pointwise) for own in results
-        ],
+        f"elpd_{method}_diff_se": [own.error_against(best) for own in results],
         f"elpd_{method}": [own.elpd for own in results],
         f"p_{method}": [own.p for own in results],
     }
@@ -155,9 +155,17 @@ def _evidence_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
     }
 
 
-def _stacking_weights(results: list[Elpd]) -> list[float]:
+def _stacking_weights(results: list[Elpd]) -> Array:
+    """Models that differ by Monte Carlo noise alone share a weight, which that noise would tip."""
+    alike = np.array([[own.resembles(other) for other in results] for own in results])
+    kinds = connected_components(alike)[1]
+    examples = [results[place] for place in np.unique(kinds, return_index=True)[1]]
+    return np.asarray((_stack(examples) / np.bincount(kinds))[kinds])
+
+
+def _stack(results: list[Elpd]) -> Array:
     if len(results) == 1:
-        return [1.0]
+        return np.ones(1)
     densities = np.array([own.pointwise for own in results])
     # Whole groups have densities too small for a float; only each unit's ratios matter.
     densities = np.maximum(densities - densities.max(axis=0), -700)
@@ -168,7 +176,7 @@ def _stacking_weights(results: list[Elpd]) -> list[float]:
         )
         for place, own in enumerate(densities)
     }  # fmt: skip
-    return list(arviz_compare(entries, round_to="none")["weight"][list(entries)])
+    return np.array(arviz_compare(entries, round_to="none")["weight"][list(entries)])
 
 
 def _annotated(table: pd.DataFrame, posteriors: list[Posterior], unit: str | None) -> pd.DataFrame:

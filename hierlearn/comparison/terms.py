@@ -1,23 +1,32 @@
 """A Bayes factor for each fixed term."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from hierlearn import reports
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.design.distinct import distinct_rows
+from hierlearn.comparison.slopes import missing_slopes
+from hierlearn.design.coding import Atom
+from hierlearn.design.degrees import degrees
 from hierlearn.design.formula import Formula, Term, term_label
-from hierlearn.errors import ComparisonError
+from hierlearn.errors import ComparisonError, check_choice, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model, Predictor
 from hierlearn.parallel import run_jobs
 from hierlearn.prediction.predictive import log_likelihood
+from hierlearn.resolution.centring import Centred
+from hierlearn.resolution.coefficients import Hypothesis, centred_terms
+from hierlearn.resolution.prior_book import PriorBook
+from hierlearn.resolution.resolve import default_model
+from hierlearn.resolution.rows import ParameterRows
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 
 
@@ -25,131 +34,235 @@ def term_tests(
     model: HierarchicalEstimator,
     prior_scales: Sequence[float] | None = None,
     *,
+    terms: str | Sequence[str] | None = None,
+    slopes: str = "auto",
+    intercept: float | None = None,
+    parameter: str | None = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """The Bayes factor for each fixed term as a whole, against the model without it.
+    """The Bayes factor for each fixed term as a whole, against the model in which it is zero.
 
-    Both models keep all group terms, and both leave out the terms that contain the tested one.
-    In a model with several linear predictors, each one's terms are tested separately.
+    The null keeps every other term, interactions too. So a main effect is tested on average over
+    the other factors' levels, with numbers at their means.
 
     Parameters
     ----------
+    model : fitted estimator
     prior_scales : list of float, optional
         Values of `prior_scale` to repeat the tests at; by default the model's own.
+    terms : str or list of str, optional
+        The rows to compute; by default all. Each takes a fit or two.
+    slopes : {"auto", "as_written"}
+        With "auto", if the term varies within a group, with replication, and has no slope there,
+        both models get one.
+    intercept : float, optional
+        Adds the row "Intercept", which tests the grand mean against this value on the scale of
+        the linear predictor. A model with no other term is tested against 0.
+    parameter : str, optional
+        The one linear predictor whose terms to test; by default all.
+    n_jobs : int, optional
+        joblib's, for the fits.
 
     Returns
     -------
     DataFrame
         Indexed by term: `prior_scale`, `log_bf` (positive favours the term), `log_bf_se`, `bf`,
-        `reliable`, the two formulas `full` and `null`, and a `note` where a group has no slope
-        for a term that varies within it.
+        its reciprocal `bf01`, `reliable`, the two models `full` and `null`, and a `note`.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape*color + (1|ID)", random_state=0).fit(puzzles)
+    >>> list(hl.term_tests(model).index)
+    ['shape', 'color', 'shape:color']
     """
+    check_choice("slopes", slopes, ("auto", "as_written"))
+    if not (intercept is None or (isinstance(intercept, Real) and math.isfinite(intercept))):
+        raise ComparisonError(f"intercept must be the null value, a number, not {intercept!r}.")
     posterior, options = model._posterior, model.fit_params_
     scales = [options["prior_scale"]] if prior_scales is None else np.ravel(prior_scales).tolist()
-    tests = [
-        (predictor, term, scale, _formulas(predictor, term))
-        for predictor in posterior.model.predictors
-        for term in predictor.design.formula.terms
-        if term
-        for scale in scales
-    ]
-    if not tests:
-        raise ComparisonError("The model has no fixed term to test, only an intercept.")
-    keys = list(dict.fromkeys((own.name, f, scale) for own, _, scale, pair in tests for f in pair))
-    jobs = [(posterior, options["priors"], *key, number) for number, key in enumerate(keys)]
-    verbose = posterior.settings.verbose
-    found = run_jobs(_evidence, jobs, "Testing terms", verbose, n_jobs)
-    results, rows = dict(zip(keys, found, strict=True)), []
-    for predictor, term, scale, pair in tests:
-        full, null = (results[predictor.name, formula, scale] for formula in pair)
-        label = predictor.parameter.spell(term_label(term))
-        for result in (full, null):
-            result.warn(f"The test of {label!r}")
-        described = _described(posterior.model, predictor, term, prior_scales is not None)
-        rows.append({"term": label, "prior_scale": scale} | _factor(full, null) | described)
-    return pd.DataFrame(rows).set_index("term")
+    tests = list(_tests(posterior.model, slopes == "auto", intercept, parameter))
+    if terms is not None:
+        wanted = [terms] if isinstance(terms, str) else list(terms)
+        for name in wanted or [""]:
+            check_choice("A term", name, [test.label for test in tests])
+        tests = [test for test in tests if test.label in wanted]
+    sides = {(test, scale): test.sides(scale) for test in tests for scale in scales}
+    distinct = list(dict.fromkeys(side for pair in sides.values() for side in pair))
+    jobs = [(posterior, options["priors"], side, number) for number, side in enumerate(distinct)]
+    found = run_jobs(_evidence, jobs, "Testing terms", posterior.settings.verbose, n_jobs)
+    results, rows = dict(zip(distinct, found, strict=True)), []
+    book = PriorBook(options["priors"], options["prior_scale"], strict=False)
+    is_current = _has_these_priors(posterior, default_model(posterior.model.training, book))
+    for (test, scale), pair in sides.items():
+        full, null = (results[side] for side in pair)
+        notes, problem = test.notes(prior_scales is not None), test.problem or null.problem
+        null = replace(null, problem=problem)
+        (null if problem else full).warn(f"The test of {test.label!r}")
+        if not is_current:
+            notes.append("tested under today's default priors, not those in priors_")
+        described = {"full": test.full, "null": test.null, "note": "; ".join(notes)}
+        rows.append({"term": test.label, "prior_scale": scale} | _factor(full, null) | described)
+    return reports.naming_success(pd.DataFrame(rows).set_index("term"), posterior.model)
 
 
 def _factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:
     log_bf = full.value - null.value
+    with np.errstate(over="ignore"):
+        bf, bf01 = np.exp([log_bf, -log_bf])
     return {
         "log_bf": log_bf,
         "log_bf_se": math.hypot(full.se, null.se),
-        "bf": math.exp(log_bf) if log_bf < 700 else math.inf,
+        "bf": bf,
+        "bf01": bf01,
         "reliable": full.reliable and null.reliable,
     }
 
 
-def _described(model: Model, predictor: Predictor, term: Term, rescaled: bool) -> dict[str, Any]:
-    """The two formulas of a test, and what its reader should know."""
-    parameter, notes = predictor.parameter, [_missing_slopes(predictor, term)]
-    left = parameter.name if parameter.prefixed else model.family.response.outcome.node.text
-    first = predictor.coefficient_names[predictor.design.fixed.spans[term].start]
-    given = model.priors.query("source == 'user'").index
-    if rescaled and {parameter.spell(term_label(term)), first} & {*given}:
-        notes.append("its prior was given, so prior_scale does not change it")
-    full, null = (f"{left} ~ {own.text}" for own in _formulas(predictor, term))
-    return {"full": full, "null": null, "note": "; ".join(filter(None, notes))}
+class _Side(NamedTuple):
+    """One model to fit. `formulas` holds that of each linear predictor."""
+
+    formulas: tuple[Formula, ...]
+    scale: float
+    hypothesis: Hypothesis | None
 
 
-def _formulas(predictor: Predictor, term: Term) -> tuple[Formula, Formula]:
-    formula = predictor.design.formula
-    full = tuple(other for other in formula.terms if not set(other) > set(term))
-    null = tuple(other for other in full if other != term)
-    if (mean := predictor.design.fixed.atom(())) and mean.term not in null:
-        null = ((), *null)  # in `0 + cond`, the factor held the mean
-    return replace(formula, terms=full), replace(formula, terms=null)
+@dataclass(eq=False)
+class _Test:
+    model: Model
+    predictor: Predictor
+    rows: ParameterRows
+    centred: Centred
+    hypothesis: Hypothesis
+    adds_slopes: bool
+
+    def __post_init__(self) -> None:
+        self.term, coding = self.hypothesis.term, self.predictor.design.fixed
+        self.label = self.predictor.parameter.spell(term_label(self.term))
+        self.atoms = [atom for atom in coding.atoms if self.hypothesis.covers(atom)]
+        self.missing = missing_slopes(self.rows, self.atoms)
+        self.formula = self.predictor.design.formula.adding(
+            *self.missing if self.adds_slopes else ()
+        )
+        self.containing = [atom for atom in coding.atoms if self._is_within(atom)]
+        places = np.concatenate([atom.places for atom in self.atoms])
+        effects = self.centred.from_reported[places] * self.centred.sizes[places, None]
+        self.width = len(places)
+        self.undetermined = np.linalg.matrix_rank(effects @ self.predictor.undetermined, 1e-5)
+
+    def _is_within(self, atom: Atom) -> bool:
+        return atom not in self.atoms and degrees(self.term) < degrees(atom.variables)
+
+    def sides(self, scale: float) -> tuple[_Side, _Side]:
+        formulas = tuple(
+            (self.model.training.formulas | {self.predictor.name: self.formula}).values()
+        )
+        alternative = None if self.term else replace(self.hypothesis, is_null=False)
+        return _Side(formulas, scale, alternative), _Side(formulas, scale, self.hypothesis)
+
+    def _text(self, formula: Formula) -> str:
+        parameter, outcome = self.predictor.parameter, self.model.family.response.outcome
+        return f"{parameter.name if parameter.prefixed else outcome.node.text} ~ {formula.text}"
+
+    @property
+    def full(self) -> str:
+        return self._text(self.formula)
+
+    @property
+    def null(self) -> str:
+        if not self.term:
+            return f"{self.full}, with the mean at {self.hypothesis.value:g}"
+        if self.containing:  # a formula without the term would hand its columns to these
+            return f"{self.full}, with {term_label(self.term)} at 0 on average"
+        terms = tuple(other for other in self.formula.terms if other != self.term)
+        mean = self.predictor.design.fixed.atom(())
+        return self._text(
+            replace(self.formula, terms=((),) * bool(mean and mean.term == self.term) + terms)
+        )
+
+    @property
+    def problem(self) -> str | None:
+        if self.undetermined < self.width:
+            return None
+        return "It is not estimable, for empty cells or collinear columns, so the priors decide."
+
+    def notes(self, rescaled: bool) -> list[str]:
+        notes, name = [], term_label(self.term)
+        if groups := " and ".join(dict.fromkeys(self.missing.values())):
+            notes.append(
+                f"both models got a slope for {name} within {groups}"
+                if self.adds_slopes
+                else f"{name} varies within {groups} but has no slope there, which can overstate "
+                "the evidence"
+            )
+        if self.problem:
+            notes.append("not estimable")
+        averaged = {node for atom in self.containing for node in atom.numerics} - {*self.term}
+        if binary := sorted(node.label for node in averaged & self.centred.two_valued):
+            notes.append(f"both values of {listing(binary)} weigh equally")
+        first = self.predictor.coefficient_names[self.atoms[0].span.start]
+        if rescaled and {self.label, first} & {*self.model.priors.query("source == 'user'").index}:
+            notes.append("its prior was given, so prior_scale does not change it")
+        return notes
 
 
-def _evidence(
-    posterior: Posterior, priors: Any, name: str, formula: Formula, scale: float, number: int
-) -> MarginalLikelihood:
+def _tests(
+    model: Model, adds_slopes: bool, intercept: float | None, parameter: str | None
+) -> Iterator[_Test]:
+    predictors = [own for own in model.predictors if not own.parameter.auxiliary]
+    if parameter is not None:
+        check_choice("parameter", parameter, [own.name for own in predictors])
+        predictors = [own for own in predictors if own.name == parameter]
+    terms: dict[str, list[Term]] = {
+        own.name: [term for term in own.design.formula.terms if term] for own in predictors
+    }
+    with_mean = [own for own in predictors if own.design.fixed.atom(())]
+    if intercept is None:
+        # Zero is no natural null for a rate or a starting level, so those must be asked for.
+        with_mean = [
+            own for own in with_mean if not (own.parameter.prefixed or any(terms.values()))
+        ]
+    elif not with_mean:
+        raise ComparisonError("The model has no intercept to test.")
+    for own in with_mean:
+        terms[own.name].insert(0, ())
+    if not any(terms.values()):
+        raise ComparisonError(
+            "The model has no fixed term to test. To test a mean, pass intercept=."
+        )
+    for predictor in (own for own in predictors if terms[own.name]):
+        rows = ParameterRows.learn(model.training, predictor.parameter, model.layout)
+        centred = centred_terms(rows, model.specification.is_jzs)
+        for term in terms[predictor.name]:
+            hypothesis = Hypothesis(
+                predictor.name, term, True, 0.0 if term else float(intercept or 0)
+            )
+            yield _Test(model, predictor, rows, centred, hypothesis, adds_slopes)
+
+
+def _has_these_priors(posterior: Posterior, model: Model) -> bool:
+    fitted, some = posterior.model, posterior.draws[:3]
+    if model.specification.priors != fitted.specification.priors or model.names != fitted.names:
+        return False
+    return bool(np.allclose(some.log_prior(model), some.log_prior(fitted)))
+
+
+def _evidence(posterior: Posterior, priors: Any, side: _Side, number: int) -> MarginalLikelihood:
     training = posterior.model.training
-    training = replace(training, formulas=training.formulas | {name: formula})
-    seed = int(posterior.generator(f"term test {number}").integers(2**31))
-    settings = replace(posterior.settings, seed=seed, verbose=False)
-    model = Model.build(training, priors, scale, strict=False)
+    training = replace(training, formulas=dict(zip(training.formulas, side.formulas, strict=True)))
+    try:
+        model = default_model(
+            training, PriorBook(priors, side.scale, strict=False), side.hypothesis
+        )
+    except ComparisonError as error:
+        return MarginalLikelihood(math.nan, math.nan, problem=str(error))
+    if side.hypothesis is None and _has_these_priors(posterior, model):
+        return marginal_likelihood(posterior)
     if not model.parameter_count:
         nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
         return MarginalLikelihood(log_likelihood(model, nothing), 0.0)
-    return marginal_likelihood(sample_posterior(model, settings))
-
-
-def _missing_slopes(predictor: Predictor, term: Term) -> str:
-    """Without a slope, differences between groups in an effect count as evidence for it."""
-    design, matrices = predictor.design, predictor.placed.matrices
-    span = design.fixed.spans[term]
-    cells = distinct_rows(list(matrices.fixed[:, span.start : span.stop].T))[0]
-    covered = [
-        (set(group.factors), {*group.factors, *own})
-        for group in design.formula.groups
-        for own in group.terms
-    ]
-    lacking = []
-    for block, codes in zip(design.blocks, matrices.codes, strict=True):
-        factors = set(block.grouping.factors)
-        within = {node for node in term if _varies(predictor, node, codes)}
-        varies = len(distinct_rows([codes, cells])[1]) > len(block.grouping)
-        has_slope = any(
-            factors <= grouping and factors | within == both for grouping, both in covered
-        )
-        is_cell = any(grouping < factors for grouping, _ in covered) and factors & set(
-            design.formula.variables
-        )
-        if varies and not (has_slope or is_cell):
-            lacking.append(block.grouping.name)
-    if not lacking:
-        return ""
-    return (
-        f"{term_label(term)} varies within {' and '.join(dict.fromkeys(lacking))} but has no slope "
-        "there, which can overstate the evidence"
+    seed = int(posterior.generator(f"term test {number}").integers(2**31))
+    return marginal_likelihood(
+        sample_posterior(model, replace(posterior.settings, seed=seed, verbose=False))
     )
-
-
-def _varies(predictor: Predictor, node: Any, codes: Any) -> bool:
-    """Whether one variable of a term changes within groups; assumed so without a main effect."""
-    span = predictor.design.fixed.spans.get((node,))
-    if span is None:
-        return True
-    columns = predictor.placed.matrices.fixed[:, span.start : span.stop].T
-    return bool(len(distinct_rows([codes, *columns])[1]) > codes.max() + 1)

@@ -1,7 +1,7 @@
 """Predictive criteria from log densities, given as units by draws."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -11,29 +11,74 @@ HIGHEST_WAIC_VARIANCE = 0.4  # Vehtari, Gelman and Gabry (2017)
 EVEN_WEIGHTS = 0.7  # an effective share of the draws at which smoothing changes nothing
 
 
-def log_mean_and_share(log_values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The log of each row's mean, and the share of the draws that effectively carry it."""
+class Noise(NamedTuple):
+    """The Monte Carlo error of a sum over units, and the root of their summed squared errors."""
+
+    se: float
+    distance: float
+
+
+class NoiseMeter:
+    """Gathers each draw's influence on the units' estimates, since they all share the draws."""
+
+    def __init__(self) -> None:
+        self._sums: dict[int, NDArray[Any]] = {}  # by the number of draws, which may be thinned
+        self._squares: dict[int, float] = {}
+
+    def add(self, influence: NDArray[Any], copies: NDArray[Any]) -> None:
+        """Units by draws, with a mean of zero for each unit; a unit counts `copies` times."""
+        count, influence = influence.shape[1], influence[copies > 0]
+        copies, squares = copies[copies > 0], np.einsum("us,us->u", influence, influence)
+        self._sums[count] = self._sums.get(count, 0.0) + copies @ influence
+        self._squares[count] = self._squares.get(count, 0.0) + float(copies @ squares) / count
+
+    def read(self, *independent: Noise) -> Noise:
+        """Together with the noise of other fits."""
+        se, squares = 0.0, 0.0
+        for count, sums in self._sums.items():
+            if (spread := sums.std()) > 0:
+                effective = min(count, float(array_stats.ess(sums[None] / spread, method="mean")))
+                se, squares = (
+                    se + spread / effective**0.5,
+                    squares + self._squares[count] / effective,
+                )
+        return Noise(*np.linalg.norm([(se, squares**0.5), *independent], axis=0).tolist())
+
+
+def log_mean_and_influence(log_values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The log of each row's mean, and how far each value lies from that mean, relative to it."""
     top = log_values.max(axis=-1, keepdims=True)
     weights = np.exp(log_values - top)
-    mean = weights.mean(axis=-1)
-    squares = np.einsum("...s,...s->...", weights, weights) / weights.shape[-1]
-    return np.log(mean) + top[..., 0], mean**2 / squares
+    mean = weights.mean(axis=-1, keepdims=True)
+    weights /= mean
+    weights -= 1
+    return (np.log(mean) + top)[..., 0], weights
+
+
+def effective_share(influence: NDArray[Any]) -> NDArray[Any]:
+    """The share of the draws that effectively carry each mean."""
+    return np.asarray(1 / (1 + np.einsum("us,us->u", influence, influence) / influence.shape[1]))
 
 
 def log_mean(log_values: NDArray[Any]) -> NDArray[Any]:
-    return log_mean_and_share(log_values)[0]
+    top = log_values.max(axis=-1, keepdims=True)
+    return np.asarray(np.log(np.exp(log_values - top).mean(axis=-1)) + top[..., 0])
 
 
-def waic_terms(log_densities: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each unit's elpd and effective number of parameters."""
-    variance = log_densities.var(axis=1, ddof=1)
-    return log_mean(log_densities) - variance, variance
+def waic_terms(log_densities: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Each unit's elpd, its effective number of parameters, and the draws' influence."""
+    squares = np.square(log_densities - log_densities.mean(axis=1, keepdims=True))
+    variance = squares.sum(axis=1) / (squares.shape[1] - 1)
+    fitted, influence = log_mean_and_influence(log_densities)
+    influence -= squares
+    influence += variance[:, None]
+    return fitted - variance, variance, influence
 
 
-def loo_terms(log_densities: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each unit's elpd by importance sampling, and whether it passes the Pareto check."""
-    reciprocal, share = log_mean_and_share(-log_densities)
-    elpd, passed = -reciprocal, np.isfinite(reciprocal)
+def loo_terms(log_densities: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Each unit's importance-sampled elpd, whether it passes the Pareto check, and influence."""
+    reciprocal, influence = log_mean_and_influence(-log_densities)
+    elpd, passed, share = -reciprocal, np.isfinite(reciprocal), effective_share(influence)
     highest_k = min(1 - 1 / np.log10(log_densities.shape[1]), 0.7)
     for unit in np.flatnonzero(share < EVEN_WEIGHTS):
         try:
@@ -42,7 +87,7 @@ def loo_terms(log_densities: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         except ValueError:  # too few draws, or too few distinct ones, to fit a tail
             k = np.inf
         passed[unit] = k <= highest_k
-    return elpd, passed
+    return elpd, passed, influence
 
 
 def standard_error(pointwise: NDArray[Any]) -> float:

@@ -6,7 +6,7 @@ orthonormal sum-to-zero contrasts. Priors on atoms cannot depend on the order of
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations, product
@@ -39,6 +39,10 @@ class Atom:
         return frozenset(self.variables) - self.factors
 
     @property
+    def places(self) -> NDArray[Any]:
+        return np.array(self.span)
+
+    @property
     def label(self) -> str:
         return term_label(self.variables)
 
@@ -52,7 +56,7 @@ class _Part:
     kept: NDArray[Any]
 
 
-def _cross(matrices: Sequence[NDArray[Any]], rows: int) -> NDArray[Any]:
+def cross(matrices: Sequence[NDArray[Any]], rows: int) -> NDArray[Any]:
     """Row-wise products of all columns, the first matrix varying fastest as in R."""
     result = np.ones((rows, 1))
     for matrix in matrices:
@@ -74,17 +78,21 @@ def _independent_columns(matrix: NDArray[Any]) -> NDArray[Any]:
     return np.array(kept, dtype=int)
 
 
+@dataclass(eq=False)
 class Coding:
     """The columns of some terms. Coefficients in the balanced coding are `to_atoms` @ reported."""
 
-    def __init__(self, terms: Sequence[Term], levels: dict[Node, Levels], widths: dict[Node, int]):
-        self.levels, self.widths = levels, widths
+    terms: tuple[Term, ...]
+    levels: dict[Node, Levels]
+    widths: dict[Node, int]
+
+    def __post_init__(self) -> None:
         self.atoms: list[Atom] = []
         self.names: list[str] = []
         self.spans: dict[Term, range] = {}
         self._parts: list[_Part] = []
         self._by_variables: dict[frozenset[Node], Atom] = {}
-        blocks = [self._add(term) for term in terms]
+        blocks = [self._add(term) for term in self.terms]
         self.to_atoms = np.zeros((len(self), len(self)))
         for block, span in zip(blocks, self.spans.values(), strict=True):
             self.to_atoms[: len(block), span.start : span.stop] = block
@@ -105,7 +113,7 @@ class Coding:
             else:
                 widths[node] = values.shape[1]
         _check_size(terms, levels, widths, most, len(scope.table))
-        return cls(terms, levels, widths)
+        return cls(tuple(terms), levels, widths)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -113,6 +121,24 @@ class Coding:
     def atom(self, variables: Any) -> Atom | None:
         """The atom of these variables, if the model spans it."""
         return self._by_variables.get(frozenset(variables))
+
+    def by_level(self, term: Term) -> frozenset[Node]:
+        """The factors for whose every level the term has an effect, as in 0 + a or a + a:x."""
+        part = self._parts[self.terms.index(term)]
+        whole = math.prod(len(self.column_names(node, node in part.contrasted)) for node in term)
+        factors = frozenset(term) & self.levels.keys()
+        return frozenset(factors - part.contrasted if len(part.kept) == whole else ())
+
+    def nesting(self) -> dict[Node, frozenset[Node]]:
+        """For each factor that enters only within others, as b does in a/b, those others."""
+        return {
+            factor: self.by_level(atom.term)
+            for atom in self.atoms
+            for factor in atom.factors
+            if len(atom.variables) == 1
+            and self.by_level(atom.term)
+            and factor not in self.by_level(atom.term)
+        }
 
     def _add(self, term: Term) -> NDArray[Any]:
         factors = [node for node in term if node in self.levels]
@@ -127,7 +153,7 @@ class Coding:
                 self.atoms.append(atom)
                 self._by_variables[frozenset(variables)] = atom
                 end += size
-        names = [self._names(node, node in contrasted) for node in term]
+        names = [self.column_names(node, node in contrasted) for node in term]
         block = np.zeros((end, math.prod(map(len, names))))
         for variables in _margins(term, factors):
             atom = self._by_variables[frozenset(variables)]
@@ -139,7 +165,8 @@ class Coding:
         self._parts.append(_Part(term, contrasted, kept))
         return block[:, kept]
 
-    def _names(self, node: Node, contrasted: bool) -> list[str]:
+    def column_names(self, node: Node, contrasted: bool) -> list[str]:
+        """Of one variable; with `contrasted`, less the reference level."""
         if node in self.levels:
             return [f"{node.label}[{label}]" for label in self.levels[node].labels[contrasted:]]
         if self.widths[node] == 1:
@@ -174,29 +201,17 @@ class Coding:
                 else numbers[node]
                 for node in part.term
             ]
-            result[:, span.start : span.stop] = _cross(matrices, rows)[:, part.kept]
+            result[:, span.start : span.stop] = cross(matrices, rows)[:, part.kept]
         return result
 
-    def numeric_part(self, atom: Atom, scope: Scope) -> NDArray[Any]:
-        """The atom's columns as they would be if every contrast were 1."""
-        rows = len(scope.table)
-        matrices = [
-            np.ones((rows, len(self.levels[node]) - 1))
-            if node in atom.factors
-            else scope.numbers(node)
-            for node in atom.variables
-        ]
-        return _cross(matrices, rows)
-
-    def contrast_of(self, atom: Atom) -> NDArray[Any]:
-        """For each of the atom's columns, which product of contrasts it involves."""
+    def positions(self, variables: Term, among: Collection[Node]) -> NDArray[Any]:
+        """For each column of an atom, its place among the products of some of its variables."""
         stride, place = 1, np.zeros(1, dtype=int)
-        for node in atom.variables:
-            if node in atom.factors:
-                steps = stride * np.arange(len(self.levels[node]) - 1)
-                stride *= len(steps)
-            else:
-                steps = np.zeros(self.widths[node], dtype=int)
+        for node in variables:
+            steps = np.arange(_atom_width((node,), self.levels, self.widths))
+            steps, stride = (
+                (steps * stride, stride * len(steps)) if node in among else (0 * steps, stride)
+            )
             place = (steps[:, None] + place).ravel()
         return place
 

@@ -60,6 +60,16 @@ def check_expression(node: Node) -> None:
         check_expression(operand)
 
 
+def is_factor(node: Node, table: pd.DataFrame) -> bool:
+    """Whether a variable stands for labels, to judge by its form and its column's type."""
+    node = node.unwrapped()
+    if node.kind == "name":
+        return table[node.value].dtype.kind in "bO"
+    if (node.kind, node.value) == ("call", "I"):
+        return is_factor(node.children[0], table)
+    return node.kind in COMPARISONS or (node.kind == "call" and node.value in FACTORS)
+
+
 def _constant(node: Node) -> Any:
     if node.kind == "literal":
         return node.value

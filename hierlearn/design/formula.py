@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+import pandas as pd
+
 from hierlearn import limits
-from hierlearn.design.expressions import check_expression
+from hierlearn.design.expressions import check_expression, is_factor
 from hierlearn.design.syntax import Node, column
 from hierlearn.errors import FormulaError
 
@@ -33,6 +35,10 @@ class GroupTerm:
     factors: Term
     correlated: bool
 
+    def has_mean(self, table: pd.DataFrame) -> bool:
+        """Whether groups can differ by a constant: by an intercept, or as in (0 + cond|subject)."""
+        return any(all(is_factor(node, table) for node in term) for term in self.terms)
+
     @property
     def text(self) -> str:
         bar = "|" if self.correlated else "||"
@@ -41,11 +47,20 @@ class GroupTerm:
 
 @dataclass(frozen=True)
 class Formula:
-    """The right side of a formula, expanded."""
+    """The right side of a formula, expanded. Its last `implied` groups were added by default."""
 
     terms: tuple[Term, ...]
     groups: tuple[GroupTerm, ...] = ()
     offsets: tuple[Node, ...] = ()
+    implied: int = 0
+
+    def adding(self, *groups: GroupTerm) -> "Formula":
+        """With further group terms, which the user did not write."""
+        return replace(self, groups=self.groups + groups, implied=self.implied + len(groups))
+
+    def as_written(self) -> "Formula":
+        """Without the implied group terms."""
+        return replace(self, groups=self.groups[: len(self.groups) - self.implied], implied=0)
 
     @property
     def text(self) -> str:

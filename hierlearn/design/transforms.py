@@ -2,11 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-from formulae.transforms import Polynomial
 from numpy.typing import NDArray
 from scipy.interpolate import BSpline
 
@@ -20,7 +18,7 @@ def _check_whole(name: str, value: object, lowest: int, highest: int) -> None:
 
 
 @dataclass(frozen=True)
-class _Standardised:
+class Standardised:
     centre: float
     spread: float
 
@@ -34,21 +32,49 @@ def learn_scale(x: NDArray[Any], center: bool | float = True, scale: bool | floa
     spread = np.sqrt(np.sum((x - centre) ** 2) / max(len(x) - 1, 1)) if scale is True else scale
     if scale is not False and (not spread > 0 or (scale is True and np.ptp(x) == 0)):
         raise ValueError("its argument is constant, or its scale is not positive.")
-    return _Standardised(centre, 1.0 if scale is False else float(spread))
+    return Standardised(centre, 1.0 if scale is False else float(spread))
+
+
+@dataclass(frozen=True)
+class Polynomials:
+    """The three-term recurrence p[k+1] = ((x - centres[k]) p[k] - links[k] p[k-1]) / norms[k]."""
+
+    first: float
+    centres: tuple[float, ...] = ()
+    links: tuple[float, ...] = ()
+    norms: tuple[float, ...] = ()
+
+    def columns(self, x: NDArray[Any]) -> list[NDArray[Any]]:
+        """Zero, the constant, and then each degree."""
+        found = [np.zeros(len(x)), np.full(len(x), self.first)]
+        for centre, link, norm in zip(self.centres, self.links, self.norms, strict=True):
+            found.append(((x - centre) * found[-1] - link * found[-2]) / norm)
+        return found
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+        return np.column_stack(self.columns(x)[2:])
 
 
 def learn_poly(x: NDArray[Any], degree: int = 1, *, raw: bool = False) -> Any:
     """Polynomials that are orthonormal on the training rows, or plain powers."""
     _check_whole("degree", degree, 1, HIGHEST_DEGREE)
-    if not raw and degree >= len(np.unique(x)):
+    if raw:
+        return Polynomials(1.0, (0.0,) * degree, (0.0,) * degree, (1.0,) * degree)
+    if degree >= len(np.unique(x)):
         raise ValueError("the degree must be less than the number of distinct values.")
-    basis = partial(Polynomial(), degree=degree, raw=bool(raw))
-    basis(x)
+    basis = Polynomials(len(x) ** -0.5)
+    for _ in range(degree):
+        before, last = basis.columns(x)[-2:]
+        centre, link = float(x @ last**2), (0.0, *basis.norms)[-1]
+        norm = float(np.linalg.norm((x - centre) * last - link * before))
+        basis = Polynomials(
+            basis.first, (*basis.centres, centre), (*basis.links, link), (*basis.norms, norm)
+        )
     return basis
 
 
 @dataclass(frozen=True)
-class _Spline:
+class Spline:
     knots: NDArray[Any]
     degree: int
     intercept: bool
@@ -84,4 +110,4 @@ def learn_bs(
     if not (lower < upper and np.all((lower < inner) & (inner < upper))):
         raise ValueError("its knots must lie inside its range. Ask for fewer, or give knots=c().")
     ends = np.ones(degree + 1)
-    return _Spline(np.concatenate([lower * ends, inner, upper * ends]), degree, bool(intercept))
+    return Spline(np.concatenate([lower * ends, inner, upper * ends]), degree, bool(intercept))

@@ -33,6 +33,8 @@ class Parameter:
     prefixed : whether its coefficients are named `name.Intercept` or plain `Intercept`.
     guess : a value of the linear predictor to start from, if not its prior's centre.
     auxiliary : an intercept, at most varying by group, that goes by the parameter's own name.
+    per_unit : whether an inherited formula also gets an effect for each series.
+    optional : whether `simulate` takes what given values leave out, but the intercept, as zero.
     """
 
     name: str
@@ -45,6 +47,8 @@ class Parameter:
     prefixed: bool = True
     guess: float | None = None
     auxiliary: bool = False
+    per_unit: bool = False
+    optional: bool = False
 
     def spell(self, name: str) -> str:
         """The full name of one of its coefficients, SDs or correlations."""

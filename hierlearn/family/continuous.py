@@ -20,6 +20,7 @@ from hierlearn.family.functions import Tensor
 from hierlearn.family.response import LOGARITHMS, Arrays, Response
 
 LOG_OF_BASE = {"log2": math.log(2), "log10": math.log(10)}
+HIGHEST_LOG = 300.0  # whose exponential still has a square
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,12 @@ class Continuous(Response):
         # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
         variance = np.median(distribution["sd"], axis=-1, keepdims=True) ** 2
         return self._undo(distribution["mean"] + self._stretch * variance / 2)
+
+    def exact_mean(self, distribution: Arrays) -> NDArray[Any]:
+        if not self.is_logged:
+            return distribution["mean"]
+        logs = distribution["mean"] + self._stretch * distribution["sd"] ** 2 / 2
+        return self._undo(np.minimum(logs, HIGHEST_LOG / self._stretch))
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
         mean, sd = distribution["mean"], distribution["sd"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hierlearn.design import table as tables
-from hierlearn.design.formula import Formula, expand
-from hierlearn.design.syntax import Node, parse
+from hierlearn.design.formula import Formula, GroupTerm, expand
+from hierlearn.design.syntax import Node, column, parse
 from hierlearn.errors import DataError, FormulaError
 from hierlearn.family.base import Family, Parameter
 from hierlearn.family.units import Units
@@ -30,9 +30,34 @@ def parameter_formula(
             )
         tables.require(frame, right.columns)
         formula = expand(right, list(frame.columns), taken)
-    if parameter.only is None and not parameter.every_trial:
+    if not (parameter.only or parameter.every_trial or parameter.per_unit):
         return formula
     table = tables.clean(frame, [*family.columns, *formula.columns])
+    formula = _applicable(parameter, formula, table, family, units)
+    if parameter.per_unit and parameter.formula is None:
+        return _with_unit_effect(formula, table, units)
+    return formula
+
+
+def _with_unit_effect(formula: Formula, table: pd.DataFrame, units: Units) -> Formula:
+    """Variety that only one of two rival models can absorb would count as evidence for it."""
+    table = table.dropna(subset=list(formula.group_columns))
+
+    def count(*columns: str) -> int:
+        return len(table[list(dict.fromkeys(columns))].drop_duplicates())
+
+    if (series := count(*units.columns)) < 2:
+        return formula
+    for group in formula.groups:
+        columns = [name for factor in group.factors for name in factor.columns]
+        if count(*columns) == count(*columns, *units.columns) == series and group.has_mean(table):
+            return formula
+    return formula.adding(GroupTerm(((),), tuple(map(column, units.columns)), correlated=True))
+
+
+def _applicable(
+    parameter: Parameter, formula: Formula, table: pd.DataFrame, family: Family, units: Units
+) -> Formula:
     if parameter.every_trial:
         changing = [name for name in formula.columns if units.varies(table, name)]
         if changing and parameter.formula is not None:
@@ -41,7 +66,7 @@ def parameter_formula(
                 "series. Apart from the trial, use only columns that are constant within one."
             )
         return formula.without(lambda node: bool({*node.columns} & {*changing}), lambda _: False)
-    if parameter.formula is not None:
+    if parameter.formula is not None or parameter.only is None:
         return formula
     own = table[family.affected(parameter.only, table)]
     seen = {name: own[name].dropna().unique() for name in formula.columns}

@@ -113,6 +113,10 @@ class Response(ABC):
     def mean(self, distribution: Arrays) -> NDArray[Any]:
         """The mean of one trial under each draw, in the response's units."""
 
+    def exact_mean(self, distribution: Arrays) -> NDArray[Any]:
+        """As `mean`, even if it has quantiles over the draws but no mean."""
+        return self.mean(distribution)
+
     @abstractmethod
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
         """A quantile of each row's mixture over the draws, as a value."""

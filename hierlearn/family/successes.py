@@ -1,6 +1,7 @@
 """Successes, as counts or as single trials. The family states `log_success` and `log_failure`."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,9 +13,30 @@ from scipy.special import bdtr, gammaln
 from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
-from hierlearn.errors import DataError, listing
+from hierlearn.errors import DataError, FormulaError, listing
 from hierlearn.family.functions import Tensor
 from hierlearn.family.response import COUNTS, Arrays, Outcome, Response
+
+_SUCCESSES = (
+    "correct right accurate hit success successful succeeded pass passed yes y true t present "
+    "positive win won accept accepted old seen remembered recalled recognised recognized detected "
+    "solved completed agree"
+).split()
+_FAILURES = (
+    "wrong error err miss missed fail failed failure no n false f absent negative lose loss lost "
+    "reject rejected new forgot forgotten"
+).split()
+_NEGATIONS = ("in", "un", "dis", "no", "non", "not")
+
+
+def usual_success(labels: Sequence[Any]) -> Any:
+    """Of a usual pair such as hit and miss, or of a word and its negation, the good one."""
+    for good, bad in (labels, labels[::-1]):
+        first, second = (re.sub(r"[\W_]", "", str(own)).casefold() for own in (good, bad))
+        is_negation = len(first) > 2 and second in (prefix + first for prefix in _NEGATIONS)
+        if is_negation or (first in _SUCCESSES and second in _FAILURES):
+            return good
+    return None
 
 
 def whole_numbers(table: pd.DataFrame, node: Node) -> NDArray[Any]:
@@ -130,7 +152,7 @@ class Binary(_Successes):
     is_class: ClassVar[bool] = True
 
     @classmethod
-    def learn(cls, outcome: Outcome, table: pd.DataFrame) -> Self:
+    def learn(cls, outcome: Outcome, table: pd.DataFrame, success: Any = None) -> Self:
         outcome.require((), "a column with two values, p() or cbind()")
         values = table[outcome.name]
         levels = Levels.learn(values, outcome.name)
@@ -146,8 +168,8 @@ class Binary(_Successes):
                 f"{len(levels)} {'continuous ' * continuous}values: {listing(levels.labels, 6)}. "
                 "Recode it to two values, or write p(successes, trials) for counts."
             )
-        if set(levels.labels) == {0, 1}:
-            levels = Levels(outcome.name, tuple(sorted(levels.labels)))
+        if _success_place(levels, values, success) == 0:
+            levels = Levels(outcome.name, levels.labels[::-1])
         return cls(outcome, levels, values.dtype.kind == "f")
 
     @property
@@ -174,3 +196,34 @@ class Binary(_Successes):
 
     def present(self, values: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(self._labels[values.astype(int)])
+
+
+def _success_place(levels: Levels, values: "pd.Series[Any]", success: Any) -> int:
+    if success is not None:
+        place = int(levels.encode(pd.Series([success]).astype("category"))[0])
+        if place > 1:
+            raise DataError(
+                f"success={success!r} is not a value of {levels.name!r}, which has "
+                f"{listing(levels.labels)}."
+            )
+        return place
+    if set(levels.labels) == {0, 1}:
+        return levels.labels.index(1)
+    # pandas sorts the categories of any column, so only another order says something.
+    is_sorted = list(levels.labels) == sorted(levels.labels, key=str)
+    if getattr(values.dtype, "ordered", False) or not is_sorted:
+        return 1
+    usual = usual_success(levels.labels)
+    return 1 if usual is None else levels.labels.index(usual)
+
+
+def learn_successes(outcome: Outcome, table: pd.DataFrame, success: Any) -> Counts | Binary:
+    """The response of a model that takes either counts or single trials."""
+    if not outcome.is_counts:
+        return Binary.learn(outcome, table, success)
+    if success not in (None, outcome.name):
+        raise FormulaError(
+            f"success= names a label, but {outcome.node.text} counts the successes in "
+            f"{outcome.name!r}. Leave success= out."
+        )
+    return Counts(outcome)

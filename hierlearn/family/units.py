@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn import limits
+from hierlearn.design import table as tables
 from hierlearn.design.expressions import Scope
 from hierlearn.design.predictor import Grouping
 from hierlearn.design.syntax import column
@@ -46,6 +47,9 @@ class Rows:
     name: ClassVar[str] = "row"
     columns: ClassVar[tuple[str, ...]] = ()
 
+    def including(self, frame: pd.DataFrame) -> Self:
+        return self
+
     def arrange(self, table: pd.DataFrame, training: pd.DataFrame | None = None) -> Layout:
         rows = np.arange(len(table))[:, None]
         return Layout((table,), rows, np.ones(rows.shape, dtype=bool))
@@ -75,6 +79,11 @@ class Series:
     def learn(cls, table: pd.DataFrame, columns: tuple[str, ...], trial: str) -> Self:
         grouping = Grouping.learn(tuple(map(column, columns)), Scope(table))
         return cls(grouping, trial, int(Scope(table).vector(column(trial)).min()))
+
+    def including(self, frame: pd.DataFrame) -> Self:
+        """With trials counted from the first that any row of the frame has, complete or not."""
+        trials = Scope(tables.clean(frame, [self.trial]).dropna()).vector(column(self.trial))
+        return replace(self, origin=int(trials[trials % 1 == 0].min(initial=self.origin)))
 
     def start_late(self, table: pd.DataFrame) -> bool:
         """Whether most series begin further from the origin than they then last."""

@@ -108,7 +108,7 @@ class Collapsed(Form):
         self.model, self.elimination = model, elimination
         (predictor,) = model.predictors
         matrices, prior, weights = predictor.placed.matrices, predictor.coefficients, model.weights
-        columns = matrices.fixed @ prior.basis
+        columns = predictor.columns
         target = model.data["y"][:, 0] - matrices.offset - matrices.fixed @ prior.origin
         sizes = np.sqrt(weights @ columns**2)
         sizes[sizes == 0] = 1.0

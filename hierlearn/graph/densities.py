@@ -33,6 +33,7 @@ class _Graph(NamedTuple):
     log_density: Any
     given: Any
     unconstrained: Any
+    at_given: Any
 
 
 @cache
@@ -42,11 +43,12 @@ def _graph(distribution: str, names: tuple[str, ...]) -> _Graph:
         variable = getattr(pm, distribution)("x", **arguments)
     free, given = model.rvs_to_values[variable], pt.dscalar("given")
     transform, owned = model.rvs_to_transforms[variable], variable.owner.inputs
+    at_given = pm.logp(variable, given)
     if transform is None:
-        return _Graph(arguments, free, free, pm.logp(variable, free), given, given)
-    natural = transform.backward(free, *owned)
-    log_density = pm.logp(variable, natural) + transform.log_jac_det(free, *owned)
-    return _Graph(arguments, free, natural, log_density, given, transform.forward(given, *owned))
+        return _Graph(arguments, free, free, pm.logp(variable, free), given, given, at_given)
+    natural, unconstrained = transform.backward(free, *owned), transform.forward(given, *owned)
+    at_free = pm.logp(variable, natural) + transform.log_jac_det(free, *owned)
+    return _Graph(arguments, free, natural, at_free, given, unconstrained, at_given)
 
 
 def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operand) -> list[Any]:
@@ -76,6 +78,12 @@ def unconstrain(prior: Prior, natural: Array) -> Array:
     """The inverse of `constrain`; not finite outside the support."""
     (free,) = _evaluate(prior, ("unconstrained",), "given", data(natural))
     return as_numbers(free, natural.shape)
+
+
+def log_density(prior: Prior, natural: Array) -> Array:
+    """Of natural values; 0 under a flat prior."""
+    (found,) = _evaluate(prior, ("at_given",), "given", data(natural))
+    return as_numbers(found, natural.shape)
 
 
 def support(prior: Prior) -> tuple[float, float]:
@@ -126,12 +134,12 @@ def _problem(prior: Prior, valid: list[str]) -> str | None:
     if prior.arguments.get("lower", -math.inf) >= prior.arguments.get("upper", math.inf):
         return "lower must be below upper"
     try:
-        log_density = constrain(prior, 0.0)[1]
+        typical = constrain(prior, 0.0)[1]
     except FailedCheckError as error:
         return f"it needs {error}"
     except (TypeError, ValueError) as error:
         return str(error).rstrip(".")
-    return "it has no density" if math.isnan(log_density) else None  # type: ignore[arg-type]
+    return "it has no density" if math.isnan(typical) else None  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.stats import norm
 
 from hierlearn.engine.values import Array
+from hierlearn.graph.densities import log_density
 from hierlearn.graph.model import Model
 
 
@@ -77,6 +79,25 @@ class Draws:
             for own, block in zip(model.effects, self.effects, strict=True)
         ]
         return np.concatenate([np.empty((0, self.count)), *blocks])
+
+    def log_prior(self, model: Model) -> Array:
+        """Of each draw's hyperparameters, coordinates and effects."""
+        total, coordinates = np.zeros(self.count), self.coordinates(model)
+        for own in model.hyperparameters:
+            total += log_density(own.prior, self.hyperparameters[own.name])
+        spreads = model.scales(self.hyperparameters).spreads
+        for (each, places), spread in zip(model.coordinate_sets, spreads, strict=True):
+            if each.prior is not None:
+                total += log_density(each.prior, coordinates[places]).sum(axis=0)
+            elif spread is not None:
+                total += norm.logpdf(coordinates[places], 0, spread).sum(axis=0)
+        for effects, factor in zip(self.effects, self.factors, strict=True):
+            factor = factor.transpose(2, 0, 1)
+            total += norm.logpdf(np.linalg.solve(factor, effects.transpose(2, 0, 1))).sum(
+                axis=(1, 2)
+            )
+            total -= effects.shape[1] * np.linalg.slogdet(factor)[1]
+        return total
 
     def _mapped(self, function: Callable[[Array], Array]) -> "Draws":
         def each(named: dict[str, Array]) -> dict[str, Array]:

@@ -1,7 +1,6 @@
 """A model ready to be sampled: its data, linear predictors and priors."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,36 +9,35 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from hierlearn.design.expressions import Scope
 from hierlearn.design.predictor import Block, Design
+from hierlearn.design.rank import RANK_TOLERANCE, singular_values
 from hierlearn.engine.values import Array
-from hierlearn.errors import DataError, PriorError
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Layout
-from hierlearn.graph.centring import Centred
-from hierlearn.graph.coefficients import Coefficients, Coordinates
-from hierlearn.graph.covariances import Covariance, choose_covariance, correlation_names, sd_name
+from hierlearn.graph.covariance import Covariance, correlation_names, sd_name
 from hierlearn.graph.densities import FLAT, Hyperparameter
 from hierlearn.graph.placement import Placed, narrowed, place_data, select_rows
-from hierlearn.graph.prior_book import PriorBook
-from hierlearn.parallel import on_one_blas_thread
-from hierlearn.priors import Prior
+from hierlearn.graph.specification import (
+    Coefficients,
+    Competitor,
+    Coordinates,
+    PriorRow,
+    ResolvedParameter,
+    Specification,
+)
 from hierlearn.training import Training
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """One linear predictor on the training rows.
-
-    `moments` holds, for each block, the mean outer product of its working columns.
-    """
+    """One linear predictor on the training rows; `trials` counts those of each placed row."""
 
     parameter: Parameter
     design: Design
     placed: Placed
     coefficients: Coefficients
     covariances: tuple[Covariance, ...]
-    moments: tuple[Array, ...]
+    trials: Array
 
     @property
     def name(self) -> str:
@@ -48,6 +46,26 @@ class Predictor:
     @property
     def coefficient_names(self) -> list[str]:
         return [self.parameter.spell(name) for name in self.design.fixed.names]
+
+    @property
+    def columns(self) -> Array:
+        """What multiplies each coordinate on each row."""
+        fixed, basis = self.placed.matrices.fixed, self.coefficients.basis
+        columns = fixed @ basis
+        # What is left of an empty cell's column is rounding, which must not pass for information.
+        columns *= np.abs(columns).max(axis=0) > 1e-13 * (np.abs(fixed).max(axis=0) @ np.abs(basis))
+        return np.asarray(columns)
+
+    @cached_property
+    def undetermined(self) -> Array:
+        """As columns of about unit size, the changes in the coefficients that no row notices."""
+        if not (basis := self.coefficients.basis).size:
+            return basis
+        shares, columns = self.trials / self.trials.sum(), self.columns
+        sizes = np.sqrt(shares @ columns**2)
+        sizes[sizes == 0] = 1.0
+        values, vectors = singular_values(columns / sizes, shares)
+        return np.asarray(basis / sizes @ vectors[values < RANK_TOLERANCE].T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +94,47 @@ class Effects:
         return np.asarray(self.predictor.placed.matrices.slopes[self.place] @ self.covariance.basis)
 
     @cached_property
+    def sizes(self) -> Array:
+        """The root mean square of each working column, or 1 where that is 0."""
+        squares = np.average(self.slopes**2, axis=0, weights=self.predictor.trials)
+        return np.sqrt(np.where(squares > 0, squares, 1.0))
+
+    @property
+    def name(self) -> str:
+        """Of its first effect, which no other block has."""
+        return self.predictor.parameter.spell(
+            f"{self.block.coding.names[0]}|{self.block.grouping.name}"
+        )
+
+    def fixed_loadings(self, column: int) -> Array:
+        """Levels by fixed coefficients: what those add to one effect, to make a level's own total.
+
+        They are the coefficient of its name, and those of its products with traits of the levels.
+        If there is none of its name, the effect stays a departure.
+        """
+        matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
+        slope, levels = matrices.slopes[self.place][:, column], len(self.block.grouping)
+        loadings = np.zeros((levels, len(names)))
+        if (name := self.block.coding.names[column]) not in names:
+            return loadings
+        squares = np.bincount(self.codes, slope**2, levels)
+        for place, fixed in enumerate(matrices.fixed.T):
+            traits = np.bincount(self.codes, slope * fixed, levels) / np.where(squares, squares, 1)
+            if np.allclose(traits[self.codes] * slope, fixed, 1e-9, 1e-12 * np.abs(fixed).max()):
+                loadings[:, place] = traits
+        loadings[:, names.index(name)] = 1.0
+        return loadings
+
+    def added_variance(self, competitor: Competitor, covariance: Array) -> Any:
+        """Along a term, given the covariance of the working effects."""
+        moments = self.covariance.basis.T @ competitor.moments @ self.covariance.basis
+        # Rounding leaves traces in entries that are 0, and each would cost the sampler work.
+        kept = np.abs(moments) > 1e-10 * np.outer(self.sizes, self.sizes)
+        return sum(
+            x * float(weight) for x, weight in zip(covariance[kept], moments[kept], strict=True)
+        )
+
+    @cached_property
     def positions(self) -> Array:
         """Columns by levels."""
         shape = (len(self.block.coding), len(self.block.grouping))
@@ -102,39 +161,35 @@ class Scales(NamedTuple):
 class Model:
     """Everything but the draws. A unit's likelihood counts `weights` times."""
 
+    specification: Specification
     training: Training
     layout: Layout
     data: dict[str, Array]
     weights: Array
     predictors: tuple[Predictor, ...]
-    scalars: dict[str, Hyperparameter | float]
-    priors: pd.DataFrame
-    is_jzs: bool
 
     @classmethod
-    @on_one_blas_thread
-    def build(cls, training: Training, priors: Any, prior_scale: Any, strict: bool = True) -> Self:
-        """Unless `strict`, priors for terms that the model lacks are passed over."""
-        family, book = training.family, PriorBook(priors, prior_scale)
-        if book.is_jzs and family.residual_sd is None:
-            raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
+    def build(cls, specification: Specification, training: Training) -> Self:
+        """No default is consulted here, so a saved specification always gives the same model."""
         layout = training.units.arrange(training.table)
-        predictors = tuple(_predictor(training, p, layout, book) for p in training.parameters)
-        defaults = family.scalars(training.table, training.formula)
-        scalars = {name: _scalar(name, prior, book) for name, prior in defaults.items()}
-        weights = training.frequencies[layout.examples]
-        data = place_data(family, layout)
-        model = cls(
-            training, layout, data, weights, predictors, scalars, book.close(strict), book.is_jzs
+        predictors = tuple(
+            _predictor(specification, own, training, layout) for own in specification.parameters
         )
-        for names in (model.names, [own.name for own in model.hyperparameters]):
-            for name in (name for name, count in Counter(names).items() if count > 1):
-                raise DataError(f"Two parameters would be named {name!r}. Rename that column.")
-        return model
+        data, weights = place_data(training.family, layout), training.frequencies[layout.examples]
+        return cls(specification, training, layout, data, weights, predictors)
 
     @property
     def family(self) -> Family:
         return self.training.family
+
+    @property
+    def scalars(self) -> dict[str, Hyperparameter | float]:
+        return self.specification.scalars
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        table = pd.DataFrame(list(self.specification.priors), columns=PriorRow._fields)
+        return table.set_index("parameter")
 
     @cached_property
     def effects(self) -> list[Effects]:
@@ -199,66 +254,46 @@ class Model:
 
     def scales(self, values: Mapping[str, Any]) -> Scales:
         """The one statement of how hyperparameters set the priors of coefficients and effects."""
-        scalars = {
-            name: values[own.name] if isinstance(own, Hyperparameter) else own
-            for name, own in self.scalars.items()
-        }
-        if self.is_jzs:
-            scalars = {name: math.e**value for name, value in scalars.items()}
+        scalars = {name: _scalar(own, values) for name, own in self.scalars.items()}
         sigma = scalars.get(self.family.residual_sd or "")
         factors = [effects.covariance.factor(values, sigma) for effects in self.effects]
         spreads = []
         for predictor in self.predictors:
-            unit = (
-                predictor.parameter.priors.unit if sigma is None else self._row_sd(sigma, factors)
-            )
+            contested = {c.place for own in predictor.coefficients.sets for c in own.competitors}
+            blocks = {
+                effects.place: (effects, factor @ factor.T)
+                for effects, factor in zip(self.effects, factors, strict=True)
+                if effects.predictor is predictor and effects.place in contested
+            }
             for own in predictor.coefficients.sets:
-                normal = own.prior is None and not own.flat
-                spreads.append(
-                    values[own.g.name] ** 0.5 * unit if own.g else 1.0 if normal else None
-                )
+                if own.g is None:
+                    spreads.append(1.0 if own.prior is None and not own.flat else None)
+                    continue
+                unit = scalars[own.noise] if isinstance(own.noise, str) else own.noise
+                variance = noise = unit * unit
+                for competitor in own.competitors:
+                    effects, covariance = blocks[competitor.place]
+                    added = effects.added_variance(competitor, covariance)
+                    variance = variance + competitor.excess(added, noise)
+                spreads.append((values[own.g.name] * variance) ** 0.5)
         return Scales(scalars, factors, spreads)
 
-    def _row_sd(self, sigma: Any, factors: list[Array]) -> Any:
-        if self.is_jzs:
-            return sigma
-        variance = sigma * sigma
-        for factor, moments in zip(factors, self.predictors[0].moments, strict=True):
-            variance = variance + (factor * (moments.astype(object) @ factor)).sum()
-        return variance**0.5
 
-
-def _scalar(name: str, default: Prior, book: PriorBook) -> Hyperparameter | float:
-    guess = default.arguments.get("sigma", 1.0)
-    if book.is_jzs:
-        book.record(name, f"proportional to 1/{name}", user=False)
-        return Hyperparameter(f"log({name})", FLAT, math.log(guess))
-    given = book.get(name, positive=True)
-    choice = default if given is None else given
-    book.record(name, choice, user=given is not None)
-    return Hyperparameter(name, choice, guess) if isinstance(choice, Prior) else choice
+def _scalar(scalar: Hyperparameter | float, values: Mapping[str, Any]) -> Any:
+    if not isinstance(scalar, Hyperparameter):
+        return scalar
+    return math.e ** values[scalar.name] if scalar.prior == FLAT else values[scalar.name]
 
 
 def _predictor(
-    training: Training, parameter: Parameter, layout: Layout, book: PriorBook
+    specification: Specification, resolved: ResolvedParameter, training: Training, layout: Layout
 ) -> Predictor:
-    family, formula = training.family, training.formulas[parameter.name]
-    (table,), rows, index = select_rows(family, parameter, layout.trial in formula.columns, layout)
-    frequencies = training.frequencies[rows]
-    scope = Scope(table, frequencies=frequencies if family.frequency else None)
-    design = Design.learn(formula, scope)
-    matrices = design.encode(table)
-    trials = frequencies * family.response.context(training.table)["trials"][rows]
-    if not trials.any():
-        raise DataError(f"{family.response.outcome.node.text} has no trials in any row.")
-    shares = trials / trials.sum()
-    centred = Centred.of(design.fixed, matrices.fixed, scope, shares)
-    coefficients = Coefficients.choose(parameter, design.fixed, centred, shares, book)
-    covariances, moments = [], []
-    for block, slopes in zip(design.blocks, matrices.slopes, strict=True):
-        centred = Centred.of(block.coding, slopes, scope, shares)
-        covariances.append(choose_covariance(parameter, block, centred, shares, book))
-        working = slopes @ covariances[-1].basis
-        moments.append((working.T * shares) @ working)
-    placed = narrowed(Placed(matrices, index))
-    return Predictor(parameter, design, placed, coefficients, tuple(covariances), tuple(moments))
+    parameter, design = resolved.parameter, resolved.design
+    uses_trial = layout.trial in design.formula.columns
+    (table,), rows, index = select_rows(training.family, parameter, uses_trial, layout)
+    by_member = {member: own for own in specification.covariances for member in own.members}
+    covariances = tuple(by_member[parameter.name, place] for place in range(len(design.blocks)))
+    placed = narrowed(Placed(design.encode(table), index))
+    return Predictor(
+        parameter, design, placed, resolved.coefficients, covariances, training.trials[rows]
+    )

@@ -70,7 +70,7 @@ class Natural:
                     defaults.mean.arguments.get("mu", 0.0) if guess is None else guess
                 )
             guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
-            sizes = np.sqrt(((predictor.placed.matrices.fixed @ prior.basis) ** 2).mean(axis=0))
+            sizes = np.sqrt((predictor.columns**2).mean(axis=0))
             own = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
             for each in (each for each in prior.sets if each.prior is not None):
                 for k in each.places:
@@ -78,8 +78,7 @@ class Natural:
             pairs += list(own)
         blocks = [np.reshape(pairs, (-1, 2))]
         for effects in model.effects:
-            sizes = np.sqrt(np.diag(effects.predictor.moments[effects.place]))
-            steps = effects.predictor.parameter.priors.unit / np.where(sizes > 0, sizes, 1.0)
+            steps = effects.predictor.parameter.priors.unit / effects.sizes
             steps = np.repeat(steps, effects.positions.shape[1])
             blocks.append(np.column_stack([np.zeros(len(steps)), steps]))
         start, steps = np.concatenate(blocks).T

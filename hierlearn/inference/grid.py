@@ -29,6 +29,16 @@ def predictor_columns(model: Model) -> list[str]:
     return list(dict.fromkeys([*structural, *(name for node in nodes for name in node.columns)]))
 
 
+def nested_columns(model: Model) -> dict[str, set[str]]:
+    """For each column that a formula nests in others, as b in a/b, those others."""
+    found: dict[str, set[str]] = {}
+    for predictor in model.predictors:
+        for inner, outer in predictor.design.fixed.nesting().items():
+            for name in inner.columns:
+                found.setdefault(name, set()).update(own for node in outer for own in node.columns)
+    return found
+
+
 def _determines(table: pd.DataFrame, given: Sequence[str], other: str) -> bool:
     """Whether `other` is constant within each combination of the given columns."""
     return bool(given) and table.groupby(list(given), observed=True)[other].nunique().max() <= 1
@@ -80,8 +90,7 @@ class Grid:
     def rows(self) -> pd.DataFrame:
         """The grid; its index numbers the kinds of row."""
         training, family = self.model.training, self.model.family
-        trials = training.frequencies * family.response.context(self.table)["trials"]
-        covariates = family.covariates(self.table)
+        trials, covariates = training.trials, family.covariates(self.table)
         kinds = distinct_rows([0 * trials, *(covariates[name] for name in family.cases)])[0]
         parts = {
             k: self._cross(self.table[kinds == k], trials[kinds == k]) for k in np.unique(kinds)
@@ -178,12 +187,13 @@ class Grid:
         """The columns in sets, within which only some combinations can occur."""
         names = list(map(str, levels))
         nests = [[name] for name in names]
-        units = {*self.model.training.units.columns}
+        units, nested = {*self.model.training.units.columns}, nested_columns(self.model)
         for a, b in combinations(names, 2):
             grouped = {a, b} <= {*self.ids} and any(
                 {a, b} <= own for own in (*self.groupings, units)
             )
-            if grouped or _determines(levels, [a], b) or _determines(levels, [b], a):
+            stated = a in nested.get(b, ()) or b in nested.get(a, ())
+            if grouped or stated or _determines(levels, [a], b) or _determines(levels, [b], a):
                 joined = [name for nest in nests if {a, b} & {*nest} for name in nest]
                 nests = [nest for nest in nests if not {a, b} & {*nest}] + [joined]
         return nests

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.engine.values import Array
 from hierlearn.errors import FormulaError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.inference.sources import prior_draws
 from hierlearn.inference.statements import Statement
+from hierlearn.sampling.posterior import Posterior
 
 PRIOR_NUMBERS, PRIOR_DRAWS = 20_000_000, 200_000
+FAR = 1e6  # in units of the response's SD
 RULE_OF_THREE = 3  # none in n draws puts a probability under 3 / n, with 95% confidence
 
 
@@ -28,23 +31,11 @@ def probability(model: HierarchicalEstimator, statement: str) -> "pd.Series[Any]
         `bound` is "lower" or "upper"; otherwise it is None.
     """
     posterior = model._posterior
-    built, named = posterior.model, posterior.draws.named(posterior.model)
+    named = posterior.draws.named(posterior.model)
     parsed = Statement(statement, named)
     after = float(parsed.holds(named).mean())
     count = min(PRIOR_DRAWS, PRIOR_NUMBERS // len(named))
-    # Under an improper prior, a statement has a prior probability only if no scale affects it.
-    truths = [
-        parsed.holds(prior_draws(built, count, posterior.generator("prior"), flat).named(built))
-        for flat in ((-20.0, 20.0) if built.is_jzs else (None,))
-    ]
-    before = float(truths[0].mean())
-    if not np.array_equal(truths[0], truths[-1]):
-        before = np.nan
-        warnings.warn(
-            f"Under the improper priors='jzs', {statement!r} has no prior probability and so no "
-            "Bayes factor. Signs and orders have one; otherwise use the default priors.",
-            stacklevel=2,
-        )
+    before = _prior_probability(posterior, parsed, count)
     if before in (0, 1) and before == after:
         raise FormulaError(
             f"{statement!r} is {'always' if after else 'never'} true in the draws, both of the "
@@ -64,6 +55,37 @@ def probability(model: HierarchicalEstimator, statement: str) -> "pd.Series[Any]
         dtype=object,
         name=statement,
     )
+
+
+def _prior_probability(posterior: Posterior, statement: Statement, count: int) -> float:
+    """NaN, with a warning, where it would rest on an improper prior or one that the data set."""
+    model = posterior.model
+
+    def holds(**options: float) -> Array:
+        draws = prior_draws(model, count, posterior.generator("prior"), **options)
+        return statement.holds(draws.named(model))
+
+    if model.specification.is_jzs:
+        truths = holds(flat=-20.0)
+        if np.array_equal(truths, holds(flat=20.0)):
+            return float(truths.mean())
+        reason = "Under the improper priors='jzs'"
+        remedy = "Signs and orders have one; otherwise use the default priors"
+    else:
+        plain = float(holds().mean())
+        if not any(own.centred_on_data for own, _ in model.coordinate_sets):
+            return plain
+        # A prior that knew nothing of the data would put the mean far off, on either side.
+        vague = float(np.mean([holds(shift=-FAR), holds(shift=FAR)]))
+        if 0 < vague < 1 or vague == plain:
+            return vague
+        reason = "As the default prior of the mean is centred on the data"
+        remedy = "Use term_tests(model, intercept=...), or give 'Intercept' a prior of your own"
+    warnings.warn(
+        f"{reason}, {statement.text!r} has no prior probability and so no Bayes factor. {remedy}.",
+        stacklevel=3,
+    )
+    return np.nan
 
 
 def _off_the_ends(share: float, draws: float) -> float:

@@ -1,27 +1,69 @@
 """Condition means and their differences."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.engine.values import Array
 from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family.response import Arrays
-from hierlearn.graph.tracing import graph_of
-from hierlearn.inference.grid import Grid
-from hierlearn.prediction.predictive import summarise
+from hierlearn.graph.model import Model
+from hierlearn.graph.tracing import Statement, graph_of
+from hierlearn.inference.grid import Grid, nested_columns
+from hierlearn.inference.integration import population_means
 from hierlearn.prediction.predictors import EffectsMode
 from hierlearn.prediction.query import Query
-from hierlearn.reports import describe
+from hierlearn.reports import describe, naming_success
 
-PEOPLE_PER_DRAW = 64
 MOST_CELLS_TO_CONTRAST = 100
+TAIL_LEFT_OUT = 0.002  # of the draws on each side, from an SD that may not exist
+
+
+@dataclass(frozen=True)
+class CellDraws:
+    """The mean of each of some cells, by draws.
+
+    `steady` differs from `exact` for a logged response, whose exact draws have no mean. A row of
+    `undetermined` that is not zero is how far the cell's mean can move without any row noticing.
+    """
+
+    index: "pd.Index[Any]"
+    exact: Array
+    steady: Array
+    undetermined: Array
+    is_linear: bool
+
+    def differences(self, index: "pd.Index[Any]", later: Array, earlier: Array) -> "CellDraws":
+        exact, steady, moves = (
+            x[later] - x[earlier] for x in (self.exact, self.steady, self.undetermined)
+        )
+        if not self.is_linear:  # nothing cancels through a link
+            moves = self.undetermined[later] + self.undetermined[earlier]
+        return CellDraws(index, exact, steady, moves, self.is_linear)
+
+    def table(self, level: float, model: Model) -> pd.DataFrame:
+        table = pd.DataFrame(describe(self.exact, level), self.index)
+        if not np.array_equal(self.exact, self.steady):
+            ends = np.quantile(
+                self.exact, [TAIL_LEFT_OUT, 1 - TAIL_LEFT_OUT], axis=1, keepdims=True
+            )
+            table["mean"], table["sd"] = (
+                self.steady.mean(axis=1),
+                self.exact.clip(*ends).std(axis=1, ddof=1),
+            )
+        estimable = ~(np.abs(self.undetermined) > 1e-5).any(axis=1)
+        if not estimable.all():
+            table[~estimable] = np.nan
+            table["estimable"] = estimable
+        return naming_success(table, model)
 
 
 def mean_draws(
@@ -30,11 +72,11 @@ def mean_draws(
     effects: EffectsMode,
     parameter: str | None,
     at: Mapping[str, Any] | None,
-) -> tuple["pd.Index[Any]", Array]:
+) -> CellDraws:
     """The cells of `by`, and the draws of each one's mean."""
     built = model._posterior.model
     columns = [] if by is None else [by] if isinstance(by, str) else list(by)
-    response = built.family.response
+    response, has_closed_form = built.family.response, bool(built.family.residual_sd)
     if parameter is not None:
         check_choice("parameter", parameter, graph_of(built, "describe").outputs)
     plan = Grid(built, columns, at or {}, effects == "fitted")
@@ -42,40 +84,61 @@ def mean_draws(
     grid = grid.dropna(subset=columns, how="all") if columns else grid
     population = model._population(
         effects,
-        replicates=1 if built.family.residual_sd else PEOPLE_PER_DRAW,
-        steady=response.is_logged and parameter is None,
         recalls_series=not unfollowed & {*built.training.units.columns},
         forgotten=frozenset(n for n, own in enumerate(plan.groupings) if own & unfollowed),
     )
-
-    def per_draw(outputs: Arrays, _: Arrays) -> Array:
-        values = response.mean(outputs) if parameter is None else outputs[parameter]
-        return values.reshape(len(values), -1, population.replicates).mean(axis=2)
-
     # The labels are those of the training rows, so their spelling is not in doubt.
     declared = grid.astype(
         {name: "category" for name in grid if built.training.table[name].dtype.kind == "O"}
     )
     table = Query.read(built.training, declared, drop=False, effects=effects, counted=False).table
-    values = summarise(population, table, "describe" if parameter else "distribution", per_draw)
-    applies = ~np.isnan(values[:, 0])
+    statement: Statement = "describe" if parameter else "distribution"
+    value = itemgetter(parameter) if parameter else response.exact_mean
+    exact = steady = population_means(population, table, statement, value, has_closed_form)
+    if is_logged := response.is_logged and parameter is None:
+        population = replace(population, steady=True)
+        steady = population_means(population, table, statement, response.mean, has_closed_form)
+    applies = ~np.isnan(exact[:, 0])
     if not applies.any():
         raise DataError(f"{parameter!r} does not apply to any of those rows.")
-    return _averaged(built.training.table, grid[applies], values[applies], columns)
+    moves, is_linear = _undetermined(built, table, parameter), has_closed_form and not is_logged
+    index, weights = _averaging(built, grid[applies], columns)
+    each = (exact, steady, moves if is_linear else np.abs(moves))
+    return CellDraws(index, *(weights @ own[applies] for own in each), is_linear)  # type: ignore[call-arg]
 
 
-def _averaged(
-    training: pd.DataFrame, grid: pd.DataFrame, values: Array, columns: list[str]
-) -> tuple["pd.Index[Any]", Array]:
-    """Equal weights within each kind of row, and then across the kinds."""
-    keys = [_order(training[name], grid[name]) for name in columns]
+def _undetermined(model: Model, table: pd.DataFrame, parameter: str | None) -> Array:
+    """For each row, how its predictors change along the directions that the data leave free."""
+    found = [np.empty((len(table), 0))]
+    for own in [own for own in model.predictors if own.name == parameter] or model.predictors:
+        if own.undetermined.size:
+            rows = model.family.affected(own.parameter.only, table)
+            found.append(np.zeros((len(table), own.undetermined.shape[1])))
+            if rows.any():
+                found[-1][rows] = (
+                    own.design.fixed.matrix(own.design.scope(table[rows])) @ own.undetermined
+                )
+    return np.hstack(found)
+
+
+def _averaging(model: Model, grid: pd.DataFrame, columns: list[str]) -> tuple["pd.Index[Any]", Any]:
+    """The cells, and the weight of each row in each.
+
+    Weights are equal for the kinds of row, within those for nests, and within those for rows.
+    """
+    keys = [_order(model.training.table[name], grid[name]) for name in columns]
     cells, examples = distinct_rows([np.zeros(len(grid)), *keys])
-    draws = pd.DataFrame(values).groupby([cells, grid.index]).mean().groupby(level=0).mean()
+    nests = sorted(nested_columns(model).values(), key=len)
+    weights, outer = np.ones(len(grid)), cells
+    for names in [[], *nests, list(map(str, grid))]:
+        codes = [pd.factorize(grid[name])[0] for name in sorted(names)]
+        inner, firsts = distinct_rows([outer, grid.index.to_numpy(), *codes])
+        weights, outer = weights / np.bincount(outer[firsts])[outer], inner
+    matrix = sparse.csr_array((weights / np.bincount(outer)[outer], (cells, np.arange(len(grid)))))
     labels = [[tidy(label) for label in grid[name].iloc[examples]] for name in columns]
     if len(columns) > 1:
-        return pd.MultiIndex.from_arrays(labels, names=columns), draws.to_numpy()
-    index = pd.Index(labels[0], name=columns[0]) if columns else pd.Index(["overall"])
-    return index, draws.to_numpy()
+        return pd.MultiIndex.from_arrays(labels, names=columns), matrix
+    return pd.Index(labels[0], name=columns[0]) if columns else pd.Index(["overall"]), matrix
 
 
 def _order(training: "pd.Series[Any]", values: "pd.Series[Any]") -> Array:
@@ -118,9 +181,10 @@ def means(
     -------
     DataFrame
         Indexed by condition: `mean`, `sd`, and the `lower` and `upper` ends of the interval.
+        If an empty cell or a collinear design leaves some means to the priors alone, those are
+        NaN, and a column `estimable` marks them.
     """
-    cells, draws = mean_draws(model, by, effects, parameter, at)
-    return pd.DataFrame(describe(draws, level), cells)
+    return mean_draws(model, by, effects, parameter, at).table(level, model._posterior.model)
 
 
 def contrasts(
@@ -133,7 +197,8 @@ def contrasts(
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The difference between each pair of `means`, later level minus earlier, as "b - a"."""
-    cells, draws = mean_draws(model, by, effects, parameter, at)
+    draws = mean_draws(model, by, effects, parameter, at)
+    cells = draws.index
     if not 2 <= len(cells) <= MOST_CELLS_TO_CONTRAST:
         raise DataError(
             f"Contrasts need 2 to {MOST_CELLS_TO_CONTRAST} conditions, but {by!r} gives "
@@ -144,4 +209,4 @@ def contrasts(
     labels = pd.Index(
         [f"{names[b]} - {names[a]}" for a, b in zip(earlier, later, strict=True)], name="contrast"
     )
-    return pd.DataFrame(describe(draws[later] - draws[earlier], level), labels)
+    return draws.differences(labels, later, earlier).table(level, model._posterior.model)

@@ -1,6 +1,6 @@
 """Draws of a model's parameters from its prior, or at given values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -14,10 +14,17 @@ from hierlearn.graph.model import Model
 
 
 def prior_draws(
-    model: Model, count: int, rng: np.random.Generator, flat: float | None = None
+    model: Model,
+    count: int,
+    rng: np.random.Generator,
+    flat: float | None = None,
+    shift: float = 0.0,
 ) -> Draws:
-    """Without group effects. An improper prior has no draws, so `flat` stands in for them."""
-    if model.is_jzs and flat is None:
+    """Without group effects. An improper prior has no draws, so `flat` stands in for them.
+
+    `shift` moves each mean whose prior is centred on the data, by so many of its units.
+    """
+    if model.specification.is_jzs and flat is None:
         raise PriorError("priors='jzs' is improper and cannot be drawn from. Use the defaults.")
     values = {
         own.name: np.full(count, flat) if own.prior == FLAT else draw(own.prior, count, rng)
@@ -33,7 +40,27 @@ def prior_draws(
             coordinates[places] = (
                 flat if own.flat else spread * rng.standard_normal((len(places), count))
             )
-    return Draws.from_reported(model, count, values, model.coefficients(coordinates), [])
+    coefficients = model.coefficients(coordinates)
+    for predictor in model.predictors:
+        prior = predictor.coefficients
+        if shift and any(own.centred_on_data for own in prior.sets):
+            (place,) = next(own.places for own in prior.sets if own.centred_on_data)
+            move = prior.basis[:, place] / np.abs(prior.basis[:, place]).max()
+            # Rounding must not carry so large a shift into the other coefficients.
+            coefficients[predictor.name] += (
+                shift * predictor.parameter.priors.unit * move.round(9)[:, None]
+            )
+    return Draws.from_reported(model, count, values, coefficients, [])
+
+
+def _optional(model: Model) -> Iterator[str]:
+    """What a model has by default, so that the user's values need not mention it."""
+    for own in (own for own in model.predictors if own.parameter.optional):
+        yield from {*own.coefficient_names} - {own.parameter.spell("Intercept")}
+    for effects in model.effects:
+        written = effects.predictor.design.formula.as_written().groups
+        if effects.predictor.parameter.optional or effects.place >= len(written):
+            yield from effects.sd_names
 
 
 def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
@@ -41,6 +68,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     values = dict.fromkeys(
         (n for own in model.effects for n in own.correlation_names.values()), 0.0
     )
+    values |= dict.fromkeys(_optional(model), 0.0)
     values |= {name: own for name, own in model.scalars.items() if isinstance(own, float)}
     for predictor in model.predictors:
         prior = predictor.coefficients

@@ -18,9 +18,7 @@ def unpooled_effects(posterior: Posterior, number: int) -> Array:
     effects = model.effects[number]
     places, others = effects.positions.ravel(), mean.working_effects(model)[:, 0]
     spreads = np.repeat(others[effects.positions].std(axis=1), effects.positions.shape[1])
-    floor = effects.predictor.parameter.priors.unit / np.sqrt(
-        np.diag(effects.predictor.moments[effects.place]) + 1e-300
-    )
+    floor = effects.predictor.parameter.priors.unit / effects.sizes
     spreads = np.maximum(spreads, 0.1 * np.repeat(floor, effects.positions.shape[1]))
     others[places] = 0
     point = inputs(len(places))

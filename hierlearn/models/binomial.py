@@ -1,23 +1,15 @@
 """The hierarchical binomial model."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import pandas as pd
 
 from hierlearn.design.formula import Formula
 from hierlearn.errors import check_choice
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import (
-    LOGIT,
-    PROBIT,
-    Binary,
-    Counts,
-    Family,
-    Link,
-    Outcome,
-    Parameter,
-    Tensors,
-)
+from hierlearn.family import LOGIT, PROBIT, Family, Link, Outcome, Parameter, Tensors
+from hierlearn.family.successes import learn_successes
 from hierlearn.priors import DefaultPriors
 
 LINKS = {"logit": LOGIT, "probit": PROBIT}
@@ -41,14 +33,16 @@ class HierarchicalBinomial(HierarchicalEstimator):
     """A logistic or probit mixed model: successes ~ Binomial(trials, inverse_link(X beta + Z u)).
 
     The response is a column with two values (a classifier), or ``p(successes, trials)`` or
-    ``cbind(successes, failures)`` (a regressor of the expected successes). Success is 1, True,
-    a Categorical's last level, or else the last label in sorted order; `success_` names it.
-    See `HierarchicalEstimator` for the other options.
+    ``cbind(successes, failures)`` (a regressor of the expected successes). See
+    `HierarchicalEstimator` for the other options.
 
     Parameters
     ----------
     link : {"logit", "probit"}
         The scale of the coefficients.
+    success : label, optional
+        Which of a column's two values is the success. By default it is 1, True, the good one of a
+        usual pair such as correct and incorrect, or else the last level. `success_` names it.
 
     Examples
     --------
@@ -61,11 +55,11 @@ class HierarchicalBinomial(HierarchicalEstimator):
 
     _: KW_ONLY
     link: str = "logit"
+    success: Any = None
 
     def _predicts_classes(self, outcome: Outcome) -> bool:
         return not outcome.is_counts
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("link", self.link, LINKS)
-        response = Counts(outcome) if outcome.is_counts else Binary.learn(outcome, table)
-        return Binomial(response, LINKS[self.link])
+        return Binomial(learn_successes(outcome, table, self.success), LINKS[self.link])

@@ -31,7 +31,7 @@ from hierlearn.family import (
 )
 from hierlearn.family.functions import Tensor
 from hierlearn.prediction.predictive import hidden_state_probabilities
-from hierlearn.priors import DefaultPriors, Prior, half_t
+from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 
 ACCURACY_PRIORS = DefaultPriors.around(0, 1.5, unit=1.0)
 RATE_PRIORS = DefaultPriors.around(-1.5, 1.2, unit=1.0)
@@ -61,13 +61,14 @@ class Learning(Family):
         priors, link = ACCURACY_PRIORS, LOGIT
         if isinstance(self.response, Continuous):
             centre, spread = self.response.centre_and_spread(table, formula)
-            priors, link = DefaultPriors.around(centre, 2.5 * spread, unit=spread), IDENTITY
+            mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=2.5 * spread)
+            priors, link = DefaultPriors.of_measurement(mean, spread, "sigma"), IDENTITY
         start, end, rate = self.formulas
         early, late = self._rough_levels(table)
         return [
-            Parameter("start", priors, link, start, guess=early),
-            Parameter("end", priors, link, end, guess=late),
-            Parameter("rate", RATE_PRIORS, LOGIT, rate, every_trial=True),
+            Parameter("start", priors, link, start, guess=early, per_unit=True),
+            Parameter("end", priors, link, end, guess=late, per_unit=True),
+            Parameter("rate", RATE_PRIORS, LOGIT, rate, every_trial=True, per_unit=True),
         ]
 
     def _rough_levels(self, table: pd.DataFrame) -> list[float]:
@@ -185,13 +186,15 @@ class EstesLearning(HierarchicalEstimator):
     Parameters
     ----------
     trial : str
-        The column that numbers the trials; its smallest training value is t = 1.
+        The column that numbers the trials; its smallest value, dropped rows included, is t = 1.
     series : str or list of str, optional
         The columns that identify one learner on one item; by default the formula's groups.
     curve : {"all_at_once", "exponential", "power"}
     start, end, rate : str, optional
-        Right-side formulas; by default the main formula's. In `rate` the trial column means t,
-        and other columns must be constant within a series.
+        Right-side formulas; by default the main formula's, with an effect for each series. In
+        `rate` the trial column means t, and other columns must be constant within a series.
+    success : label, optional
+        Which of two responses is the success, as in `HierarchicalBinomial`.
 
     Examples
     --------
@@ -210,6 +213,7 @@ class EstesLearning(HierarchicalEstimator):
     start: str | None = None
     end: str | None = None
     rate: str | None = None
+    success: Any = None
 
     def _series(self, formula: Formula) -> tuple[str, ...]:
         if self.series is None:
@@ -227,7 +231,10 @@ class EstesLearning(HierarchicalEstimator):
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("curve", self.curve, CURVES)
         is_accuracy = outcome.function is None and _is_accuracy(table[outcome.name])
-        response = Binary.learn(outcome, table) if is_accuracy else Continuous(outcome)
+        is_accuracy |= self.success is not None
+        response = (
+            Binary.learn(outcome, table, self.success) if is_accuracy else Continuous(outcome)
+        )
         formulas = (self.start, self.end, self.rate)
         return CURVES[self.curve](response, self.trial, self._series(formula), formulas)
 

@@ -9,10 +9,11 @@ import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-from hierlearn.design.formula import Formula
+from hierlearn.design.formula import Formula, GroupTerm
 from hierlearn.errors import DataError, HierlearnError, listing
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import LOG, Binary, Counts, Family, Outcome, Parameter, Tensors, log_ndtr
+from hierlearn.family import LOG, Binary, Family, Outcome, Parameter, Tensors, log_ndtr
+from hierlearn.family.successes import learn_successes, usual_success
 from hierlearn.prediction.predictors import EffectsMode
 from hierlearn.priors import DefaultPriors
 
@@ -24,14 +25,12 @@ SLOPE_PRIORS = DefaultPriors.around(0, 0.5, unit=0.4)
 class AtChance(Family):
     chance: float
     slope: str | None
+    is_implied: bool = False
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         ability = Parameter("ability", ABILITY_PRIORS, prefixed=False)
-        return (
-            [ability, Parameter("slope", SLOPE_PRIORS, LOG, self.slope)]
-            if self.slope
-            else [ability]
-        )
+        slope = Parameter("slope", SLOPE_PRIORS, LOG, self.slope, optional=self.is_implied)
+        return [ability, slope] if self.slope else [ability]
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         above = pt.maximum(p["ability"], 0.0) * (pt.exp(p["slope"]) if self.slope else 1.0)
@@ -43,21 +42,39 @@ class AtChance(Family):
         return {**natural, "accuracy": accuracy, "at_chance": p["ability"] <= 0}
 
 
+def _person_slopes(formula: Formula, table: pd.DataFrame) -> str | None:
+    """A slope for each grouping whose members are measured in several conditions.
+
+    Without it, someone who gains little from longer primes can only be put below the threshold.
+    """
+    conditions = [name for node in formula.variables for name in node.columns]
+    groups = {}
+    for group in formula.groups:
+        members = [name for factor in group.factors for name in factor.columns]
+        cells = table[list(dict.fromkeys([*members, *conditions]))].dropna().drop_duplicates()
+        if not {*members} & {*conditions} and cells.duplicated(members).any():
+            groups[frozenset(members)] = GroupTerm(((),), group.factors, correlated=True)
+    return f"~ {Formula((), tuple(groups.values())).text}" if groups else None
+
+
 @dataclass(eq=False, repr=False)
 class MassAtChance(HierarchicalEstimator):
     """Accuracy that is exactly at chance for everyone whose latent ability x is at most 0.
 
     p = chance + 2 (1 - chance) (Phi(max(x, 0)) - 1/2), after Rouder, Morey, Speckman and Pratte
-    (2007). The main formula is that of x, on the probit scale. The response is 0/1, boolean,
-    ``p(correct, trials)`` or ``cbind(correct, wrong)``. See `HierarchicalEstimator` for the
-    other options.
+    (2007). The main formula is that of x, on the probit scale. The response is a column with
+    two values, ``p(correct, trials)`` or ``cbind(correct, wrong)``. See `HierarchicalEstimator`
+    for the other options.
 
     Parameters
     ----------
     chance : float
         The accuracy of guessing.
-    slope : str, optional
-        A formula such as ``"~ 0 + (1|subject)"`` for the log of a factor that multiplies x.
+    slope : "auto", str or None
+        A formula for the log of a factor that multiplies x. "auto" is ``"~ 0 + (1|subject)"`` for
+        each grouping that is measured in several conditions. None leaves the factor out.
+    success : label, optional
+        The label of a correct answer, unless that is 1, True or a usual one such as "hit".
 
     Examples
     --------
@@ -71,7 +88,8 @@ class MassAtChance(HierarchicalEstimator):
     formula: str = "correct ~ 1 + (1|subject)"
     _: KW_ONLY
     chance: float = 0.5
-    slope: str | None = None
+    slope: str | None = "auto"
+    success: Any = None
 
     def _predicts_classes(self, outcome: Outcome) -> bool:
         return not outcome.is_counts
@@ -79,16 +97,17 @@ class MassAtChance(HierarchicalEstimator):
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         if not (isinstance(self.chance, Real) and 0 < self.chance < 1):
             raise HierlearnError(f"chance must lie between 0 and 1, not {self.chance!r}.")
-        if outcome.is_counts:
-            return AtChance(Counts(outcome), float(self.chance), self.slope)
-        response = Binary.learn(outcome, table)
-        if response.levels.labels != (0, 1):
-            raise DataError(
-                f"The response {outcome.name!r} has the labels {listing(response.levels.labels)}, "
-                "which do not say which one is correct. Recode it to 0/1 or booleans, as in "
-                f"df[{outcome.name!r}] == <the label of a correct answer>."
-            )
-        return AtChance(response, float(self.chance), self.slope)
+        response = learn_successes(outcome, table, self.success)
+        if isinstance(response, Binary) and self.success is None:
+            labels = response.levels.labels
+            if labels != (0, 1) and usual_success(labels) != response.success:
+                raise DataError(
+                    f"The response {outcome.name!r} has the labels {listing(labels)}, which do not "
+                    "say which one is correct. Name it in success=."
+                )
+        is_implied = self.slope == "auto"
+        slope = _person_slopes(formula, table) if is_implied else self.slope
+        return AtChance(response, float(self.chance), slope, is_implied)
 
     def prob_at_chance(self, X: Any, effects: EffectsMode = "fitted") -> NDArray[Any]:
         """For each row, the posterior probability that its ability is at most 0."""

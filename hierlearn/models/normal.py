@@ -1,6 +1,5 @@
 """The hierarchical normal model."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -20,9 +19,7 @@ class Normal(Family):
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         centre, spread = self.response.centre_and_spread(table, formula)
         mean = Prior("Normal", mu=centre, sigma=2.5 * spread)
-        priors = DefaultPriors(
-            mean, spread, factor_scale=0.5, numeric_scale=math.sqrt(2) / 4, tails=1
-        )
+        priors = DefaultPriors.of_measurement(mean, spread, self.residual_sd)
         return [Parameter("mean", priors, prefixed=False)]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:

@@ -93,7 +93,9 @@ class Recognition(Family):
                 Parameter("recollection", STRENGTH_PRIORS, PROBIT, recollection, "studied")
             )
         if self.process == "unequal_variance":
-            parameters.append(Parameter("old_sd", SPREAD_PRIORS, LOG, old_sd or "~ 1", "studied"))
+            parameters.append(
+                Parameter("old_sd", SPREAD_PRIORS, LOG, old_sd, "studied", optional=old_sd is None)
+            )
         # Together the gaps are expected to span about three SDs of the new items.
         gaps = DefaultPriors.around(math.log(4 / len(self.response.scale)), 0.7, unit=0.5)
         by_person = "~ 1" if self.subject is None else f"~ 1 + (1|{column(self.subject).text})"
@@ -175,20 +177,12 @@ class Recognition(Family):
             groups = [
                 g for g in formulas[parameter].groups if column(str(self.subject)) in g.factors
             ]
-            # Without an intercept, as in (0 + cond|subject), a factor's levels carry the bias.
-            terms = [term for group in groups for term in group.terms]
-            if not any(
-                not term or (len(term) == 1 and _is_factor(term[0], table)) for term in terms
-            ):
+            if not any(group.has_mean(table) for group in groups):
                 raise FormulaError(
                     f"Each person's middle criterion is fixed at 0, so their bias must live in "
                     f"{parameter!r}. Add (1|{self.subject}) to its formula, or pass subject=None "
                     "for shared criteria."
                 )
-
-
-def _is_factor(variable: Any, table: pd.DataFrame) -> bool:
-    return variable.kind == "name" and table[variable.value].dtype.kind in "bO"
 
 
 @dataclass(eq=False, repr=False)
@@ -219,8 +213,8 @@ class DualProcessRecognition(HierarchicalEstimator):
     count : str, optional
         A column that says how many trials each row stands for.
     new, old, recollection, old_sd : str, optional
-        Right-side formulas. The first three default to the main formula's, less what is blank
-        or constant on their rows, and `old_sd` to "~ 1". A process ignores those it lacks.
+        Right-side formulas. Each defaults to the main formula's, less what is blank or constant
+        on its rows. A process ignores those it lacks.
 
     Examples
     --------

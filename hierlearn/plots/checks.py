@@ -78,7 +78,10 @@ def comparison(table: pd.DataFrame, method: str | None = None, *, ax: Axes | Non
     ax.errorbar(values, rows, xerr=2 * errors, fmt="o", color=MODEL)
     ax.set_yticks(
         rows,
-        [plain(name) + ("" if ok else " (unreliable)") for name, ok in table["reliable"].items()],
+        [
+            plain(name) + ("" if ok else " (unreliable)")
+            for name, ok in table[f"{method}_reliable"].items()
+        ],
     )
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=label)
     return figure

@@ -37,19 +37,20 @@ def shrinkage(
     """Each group's estimate from its own rows, beside its partially pooled one.
 
     `group`, `term` and `parameter` are as in `group_effects`; by default the first grouping
-    factor and its last term. The fixed coefficient of the same name is added to both.
+    factor and its last term. Both include the fixed coefficient of the same name, and those of
+    terms that differ between groups.
     """
     posterior = model._posterior
     built, draws = posterior.model, posterior.draws
     parameter, group, term, number, column = _chosen(built, parameter, group, term)
     predictor, labels = built.effects[number].predictor, built.effects[number].block.grouping.labels
-    fixed = dict(zip(predictor.design.fixed.names, draws.coefficients[parameter], strict=True))
-    centre = fixed.get(term, np.zeros(draws.count))
-    alone = unpooled_effects(posterior, number)[column] + centre.mean()
+    fixed = predictor.design.fixed.names
+    centre = built.effects[number].fixed_loadings(column) @ draws.coefficients[parameter]
+    alone = unpooled_effects(posterior, number)[column] + centre.mean(axis=1)
     pooled, on = draws.effects[number][column] + centre, scale_label(built, predictor)
     if term not in fixed:
         on = f"{on}: departure of {plain(term)}"
-    elif list(fixed) == ["Intercept"] and predictor.parameter.link.name != "identity":
+    elif fixed == ["Intercept"] and predictor.parameter.link.name != "identity":
         alone, pooled, centre = (
             _natural(predictor.parameter.link, x) for x in (alone, pooled, centre)
         )
@@ -59,7 +60,11 @@ def shrinkage(
     order, places = np.argsort(alone), np.arange(len(alone))
     ends = describe(pooled[order], level)
     figure, ax = canvas(ax, width=7)
-    ax.axhline(centre.mean(), color=FAINT, linewidth=0.8, label="Population")
+    expected, style = centre.mean(axis=1)[order], {"color": FAINT, "label": "Population"}
+    if np.allclose(expected, expected[0], 1e-9, 0):
+        ax.axhline(expected[0], linewidth=0.8, **style)  # type: ignore[arg-type]
+    else:
+        ax.plot(expected, "_", markersize=8, **style)  # type: ignore[arg-type]
     ax.vlines(places, ends["lower"], ends["upper"], color=MODEL, alpha=0.3)
     ax.plot(alone[order], "o", color=DATA, markerfacecolor="none", markersize=5, label="Unpooled")
     label = f"Partially pooled, {level:.0%} interval"

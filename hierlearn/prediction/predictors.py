@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 from scipy.stats.qmc import Sobol
 
 from hierlearn.design.predictor import Matrices
@@ -30,6 +30,9 @@ class Population:
     row's result does not depend on its batch. With `independent`, each new group has random
     effects of its own instead. With `steady`, their variance is held at its posterior median.
     The blocks numbered in `forgotten` count as unknown even where `effects` is "fitted".
+
+    With `quadrature`, a draw's lanes are for a mean under `weights`: each predictor's unknown
+    effects are one normal variate, whose points reach further out than its own draws would.
     """
 
     model: Model
@@ -39,6 +42,7 @@ class Population:
     replicates: int = 1
     independent: bool = False
     steady: bool = False
+    quadrature: bool = False
     recalls_series: bool = True
     forgotten: frozenset[int] = frozenset()
     _shocks: dict[int, Array] = field(default_factory=dict, init=False)
@@ -60,10 +64,36 @@ class Population:
 
     @cached_property
     def uniforms(self) -> Array:
-        """One row for a unit's hidden state, then one for each column of each block."""
+        """Rows for a unit's hidden state, each merged predictor, and each column of each block."""
         size = 1 + sum(len(effects.positions) for effects in self.model.effects)
+        size += len(self._merged)
         points = Sobol(size, rng=self.seed).random_base2(int(np.ceil(np.log2(self.lanes))))
         return np.asarray(points[: self.lanes].T + 2.0**-32)
+
+    @cached_property
+    def _merged(self) -> list[str]:
+        """The predictors whose unknown effects can be one variate: not those that tie trials."""
+        trial = self.model.layout.trial
+        unknown = [
+            own.predictor
+            for number, own in enumerate(self.model.effects)
+            if self.effects == "average" or number in self.forgotten
+        ]
+        names = (own.name for own in unknown if trial not in own.design.formula.columns)
+        return list(dict.fromkeys(names)) if self.quadrature and self.effects != "typical" else []
+
+    @cached_property
+    def _nodes(self) -> tuple[Array, float]:
+        """Standard normal points for each merged predictor, and how far to stretch them."""
+        count = len(self._merged)
+        return ndtri(self.uniforms[1 : 1 + count]), 1 + 1 / max(count, 1)
+
+    @cached_property
+    def weights(self) -> Array:
+        """Draws by replicates."""
+        points, stretch = self._nodes
+        logs = (1 - stretch**2) / 2 * (points**2).sum(axis=0)
+        return np.asarray(softmax(logs.reshape(-1, self.replicates), axis=1))
 
     def blocks(self, units: int, slots: int) -> Iterator[slice]:
         step = max(1, NUMBERS_PER_BLOCK // (slots * self.lanes))
@@ -119,19 +149,23 @@ class Population:
         values = self._repeated(values)
         if not unknown:
             return values, None
-        variance = None
-        if self.steady or (self.model.family.residual_sd and not self.independent):
-            loadings = [
-                np.tensordot(z, self.draws.factors[number], axes=1) for number, z, _ in unknown
-            ]
-            variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
-            if self.model.family.residual_sd and not self.independent:
-                return values, variance
-        shocks = sum(self._unknown_effects(*each) for each in unknown)
-        if variance is not None:
-            ratio = np.median(variance, axis=1, keepdims=True) / np.maximum(variance, 1e-300)
-            shocks = shocks * self._repeated(np.sqrt(ratio))
-        return values + shocks, None
+        is_closed = self.model.family.residual_sd and not self.independent
+        if not (self.steady or is_closed or predictor.name in self._merged):
+            return values + sum(self._unknown_effects(*each) for each in unknown), None
+        loadings = [np.tensordot(z, self.draws.factors[number], axes=1) for number, z, _ in unknown]
+        variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
+        if is_closed:
+            return values, variance
+        wanted = (
+            np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
+        )
+        if predictor.name in self._merged:
+            points, stretch = self._nodes
+            shocks, ratio = stretch * points[self._merged.index(predictor.name)], wanted
+        else:
+            shocks = sum(self._unknown_effects(*each) for each in unknown)
+            ratio = wanted / np.maximum(variance, 1e-300)
+        return values + shocks * self._repeated(np.sqrt(ratio)), None
 
     def _unknown_effects(self, number: int, slopes: Array, codes: Array) -> Array:
         width = slopes.shape[1]
@@ -143,6 +177,7 @@ class Population:
             return np.asarray(np.einsum("ia,ias->is", slopes, effects[level_of]))
         if number not in self._shocks:
             start = 1 + sum(len(effects.positions) for effects in self.model.effects[:number])
+            start += len(self._merged)
             noise = ndtri(self.uniforms[start : start + width])
             self._shocks[number] = (self._repeated(self.draws.factors[number]) * noise).sum(axis=1)
         return np.asarray(slopes @ self._shocks[number])

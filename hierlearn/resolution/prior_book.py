@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-import pandas as pd
-
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.graph.densities import validate
+from hierlearn.graph.specification import PriorRow
 from hierlearn.priors import Prior
 
 type Choice = Prior | float
@@ -21,9 +20,13 @@ def _bare(key: str) -> str:
 
 
 class PriorBook:
-    """Hands out the user's priors by key, and remembers which keys were valid."""
+    """Hands out the user's priors by key, and remembers which keys were valid.
 
-    def __init__(self, priors: Any, scale: Any) -> None:
+    Unless `strict`, as for a variant of a fitted model, keys that it lacks are passed over.
+    """
+
+    def __init__(self, priors: Any, scale: Any, strict: bool = True) -> None:
+        self.strict = strict
         self.is_jzs = isinstance(priors, str) and priors == "jzs"
         if not (self.is_jzs or priors is None or isinstance(priors, Mapping)):
             raise PriorError(f"priors must be None, 'jzs' or a dict of priors, not {priors!r}.")
@@ -34,7 +37,7 @@ class PriorBook:
         self._spellings = {_bare(key): key for key in self._given}
         self._unused = set(self._given)
         self._valid: dict[str, None] = {}
-        self._rows: list[tuple[str, str, str, str]] = []
+        self._rows: list[PriorRow] = []
 
     def unchecked(self, *keys: str) -> tuple[str, Choice] | None:
         """The first of these keys that the user gave, and its prior or number."""
@@ -74,14 +77,13 @@ class PriorBook:
     ) -> None:
         text = f"fixed at {prior:g}" if isinstance(prior, float) else str(prior)
         source = "user" if user else "jzs" if self.is_jzs else "default"
-        self._rows.append((name, text, on, source))
+        self._rows.append(PriorRow(name, text, on, source))
 
-    def close(self, strict: bool) -> pd.DataFrame:
-        """The table of priors in force. If `strict`, a key that nothing asked for is refused."""
-        for key in sorted(self._unused) if strict else ():
+    def close(self) -> tuple[PriorRow, ...]:
+        """The priors in force. A key that nothing asked for is refused."""
+        for key in sorted(self._unused) if self.strict else ():
             raise PriorError(
                 f"The model has no parameter or term {key!r}.{suggestion(key, self._valid)} "
                 f"Valid prior keys are {listing(self._valid, 60)}."
             )
-        table = pd.DataFrame(self._rows, columns=["parameter", "prior", "applies_to", "source"])
-        return table.set_index("parameter")
+        return tuple(self._rows)

@@ -1,0 +1,1 @@
+"""The saved file, and the migration of older ones."""

@@ -1,0 +1,90 @@
+"""One netCDF dataset of named arrays, with a JSON description."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hierlearn.engine.values import Array
+from hierlearn.errors import StorageError
+from hierlearn.io import version_2
+from hierlearn.io.contents import Header
+from hierlearn.priors import Prior
+from hierlearn.sampling.posterior import Posterior
+
+FORMAT_VERSION = 2
+
+
+class SavedFile(NamedTuple):
+    version: int
+    header: Header
+    description: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Prior):
+        return {"__prior__": value.distribution, "arguments": value.arguments}
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None  # the fit's own seed is saved with its settings
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return (
+        list(value) if isinstance(value, range | np.ndarray | pd.Index | pd.Series) else str(value)
+    )
+
+
+def _decode(entry: dict[str, Any]) -> Any:
+    is_prior = entry.keys() == {"__prior__", "arguments"}
+    return Prior(entry["__prior__"], **entry["arguments"]) if is_prior else entry
+
+
+def write(path: str | os.PathLike[str], header: Header, posterior: Posterior) -> None:
+    description, arrays = version_2.contents(posterior)
+    # netCDF refuses some characters that a column's name may have.
+    arrays = {quote(name, safe=":|()[],"): values for name, values in arrays.items()}
+    dataset = xr.Dataset(
+        {
+            name: ([f"axis_{i}_of_{n}" for i, n in enumerate(x.shape)], x)
+            for name, x in arrays.items()
+        },
+        attrs={
+            "hierlearn_format_version": FORMAT_VERSION,
+            "description": json.dumps({"header": vars(header)} | description, default=_encode),
+        },
+    )
+    checksums = {name: {"fletcher32": True} for name, x in arrays.items() if x.size}
+    target = Path(path).resolve()
+    with TemporaryDirectory(dir=target.parent.resolve(strict=True), prefix=".hierlearn-") as folder:
+        dataset.to_netcdf(Path(folder, "model"), engine="h5netcdf", encoding=checksums)
+        os.replace(Path(folder, "model"), target)
+
+
+def read(path: str | os.PathLike[str]) -> SavedFile:
+    """A file's content, checked for its format."""
+    # An open file, not a name: xarray would take some names for addresses.
+    with open(path, "rb") as file:
+        try:
+            dataset = xr.load_dataset(file, engine="h5netcdf", decode_times=False)
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise StorageError(f"it is cut off, damaged or not a netCDF file ({error})") from error
+    version = dataset.attrs.get("hierlearn_format_version")
+    if version is None:
+        raise StorageError("it is a netCDF file, but not one that hierlearn saved")
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"it has format version {version}, newer than this release's {FORMAT_VERSION}. "
+            "Upgrade hierlearn"
+        )
+    description = json.loads(dataset.attrs["description"], object_hook=_decode)
+    arrays = {unquote(str(name)): own.to_numpy() for name, own in dataset.items()}
+    return SavedFile(int(version), Header(**description["header"]), description, arrays)

@@ -1,0 +1,225 @@
+"""The migration of format version 1, which saved a fit's options but not its priors.
+
+So the defaults of that time are kept here, and nowhere else. Nothing in this file may follow
+today's defaults.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn.design.coding import Coding, cross
+from hierlearn.engine.values import Array
+from hierlearn.family import Binary, Continuous, Parameter, Ratings
+from hierlearn.graph.covariance import Covariance
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.model import Model
+from hierlearn.graph.specification import Coefficients, Competitor
+from hierlearn.io.contents import checked_posterior, restored_column
+from hierlearn.priors import DefaultPriors, Prior
+from hierlearn.resolution.centring import Centred
+from hierlearn.resolution.coefficients import CoefficientPriors
+from hierlearn.resolution.covariances import CovariancePriors
+from hierlearn.resolution.prior_book import PriorBook
+from hierlearn.resolution.resolve import resolve
+from hierlearn.resolution.rows import ParameterRows
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.training import Training
+
+ESTIMATORS = (
+    "HierarchicalNormal",
+    "HierarchicalBinomial",
+    "DualProcessRecognition",
+    "EstesLearning",
+    "MassAtChance",
+)
+# The grand mean's centre and spread, and the unit.
+SCALES = {
+    "new": (0, 1, 0.6),
+    "old": (0, 1, 0.6),
+    "recollection": (0, 1, 0.6),
+    "old_sd": (0, 0.3, 0.2),
+    "start": (0, 1.5, 1.0),
+    "end": (0, 1.5, 1.0),
+    "rate": (-1.5, 1.2, 1.0),
+    "ability": (0, 0.8, 0.5),
+    "slope": (0, 0.5, 0.4),
+}
+
+
+def table(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame:
+    """The training columns."""
+    columns = description["columns"]
+    numbers = _each(arrays, "column", columns)
+    return pd.DataFrame({name: restored_column(columns[name], numbers[name]) for name in columns})
+
+
+def _each(arrays: dict[str, Array], prefix: str, keys: Collection[Any]) -> dict[Any, Array]:
+    return {key: arrays[f"{prefix}_{place}"] for place, key in enumerate(keys)}
+
+
+def read(
+    description: dict[str, Any],
+    arrays: dict[str, Array],
+    estimator: Any,
+    read_training: Callable[[pd.DataFrame], Training],
+) -> Posterior:
+    """Also sets the estimator's options to those that now give the saved model's structure."""
+    source, kinds = table(description, arrays), {own.__name__ for own in type(estimator).__mro__}
+    kind = next((name for name in ESTIMATORS if name in kinds), None)
+    estimator.set_params(**_options(kind, estimator, source, read_training))
+    training, positions = read_training(source), arrays["positions"]
+    training = replace(
+        training,
+        table=training.table.set_axis(positions[training.table.index]),
+        source=training.source.set_axis(positions),
+        labels=arrays["row_labels"],
+        dropped=description["dropped"],
+        parameters=[
+            replace(own, priors=_defaults(kind, own, training)) for own in training.parameters
+        ],
+    )
+    book = PriorBook(estimator.priors, estimator.prior_scale)
+    scalars = {}
+    if kind and isinstance(response := training.family.response, Continuous):
+        spread = response.centre_and_spread(training.table, training.formula)[1]
+        scalars = {"sigma": Prior("HalfStudentT", nu=4.0, sigma=spread)}
+    model = Model.build(resolve(training, book, _coefficients, _covariance, scalars), training)
+    draws = Draws.from_reported(
+        model,
+        description["settings"]["draws"] * description["settings"]["chains"],
+        _each(arrays, "hyperparameter", description["hyperparameters"]),
+        _each(arrays, "coefficients", description["predictors"]),
+        list(_each(arrays, "effects", model.effects).values()),
+    )
+    statistics = _each(arrays, "statistic", description["statistics"])
+    return checked_posterior(model, draws, statistics, description)
+
+
+def _options(
+    kind: str | None,
+    estimator: Any,
+    source: pd.DataFrame,
+    read_training: Callable[[pd.DataFrame], Training],
+) -> dict[str, Any]:
+    """The choices that version 1 made silently, where today's would differ."""
+    options: dict[str, Any] = {}
+    if kind == "DualProcessRecognition" and estimator.process == "unequal_variance":
+        options["old_sd"] = estimator.old_sd or "~ 1"
+    if kind not in ("HierarchicalBinomial", "EstesLearning"):
+        return options
+    training = read_training(source)
+    for parameter in training.parameters if kind == "EstesLearning" else ():
+        formula = training.formulas[parameter.name]
+        if formula.implied:
+            options[parameter.name] = f"~ {formula.as_written().text}"
+    response = training.family.response
+    if isinstance(response, Binary) and response.levels.labels != (0, 1):
+        last = pd.factorize(training.table[response.outcome.name], sort=True)[1][-1]
+        if last != response.success:
+            options["success"] = last
+    return options
+
+
+def _defaults(kind: str | None, parameter: Parameter, training: Training) -> DefaultPriors:
+    response = training.family.response
+    if kind is None or not (
+        parameter.name in (*SCALES, "mean", "probability") or parameter.auxiliary
+    ):  # the user's own model, whose defaults are its own
+        return replace(parameter.priors, noise=training.family.residual_sd)
+    if isinstance(response, Continuous) and parameter.name != "rate":
+        centre, spread = response.centre_and_spread(training.table, training.formula)
+        if kind == "HierarchicalNormal":
+            mean = Prior("Normal", mu=centre, sigma=2.5 * spread)
+            return DefaultPriors(mean, spread, 0.5, math.sqrt(2) / 4, 1, "sigma", True)
+        return replace(_student(centre, 2.5 * spread, spread), centred_on_data=True)
+    if parameter.name == "probability":
+        unit = 0.6 if parameter.link.name == "probit" else 1.0
+        return _student(0, 1.5 * unit, unit)
+    if isinstance(response, Ratings) and parameter.auxiliary:
+        return _student(math.log(4 / len(response.scale)), 0.7, 0.5)
+    return _student(*SCALES[parameter.name])
+
+
+def _student(centre: float, spread: float, unit: float) -> DefaultPriors:
+    mean = Prior("StudentT", nu=4.0, mu=float(centre), sigma=float(spread))
+    return DefaultPriors(mean, unit, 1.0, 0.7, 4.0)
+
+
+def _centred(coding: Coding, reported: Array, rows: ParameterRows) -> Centred:
+    """Each atom's product of numbers was centred as a whole."""
+    columns, shares = reported @ np.linalg.inv(coding.to_atoms), rows.shares
+    moved, sizes = np.zeros((len(coding), len(coding))), np.ones(len(coding))
+    for atom in (atom for atom in coding.atoms if atom.numerics):
+        each = [rows.scope.numbers(node) for node in atom.variables if node in atom.numerics]
+        numbers = cross(each, len(shares))[:, coding.positions(atom.variables, atom.numerics)]
+        raw_size = np.sqrt(shares @ numbers**2)
+        if partner := coding.atom(atom.factors):
+            means = shares @ numbers
+            numbers = numbers - means
+            partners = partner.span.start + coding.positions(atom.variables, atom.factors)
+            columns[:, atom.places] -= columns[:, partners] * means
+            moved[partners, atom.places] = means
+        if (intercept := coding.atom(())) and atom.factors:
+            means = shares @ columns[:, atom.places]
+            columns[:, atom.places] -= means
+            moved[intercept.span.start, atom.places] = means
+        size = np.sqrt(shares @ numbers**2)
+        sizes[atom.places] = np.where(
+            size > 1e-12 * raw_size, size, np.where(raw_size, raw_size, 1)
+        )
+    return Centred(coding.to_atoms + moved @ coding.to_atoms, columns, sizes, frozenset())
+
+
+def _coefficients(rows: ParameterRows, book: PriorBook) -> Coefficients:
+    """All numeric terms shared one g, and a normal model's unit was the SD of a whole row."""
+    coding, defaults, spell = rows.design.fixed, rows.parameter.priors, rows.parameter.spell
+    centred = _centred(coding, rows.matrices.fixed, rows)
+    priors = CoefficientPriors(rows.parameter, centred.from_reported, book)
+    unit: dict[str, Any] = {"noise": defaults.noise or defaults.unit}
+    if defaults.noise and not book.is_jzs:
+        unit["competitors"] = tuple(
+            Competitor(place, (slopes.T * rows.shares) @ slopes, 1.0)
+            for place, slopes in enumerate(rows.matrices.slopes)
+        )
+    given = {term for term in coding.terms if priors.add_given(coding, term)}
+    atoms = [atom for atom in coding.atoms if atom.term not in given]
+    for atom in atoms:
+        if not atom.variables:
+            priors.add_mean(atom.places)
+        elif not atom.numerics:
+            scale = defaults.factor_scale
+            text = priors.add_effects(atom.label, atom.places, scale, defaults.tails, **unit)
+            book.record(spell(atom.label), text, "sum-to-zero contrasts", user=False)
+    if numeric := [atom for atom in atoms if atom.numerics]:
+        places, scale = np.concatenate([atom.places for atom in numeric]), defaults.numeric_scale
+        priors.whiten(places, centred.columns[:, places], centred.sizes[places], rows.shares)
+        text = priors.add_effects("numeric terms", places, scale, defaults.tails, **unit)
+        for atom in numeric:
+            on = "all numeric columns, centred and whitened"
+            book.record(spell(atom.label), text, on, user=False)
+    return priors.finish()
+
+
+def _covariance(rows: ParameterRows, place: int, book: PriorBook) -> Covariance:
+    """Under || nothing was recoded, and under | everything was, into atoms."""
+    priors = CovariancePriors(rows, place, book)
+    if book.is_jzs:
+        return priors.jzs()
+    if priors.any_given or not priors.block.correlated:
+        return priors.as_reported()
+    coding = priors.block.coding
+    centred, labels, sizes = _centred(coding, priors.slopes, rows), [], []
+    for atom in coding.atoms:
+        numbers = coding.positions(atom.variables, atom.numerics)
+        squares = rows.shares @ centred.columns[:, atom.places] ** 2
+        for number, floor in zip(numbers, centred.sizes[atom.places], strict=True):
+            labels.append(f"{atom.label}[{number + 1}]" if numbers.any() else atom.label)
+            size = math.sqrt(squares[numbers == number].mean())
+            sizes.append(size if size > 1e-7 * floor else floor)
+    on = "centred numbers and sum-to-zero contrasts"
+    return priors.recoded(np.linalg.inv(centred.from_reported), labels, sizes, on)

@@ -1,0 +1,86 @@
+"""Today's format: the resolved specification, and arrays by name. See docs/saving.md."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn.design import table as tables
+from hierlearn.design.formula import Formula
+from hierlearn.engine.values import Array
+from hierlearn.errors import StorageError
+from hierlearn.family import Family, Outcome
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.model import Model
+from hierlearn.graph.specification import Specification
+from hierlearn.io import codec
+from hierlearn.io.contents import checked_posterior, fingerprint, restored_column, stored_column
+from hierlearn.sampling.posterior import Posterior
+
+type FamilyMaker = Callable[[Outcome, Formula, pd.DataFrame], Family]
+
+
+def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
+    """A fit's description and arrays."""
+    model, draws, training = posterior.model, posterior.draws, posterior.model.training
+    columns = {str(name): stored_column(values) for name, values in training.source.items()}
+    arrays = {
+        "positions": training.source.index.to_numpy(),
+        "row_labels": training.labels,
+        "hyperparameters": np.reshape(list(draws.hyperparameters.values()), (-1, draws.count)),
+    }
+    for prefix, named in {
+        "column": {name: values for name, (_, values) in columns.items()},
+        "coefficients": draws.coefficients,
+        "effects": {own.name: x for own, x in zip(model.effects, draws.effects, strict=True)},
+        "statistic": posterior.statistics,
+    }.items():
+        arrays |= {f"{prefix}:{name}": values for name, values in named.items()}
+    description = {
+        "specification": codec.encode(model.specification, arrays, "specification"),
+        "settings": asdict(posterior.settings),
+        "dropped": training.dropped,
+        "columns": {name: own for name, (own, _) in columns.items()},
+        "hyperparameters": list(draws.hyperparameters),
+        "statistics": list(posterior.statistics),
+        "fingerprint": fingerprint(model, draws),
+        "log_prior": float(draws[:1].log_prior(model)[0]),
+    }
+    return description, arrays
+
+
+def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMaker) -> Posterior:
+    """The inverse of `contents`. `family` supplies the model's code, and none of its defaults."""
+    columns = description["columns"]
+    source = pd.DataFrame(
+        {name: restored_column(own, arrays[f"column:{name}"]) for name, own in columns.items()}
+    )
+    source = tables.clean(source, columns).set_axis(arrays["positions"])
+    specification = _with_code(codec.decode(description["specification"], arrays), source, family)
+    training = specification.training(source, arrays["row_labels"], description["dropped"])
+    model = Model.build(specification, training)
+    draws = Draws.from_reported(
+        model,
+        arrays["hyperparameters"].shape[1],
+        dict(zip(description["hyperparameters"], arrays["hyperparameters"], strict=True)),
+        {own.name: arrays[f"coefficients:{own.name}"] for own in model.predictors},
+        [arrays[f"effects:{own.name}"] for own in model.effects],
+    )
+    statistics = {name: arrays[f"statistic:{name}"] for name in description["statistics"]}
+    posterior = checked_posterior(model, draws, statistics, description)
+    if not math.isclose(draws[:1].log_prior(model)[0], description["log_prior"], abs_tol=1e-5):
+        raise StorageError("its draws do not reproduce its saved log prior, so it was altered")
+    return posterior
+
+
+def _with_code(saved: Any, source: pd.DataFrame, make: FamilyMaker) -> Specification:
+    family = saved.family.onto(make(saved.family["response"]["outcome"], saved.formula, source))
+    made = {own.name: own for own in family.parameters(source, saved.formula)}
+    parameters = tuple(
+        replace(own, parameter=own.parameter.onto(made[own.parameter["name"]]))
+        for own in saved.parameters
+    )
+    return replace(saved, family=family, parameters=parameters)

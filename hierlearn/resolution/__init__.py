@@ -1,0 +1,1 @@
+"""From training rows and options to a specification. Every default prior is chosen here."""

@@ -1,0 +1,188 @@
+"""The balanced coding with its numbers centred, as far as the column space allows.
+
+A term's coefficients are then its effect on average over the other factors' levels, with the
+other numbers at their means: the question that `contrasts` asks.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hierlearn.design.coding import Atom, Coding, cross
+from hierlearn.design.degrees import degrees
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.expressions import Scope
+from hierlearn.design.rank import regression
+from hierlearn.design.syntax import Node
+from hierlearn.engine.values import Array
+
+
+def two_values(numbers: Array) -> tuple[float, float] | None:
+    """The lower and the higher, if one column holds just two."""
+    low, high = numbers.min(), numbers.max()
+    is_binary = (
+        numbers.shape[1] == 1 and low < high and ((numbers == low) | (numbers == high)).all()
+    )
+    return (float(low), float(high)) if is_binary else None
+
+
+@dataclass(frozen=True)
+class Centred:
+    """`columns` @ `from_reported` is the reported matrix.
+
+    `sizes` is a typical size for each column that does not depend on the order of levels. The
+    `two_valued` numbers are coded as factors are.
+    """
+
+    from_reported: Array
+    columns: Array
+    sizes: Array
+    two_valued: frozenset[Node]
+
+    @classmethod
+    def of(
+        cls,
+        coding: Coding,
+        reported: Array,
+        scope: Scope,
+        shares: Array,
+        *,
+        binary_as_factor: bool = True,
+        keep_origins: bool = False,
+    ) -> Self:
+        """With `keep_origins`, only the numbers that are coded as factors are centred."""
+        moves = _Moves(coding, reported, scope, shares, binary_as_factor, keep_origins)
+        for atom in sorted(moves.degrees, key=lambda atom: moves.degrees[atom].total()):
+            if atom.numerics:
+                moves.centre_numbers(atom)
+        moves.centre_nests()
+        # The two levels of a factor lie sqrt(2) apart.
+        steps = {
+            node: np.ptp(ends) / math.sqrt(2)
+            for node in coding.widths
+            if (ends := moves.ends(node))
+        }
+        for atom in coding.atoms:
+            moves.rescale(atom, math.prod(steps.get(node, 1.0) for node in atom.numerics))
+        return cls(moves.from_reported, moves.columns, moves.sizes, frozenset(steps))
+
+    def variation(self, coding: Coding, atom: Atom, shares: Array) -> Array:
+        """An atom's columns, less their means if the model has a mean to take those up."""
+        columns = self.columns[:, atom.places]
+        return columns - shares @ columns if atom.variables and coding.atom(()) else columns
+
+
+class _Moves:
+    """Changes the columns one atom at a time, and their coefficients to match."""
+
+    def __init__(
+        self,
+        coding: Coding,
+        reported: Array,
+        scope: Scope,
+        shares: Array,
+        binary_as_factor: bool,
+        keep_origins: bool,
+    ) -> None:
+        self.coding, self.scope, self.shares = coding, scope, shares
+        self.binary_as_factor, self.keep_origins = binary_as_factor, keep_origins
+        self.columns = reported @ np.linalg.inv(coding.to_atoms)
+        self.from_reported, self.sizes = coding.to_atoms.copy(), np.ones(len(coding))
+        self.degrees = {atom: degrees(_numbers_of(atom)) for atom in coding.atoms}
+        self._highest = max((own.total() for own in self.degrees.values()), default=0)
+        # By factors and degree: the centred numbers of atoms that a higher one may contain.
+        self._done: dict[tuple[frozenset[Node], int], dict[Atom, Array]] = defaultdict(dict)
+        for atom in (atom for atom in coding.atoms if not atom.numerics):
+            self._done[atom.factors, 0][atom] = np.ones((len(shares), 1))
+
+    def ends(self, node: Node) -> tuple[float, float] | None:
+        return two_values(self.scope.numbers(node)) if self.binary_as_factor else None
+
+    def _subtract(self, atom: Atom, other: Atom, weights: Array) -> None:
+        self.columns[:, atom.places] -= self.columns[:, other.places] @ weights
+        self.from_reported[other.places] += weights @ self.from_reported[atom.places]
+
+    def _subtract_numbers(self, atom: Atom, other: Atom, weights: Array) -> None:
+        """`weights` relates the numbers of two atoms, and applies under each of their contrasts."""
+        contrasts, numbers = (
+            [self.coding.positions(own.variables, getattr(own, part)) for own in (other, atom)]
+            for part in ("factors", "numerics")
+        )
+        self._subtract(atom, other, weights[np.ix_(*numbers)] * np.equal.outer(*contrasts))
+
+    def rescale(self, atom: Atom, step: float) -> None:
+        self.columns[:, atom.places] /= step
+        self.sizes[atom.places] /= step
+        self.from_reported[atom.places] *= step
+
+    def _about_centres(self, node: Node, bases: set[Node]) -> Array:
+        """A variable's highest power, with these of its bases measured from their centres."""
+        result = np.ones((len(self.shares), 1))
+        for base, power in degrees([node]).items():
+            numbers = self.scope.numbers(base)
+            if base in bases:
+                ends = self.ends(base)
+                numbers = numbers - (np.mean(ends) if ends else self.shares @ numbers)
+            result = result * numbers**power
+        return result
+
+    def centre_numbers(self, atom: Atom) -> None:
+        degree, nodes, rows = self.degrees[atom], _numbers_of(atom), len(self.shares)
+        contained = {
+            other: numbers
+            for total in range(degree.total())
+            for other, numbers in self._done[atom.factors, total].items()
+            if self.degrees[other] < degree
+        }
+        next_below = [degree - self.degrees[other] for other in contained]
+        bases = {base for step in next_below if step.total() == 1 for base in step}
+        bases = {base for base in bases if self.ends(base) or not self.keep_origins}
+        numbers = cross([self.scope.numbers(node) for node in nodes], rows)
+        raw_size = np.sqrt(self.shares @ numbers**2)
+        if bases:
+            # Whatever parts the raw numbers from the centred ones lies in the contained atoms.
+            target = cross([self._about_centres(node, bases) for node in nodes], rows)
+            target *= np.ptp(target, axis=0) > 0
+            weights = regression([*contained.values(), target], numbers, self.shares)
+            for (other, own), weight in zip(contained.items(), weights, strict=False):
+                self._subtract_numbers(atom, other, weight)
+                numbers = numbers - own @ weight
+        if bases != set(degree) and not self.keep_origins:
+            numbers = self._subtract_means(atom, numbers)
+        size = np.sqrt(self.shares @ numbers**2)
+        size = np.where(size > 1e-12 * raw_size, size, np.where(raw_size, raw_size, 1))
+        self.sizes[atom.places] = size[self.coding.positions(atom.variables, atom.numerics)]
+        if degree.total() < self._highest:
+            self._done[atom.factors, degree.total()][atom] = numbers
+
+    def _subtract_means(self, atom: Atom, numbers: Array) -> Array:
+        """Where a margin is missing, at least leave the grand mean to the intercept."""
+        if partner := self.coding.atom(atom.factors):
+            self._subtract_numbers(atom, partner, (self.shares @ numbers)[None])
+            numbers = numbers - self.shares @ numbers
+        if (intercept := self.coding.atom(())) and atom.factors:
+            self._subtract(atom, intercept, (self.shares @ self.columns[:, atom.places])[None])
+        return numbers
+
+    def centre_nests(self) -> None:
+        """Make a nested factor's effects sum to zero over the levels that occur in each nest."""
+        coding, nested = self.coding, set(self.coding.nesting())
+        plain = [atom for atom in coding.atoms if not atom.numerics]
+        for atom in sorted(plain, key=lambda atom: len(atom.term)):
+            inner = [node for node in atom.term if node in nested - coding.by_level(atom.term)]
+            if not inner or not atom.factors & {*inner}:
+                continue
+            outer = [own for own in plain if own.factors <= {*atom.term} - {*inner}]
+            codes = [coding.levels[node].encode(self.scope.labels(node)) for node in atom.term]
+            cells = self.columns[distinct_rows(codes)[1]]
+            parts = [cells[:, own.places] for own in outer]
+            weights = regression(parts, cells[:, atom.places], np.ones(len(cells)))
+            for other, weight in zip(outer, weights, strict=True):
+                self._subtract(atom, other, weight)
+
+
+def _numbers_of(atom: Atom) -> list[Node]:
+    return [node for node in atom.variables if node not in atom.factors]

@@ -1,0 +1,227 @@
+"""The prior of a linear predictor's fixed coefficients, as independent coordinates."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hierlearn.design.coding import Atom, Coding
+from hierlearn.design.formula import Term, term_label
+from hierlearn.design.rank import RANK_TOLERANCE, singular_values
+from hierlearn.engine.values import Array
+from hierlearn.errors import ComparisonError, PriorError, listing
+from hierlearn.family import Parameter
+from hierlearn.graph.densities import FLAT, Hyperparameter
+from hierlearn.graph.specification import Coefficients, Coordinates
+from hierlearn.priors import Prior
+from hierlearn.resolution.centring import Centred
+from hierlearn.resolution.competition import Competition
+from hierlearn.resolution.prior_book import Choice, PriorBook
+from hierlearn.resolution.rows import ParameterRows
+
+MEAN_TEST_SCALE = math.sqrt(2) / 2  # of the Cauchy prior in the JZS t-test
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One side of a test that a term has no effect or, for (), that the grand mean is `value`."""
+
+    parameter: str
+    term: Term
+    is_null: bool
+    value: float = 0.0
+
+    def covers(self, atom: Atom) -> bool:
+        # In `0 + cond` the factor also holds the mean, which is not its effect.
+        return atom.term == self.term and bool(atom.variables) if self.term else not atom.variables
+
+
+class CoefficientPriors:
+    """Each of `rows` @ reported coefficients is a mean plus a scale times a coordinate."""
+
+    def __init__(self, parameter: Parameter, from_reported: Array, book: PriorBook) -> None:
+        self.parameter, self.book, self.rows = parameter, book, from_reported.copy()
+        self.means, self.scales = np.zeros(len(self.rows)), np.ones(len(self.rows))
+        self.sets: list[Coordinates] = []
+
+    def given(self, coding: Coding, term: Term) -> list[Any]:
+        """The user's prior for each of a term's coefficients, or an empty list."""
+        key = self.parameter.spell(term_label(term))
+        names = [self.parameter.spell(coding.names[place]) for place in coding.spans[term]]
+        choices = [self.book.get(name, key) for name in names]
+        lacking = [name for name, own in zip(names, choices, strict=True) if own is None]
+        if 0 < len(lacking) < len(names):
+            raise PriorError(
+                f"A prior covers a whole term, but {key!r} has none for {listing(lacking)}. "
+                f"Add those keys, or the key {key!r}."
+            )
+        return [] if lacking else choices
+
+    def add_given(self, coding: Coding, term: Term) -> bool:
+        """Take the user's priors for a term, if there are any."""
+        span, key = coding.spans[term], self.parameter.spell(term_label(term))
+        shared: dict[Choice, list[int]] = {}
+        for place, choice in zip(span, self.given(coding, term), strict=False):
+            shared.setdefault(choice, []).append(place)
+        for choice, places in shared.items():
+            self.rows[places] = np.arange(len(coding)) == np.array(places)[:, None]
+            names = [self.parameter.spell(coding.names[place]) for place in places]
+            self.add(key if len(shared) == 1 else names[0], np.array(places), choice)
+            for label in [key] if len(shared) == 1 else names:
+                self.book.record(label, choice, user=True)
+        return bool(shared)
+
+    def add(self, name: str, places: Array, choice: Choice, **options: Any) -> None:
+        if not isinstance(choice, Prior):
+            self.means[places], self.scales[places] = choice, 0.0
+            return
+        if choice.distribution == "Normal":
+            arguments = choice.arguments
+            self.means[places] = arguments.get("mu", 0.0)
+            self.scales[places] = arguments.get("sigma", arguments.get("tau", 1.0) ** -0.5)
+        else:
+            options |= {"flat": True} if choice == FLAT else {"prior": choice}
+        self.sets.append(Coordinates(name, places, **options))
+
+    def add_mean(self, places: Array) -> None:
+        defaults, name = self.parameter.priors, self.parameter.spell("Intercept")
+        prior = FLAT if self.book.is_jzs else defaults.mean
+        self.add(name, places, prior, centred_on_data=defaults.centred_on_data and prior != FLAT)
+        self.book.record(name, prior, "the grand mean", user=False)
+
+    def add_effects(
+        self, label: str, places: Array, scale: float, tails: float, **unit: Any
+    ) -> str:
+        """Add a g-prior, and describe it."""
+        r = scale * self.book.scale
+        prior = Prior("InverseGamma", alpha=tails / 2, beta=tails * r**2 / 2)
+        g = Hyperparameter(self.parameter.spell(f"g({label})"), prior, r**2)
+        self.sets.append(Coordinates(self.parameter.spell(label), places, g=g, **unit))
+        return f"Normal(0, g s^2), g ~ {prior}, r={r:.4g}"
+
+    def whiten(self, places: Array, columns: Array, sizes: Array, shares: Array) -> None:
+        """Make a spherical prior on these places Zellner's."""
+        values, vectors = singular_values(columns / sizes, shares)
+        # Where Zellner's prior would be flat, a standardised coefficient gets the unit scale.
+        values[values < RANK_TOLERANCE] = 1.0
+        self.rows[places] = (vectors.T * values) @ (vectors * sizes) @ self.rows[places]
+
+    def finish(self) -> Coefficients:
+        inverse, free = np.linalg.inv(self.rows), self.scales > 0
+        renumbered = np.cumsum(free) - 1
+        return Coefficients(
+            inverse @ self.means,
+            inverse[:, free] * self.scales[free],
+            self.rows[free] / self.scales[free, None],
+            tuple(replace(own, places=renumbered[own.places]) for own in self.sets),
+        )
+
+
+def centred_terms(rows: ParameterRows, is_jzs: bool) -> Centred:
+    """The coding in which fixed terms get their priors and their tests."""
+    arguments = (rows.design.fixed, rows.matrices.fixed, rows.scope, rows.shares)
+    return Centred.of(*arguments, binary_as_factor=not is_jzs)
+
+
+def choose_coefficients(
+    rows: ParameterRows, book: PriorBook, hypothesis: Hypothesis | None = None
+) -> Coefficients:
+    """The user's priors in reported coding, and for the other terms the defaults."""
+    coding, centred = rows.design.fixed, centred_terms(rows, book.is_jzs)
+    priors = CoefficientPriors(rows.parameter, centred.from_reported, book)
+    if hypothesis and hypothesis.parameter != rows.parameter.name:
+        hypothesis = None
+    tested = [atom for atom in coding.atoms if hypothesis and hypothesis.covers(atom)]
+    emptied = tested if hypothesis and hypothesis.is_null else []
+    constrained = {atom.term for atom in emptied}
+    given = {
+        term for term in coding.terms if term not in constrained and priors.add_given(coding, term)
+    }
+    defaults, pooled = _Defaults(rows, centred, priors), []
+    for atom in (atom for atom in coding.atoms if atom.term not in given):
+        if hypothesis and atom in tested and (atom in emptied or not atom.variables):
+            defaults.add_tested(atom, hypothesis)
+        elif atom.term in constrained and (choices := priors.given(coding, atom.term)):
+            _add_remainder(priors, atom, choices)
+        elif not atom.variables:
+            priors.add_mean(atom.places)
+        elif book.is_jzs and atom.numerics:
+            pooled.append(atom)
+        else:
+            defaults.add_effects(atom.label, [atom])
+    if pooled:  # BayesFactor gives all of these one g
+        defaults.add_effects("numeric terms", pooled)
+    if book.strict:
+        _warn_undetermined(rows.parameter, coding, centred, rows.shares)
+    return priors.finish()
+
+
+def _add_remainder(priors: CoefficientPriors, atom: Atom, choices: list[Choice]) -> None:
+    """Cell means that a null makes equal keep the prior that the user gave to each."""
+    key = priors.parameter.spell(term_label(atom.term))
+    if atom.variables or len(set(choices)) > 1:
+        raise ComparisonError(
+            f"The priors given for {key!r} do not say what its null's should be. Fit that model "
+            "yourself, and use compare()."
+        )
+    priors.add(key, atom.places, choices[0])
+
+
+class _Defaults:
+    def __init__(self, rows: ParameterRows, centred: Centred, priors: CoefficientPriors) -> None:
+        self.rows, self.centred, self.priors = rows, centred, priors
+        self.defaults = rows.parameter.priors
+        self.competition = None if priors.book.is_jzs else Competition(rows)
+
+    def _unit(self, atom: Atom) -> dict[str, Any]:
+        noise, centred = self.defaults.noise or self.defaults.unit, self.centred
+        if self.competition is None:
+            return {"noise": noise}
+        variation = centred.variation(self.rows.design.fixed, atom, self.rows.shares)
+        both = (
+            own / centred.sizes[atom.places] for own in (centred.columns[:, atom.places], variation)
+        )
+        return {"noise": noise, "competitors": self.competition.of(*both)}
+
+    def add_effects(self, label: str, atoms: list[Atom]) -> None:
+        centred, shares, priors = self.centred, self.rows.shares, self.priors
+        places = np.concatenate([atom.places for atom in atoms])
+        scale, on = self.defaults.factor_scale, "sum-to-zero contrasts"
+        if atoms[0].numerics - centred.two_valued:
+            columns = [centred.variation(self.rows.design.fixed, atom, shares) for atom in atoms]
+            priors.whiten(places, np.hstack(columns), centred.sizes[places], shares)
+            whose = "all numeric" if priors.book.is_jzs else "its"
+            scale, on = self.defaults.numeric_scale, f"{whose} columns, centred and whitened"
+        text = priors.add_effects(label, places, scale, self.defaults.tails, **self._unit(atoms[0]))
+        for atom in atoms:
+            priors.book.record(self.rows.parameter.spell(atom.label), text, on, user=False)
+
+    def add_tested(self, atom: Atom, hypothesis: Hypothesis) -> None:
+        """At the null value or, for the mean's alternative, around it and not around the data."""
+        self.priors.add(atom.label, atom.places, hypothesis.value)
+        if not hypothesis.is_null:
+            self.priors.scales[atom.places] = 1.0
+            self.priors.add_effects(atom.label, atom.places, MEAN_TEST_SCALE, 1, **self._unit(atom))
+
+
+def _warn_undetermined(
+    parameter: Parameter, coding: Coding, centred: Centred, shares: Array
+) -> None:
+    if len(coding) == 0:
+        return
+    values, vectors = singular_values(centred.columns / centred.sizes, shares)
+    free = vectors[values < RANK_TOLERANCE] / centred.sizes
+    if not len(free):
+        return
+    sizes = np.sqrt(shares @ (centred.columns @ centred.from_reported) ** 2)
+    moves = np.abs(np.linalg.solve(centred.from_reported, free.T))
+    moves *= np.where(sizes > 1e-12, sizes, 1.0)[:, None]
+    involved = (moves > 1e-6 * moves.max(axis=0)).any(axis=1)
+    names = [parameter.spell(name) for name in np.array(coding.names)[involved].tolist()]
+    warnings.warn(
+        f"The design is collinear, so the data do not determine {listing(names)} separately; "
+        "the priors do. Drop a redundant column or merge empty cells to interpret them.",
+        stacklevel=2,
+    )

@@ -1,0 +1,97 @@
+"""The group effects that a fixed term competes with, which set the unit of its prior.
+
+People's constants bear on a difference between people, and not on one within them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from hierlearn.design.rank import RANK_TOLERANCE, singular_values
+from hierlearn.engine.values import Array
+from hierlearn.graph.specification import Competitor
+from hierlearn.resolution.centring import Centred
+from hierlearn.resolution.rows import ParameterRows
+
+NEGLIGIBLE_SHARE = 0.01  # it could widen a unit by half a percent at most
+
+
+@dataclass(frozen=True)
+class _GroupAtom:
+    """One atom of a block. `summing` takes a column to its products with the atom's, by level."""
+
+    place: int
+    is_constant: bool
+    from_reported: Array
+    summing: sparse.csr_array
+    inverse_grams: Array
+    inverse_shares: Array
+
+    def competitor(self, white: Array) -> Competitor:
+        levels, width, _ = self.inverse_grams.shape
+        products = (self.summing @ white).reshape(levels, width, -1)
+        share = float((products * (self.inverse_grams @ products)).sum()) / white.shape[1]
+        moments = np.einsum("l,lak,lbk->ab", self.inverse_shares, products, products)
+        moments = self.from_reported.T @ moments @ self.from_reported / white.shape[1]
+        return Competitor(self.place, moments, 1.0 if share > 1 - 1e-9 else share)
+
+
+class Competition:
+    """Finds the competitors of any columns among one parameter's blocks."""
+
+    def __init__(self, rows: ParameterRows) -> None:
+        self.shares, self.atoms = rows.shares, []
+        for place, block in enumerate(rows.design.blocks):
+            counts = block.coding.levels
+            codes, levels = rows.matrices.codes[place], len(block.grouping)
+            centred = Centred.of(block.coding, rows.matrices.slopes[place], rows.scope, self.shares)
+            totals = np.bincount(codes, self.shares, levels)
+            inverse_shares = np.divide(1, totals, out=np.zeros(levels), where=totals > 0)
+            for atom in block.coding.atoms:
+                sizes, width = centred.sizes[atom.places], len(atom.span)
+                columns = centred.columns[:, atom.places] / sizes
+                places = (codes[:, None] * width + np.arange(width)).ravel()
+                summing = sparse.csr_array(
+                    (
+                        (columns * self.shares[:, None]).ravel(),
+                        places,
+                        np.arange(len(codes) + 1) * width,
+                    ),
+                    shape=(len(codes), levels * width),
+                ).T
+                grams = (summing @ columns).reshape(levels, width, width)
+                # A slope counts as the variance of a difference, as in the paired JZS t-test.
+                cells = math.prod(
+                    len(counts[node]) if node in counts else 2 for node in atom.variables
+                )
+                weight = 2 * cells if atom.variables else 1
+                self.atoms.append(
+                    _GroupAtom(
+                        place,
+                        not atom.variables,
+                        centred.from_reported[atom.places] * sizes[:, None] * math.sqrt(weight),
+                        summing,
+                        np.linalg.pinv(grams, rcond=1e-10, hermitian=True),
+                        inverse_shares,
+                    )
+                )
+
+    def _whitened(self, columns: Array) -> Array:
+        values, vectors = singular_values(columns, self.shares)
+        kept = values > RANK_TOLERANCE
+        return np.asarray(columns @ (vectors[kept].T / values[kept]))
+
+    def of(self, columns: Array, variation: Array) -> tuple[Competitor, ...]:
+        """For a term's columns of about unit size, and the same less their means."""
+        if not self.atoms:
+            return ()
+        # A term's own slope has the very same columns, whatever their mean.
+        white = {False: self._whitened(columns), True: self._whitened(variation)}
+        found = (
+            own.competitor(white[own.is_constant])
+            for own in self.atoms
+            if white[own.is_constant].size
+        )
+        return tuple(own for own in found if own.share > NEGLIGIBLE_SHARE)

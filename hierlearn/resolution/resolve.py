@@ -1,0 +1,81 @@
+"""The one step in which training rows, options and defaults become a specification."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from hierlearn.errors import DataError, PriorError
+from hierlearn.graph.covariance import Covariance
+from hierlearn.graph.densities import FLAT, Hyperparameter
+from hierlearn.graph.model import Model
+from hierlearn.graph.specification import Coefficients, ResolvedParameter, Specification
+from hierlearn.parallel import on_one_blas_thread
+from hierlearn.priors import Prior
+from hierlearn.resolution.coefficients import Hypothesis, choose_coefficients
+from hierlearn.resolution.covariances import choose_covariance
+from hierlearn.resolution.prior_book import PriorBook
+from hierlearn.resolution.rows import ParameterRows
+from hierlearn.training import Training
+
+
+def resolve(
+    training: Training,
+    book: PriorBook,
+    coefficients: Callable[[ParameterRows, PriorBook], Coefficients] = choose_coefficients,
+    covariance: Callable[[ParameterRows, int, PriorBook], Covariance] = choose_covariance,
+    scalars: dict[str, Prior] | None = None,
+) -> Specification:
+    """The last three arguments stand in for the default priors."""
+    family, layout = training.family, training.units.arrange(training.table)
+    if book.is_jzs and family.residual_sd is None:
+        raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
+    parameters, covariances = [], []
+    for parameter in training.parameters:
+        rows = ParameterRows.learn(training, parameter, layout)
+        parameters.append(ResolvedParameter(parameter, rows.design, coefficients(rows, book)))
+        covariances += [covariance(rows, place, book) for place in range(len(rows.design.blocks))]
+    defaults = family.scalars(training.table, training.formula)
+    resolved = {
+        name: _scalar(
+            name, (scalars or {}).get(name, prior), prior.arguments.get("sigma", 1.0), book
+        )
+        for name, prior in defaults.items()
+    }
+    return Specification(
+        family,
+        training.units,
+        training.formula,
+        tuple(parameters),
+        tuple(covariances),
+        resolved,
+        book.close(),
+        book.is_jzs,
+    )
+
+
+def _scalar(name: str, default: Prior, guess: float, book: PriorBook) -> Hyperparameter | float:
+    given = book.get(name, positive=True)
+    if given is None and (book.is_jzs or default == FLAT):
+        book.record(name, f"proportional to 1/{name}", user=False)
+        return Hyperparameter(f"log({name})", FLAT, math.log(guess))
+    choice = default if given is None else given
+    book.record(name, choice, user=given is not None)
+    return Hyperparameter(name, choice, guess) if isinstance(choice, Prior) else choice
+
+
+@on_one_blas_thread
+def default_model(
+    training: Training, book: PriorBook, hypothesis: Hypothesis | None = None
+) -> Model:
+    """Resolve under today's defaults, and then build."""
+    scalars = {}
+    if hypothesis and not hypothesis.term and not any(f.groups for f in training.formulas.values()):
+        # The spread about the mean sets sigma's default, which would count against the null.
+        scalars = {str(training.family.residual_sd): FLAT}
+    coefficients = partial(choose_coefficients, hypothesis=hypothesis)
+    model = Model.build(resolve(training, book, coefficients, scalars=scalars), training)
+    for names in (model.names, [own.name for own in model.hyperparameters]):
+        for name in (name for name, count in Counter(names).items() if count > 1):
+            raise DataError(f"Two parameters would be named {name!r}. Rename that column.")
+    return model

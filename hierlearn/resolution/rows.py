@@ -1,0 +1,41 @@
+"""The training rows of one parameter, from which its design and default priors are learned."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hierlearn.design.expressions import Scope
+from hierlearn.design.predictor import Design, Matrices
+from hierlearn.engine.values import Array
+from hierlearn.errors import DataError
+from hierlearn.family import Parameter
+from hierlearn.family.units import Layout
+from hierlearn.graph.placement import select_rows
+from hierlearn.training import Training
+
+
+@dataclass(frozen=True)
+class ParameterRows:
+    """`trials` counts the observations in each row."""
+
+    parameter: Parameter
+    design: Design
+    scope: Scope
+    matrices: Matrices
+    trials: Array
+
+    @classmethod
+    def learn(cls, training: Training, parameter: Parameter, layout: Layout) -> Self:
+        family, formula = training.family, training.formulas[parameter.name]
+        (table,), rows, _ = select_rows(family, parameter, layout.trial in formula.columns, layout)
+        scope = Scope(table, frequencies=training.frequencies[rows] if family.frequency else None)
+        design, trials = Design.learn(formula, scope), training.trials[rows]
+        if not trials.any():
+            raise DataError(f"{family.response.outcome.node.text} has no trials in any row.")
+        return cls(parameter, design, scope, design.encode(table), trials)
+
+    @property
+    def shares(self) -> Array:
+        """Each row's share of the trials."""
+        return np.asarray(self.trials / self.trials.sum())

@@ -1,0 +1,39 @@
+"""Files of every released format open with the numbers that they had."""
+
+import json
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import hierlearn as hl
+from tests import golden
+
+FOLDER = golden.FILES / "version-1"
+EXPECTED = json.loads((FOLDER / "numbers.json").read_text())
+
+
+def assert_same(found, expected):
+    assert (found["priors"], found["success"]) == (expected["priors"], expected["success"])
+    assert found["summary"] == pytest.approx(expected["summary"], rel=1e-9, abs=1e-12)
+    np.testing.assert_allclose(found["predictions"], expected["predictions"], rtol=1e-9)
+    assert found["waic"] == pytest.approx(expected["waic"], rel=1e-9)
+    (value, se), (saved, saved_se) = found["log_ml"], expected["log_ml"]
+    assert value == pytest.approx(saved, abs=4 * np.hypot(se, saved_se))
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_version_1_file_keeps_its_numbers_also_when_saved_again(name, tmp_path):
+    model = hl.load(FOLDER / f"{name}.nc")
+    found = golden.numbers(model)
+    assert_same(found, EXPECTED[name])
+    model.save(tmp_path / "again.nc")
+    assert_same(golden.numbers(hl.load(tmp_path / "again.nc")), found)
+
+
+@pytest.mark.parametrize("name", ["labels", "unequal_variance", "sudden", "gradual", "at_chance"])
+def test_the_options_of_a_version_1_file_give_its_structure_again(name):
+    model = hl.load(FOLDER / f"{name}.nc")
+    again = clone(model)._build(golden.cases()[name][1])
+    assert again.names == model.posterior_.model.names
+    assert again.family.response.success == EXPECTED[name]["success"]
