@@ -20,11 +20,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from hierlearn import reports
+from hierlearn.callers import called_from
 from hierlearn.design.formula import Formula
+from hierlearn.design.frames import as_frame, is_frame
 from hierlearn.design.syntax import parse
-from hierlearn.design.table import as_frame, is_frame
 from hierlearn.engine.values import Array
-from hierlearn.errors import DataError, HierlearnError, check_choice
+from hierlearn.errors import DataError, FormulaError, HierlearnError, check_choice
 from hierlearn.family import Family, Outcome
 from hierlearn.family.response import Arrays
 from hierlearn.graph.model import Model
@@ -36,7 +37,8 @@ from hierlearn.io.contents import Header
 from hierlearn.prediction.predictive import log_densities, summarise
 from hierlearn.prediction.predictors import EffectsMode, Population
 from hierlearn.prediction.query import Query
-from hierlearn.priors import Prior
+from hierlearn.priors import Prior, with_prior
+from hierlearn.resolution.exact_fit import check_noise
 from hierlearn.resolution.prior_book import PriorBook
 from hierlearn.resolution.resolve import default_model
 from hierlearn.sampling.posterior import Posterior, sample_posterior
@@ -71,14 +73,12 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     Attributes
     ----------
-    coef_ : ndarray
-        Posterior means of the fixed coefficients other than `intercept_`, in summary order.
     intercept_ : float
         The posterior mean of the first linear predictor's intercept, or 0.
     priors_ : DataFrame
         The priors in force.
     diagnostics_ : Diagnostics
-        With `divergences`, `max_r_hat`, `min_ess` and `converged`.
+        With `divergences`, `max_r_hat`, `min_ess`, `min_ess_tail` and `converged`.
     n_dropped_ : int
         Rows left out for missing values.
     classes_, success_
@@ -119,6 +119,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """A valid response, to simulate from a table that has none, perhaps at `given` values."""
         if outcome.is_counts:
             return np.zeros(rows)
+        if (success := self.get_params().get("success")) not in (None, 0, 1):
+            return np.resize(np.array([f"not {success}", success], dtype=object), rows)
         return np.arange(rows) % 2 if self._predicts_classes(outcome) else np.arange(rows) + 1.0
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -126,6 +128,11 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         settings = self._settings()
+        if called_from("sklearn.feature_selection._rfe") and parse(self.formula)[1].columns:
+            raise FormulaError(
+                "RFE numbers the columns anew at each step, so a formula cannot name any. Use "
+                "'y ~ .', or SelectFromModel, which keeps the names."
+            )
         posterior = sample_posterior(self._build(X, y), settings)
         names = list(as_frame(X).columns)
         self._adopt(posterior, len(names), names if is_frame(X) else None)
@@ -148,7 +155,10 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return read_training(recipe, X, y)
 
     def _build(self, X: Any, y: Any = None, to_fit: bool = True) -> Model:
-        return default_model(self._read(X, y, to_fit), PriorBook(self.priors, self.prior_scale))
+        model = default_model(self._read(X, y, to_fit), PriorBook(self.priors, self.prior_scale))
+        if to_fit:
+            check_noise(model)
+        return model
 
     def _adopt(self, posterior: Posterior, width: int, names: list[str] | None) -> None:
         """Become fitted in one step, so that an interruption leaves nothing half done."""
@@ -164,7 +174,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             "posterior_": posterior,
             "fit_params_": deepcopy(self.get_params()),
             "intercept_": means.pop(model.predictors[0].parameter.spell("Intercept"), 0.0),
-            "coef_": np.array(list(means.values())),
+            "coefficient_means_": means,
             "priors_": model.priors,
             "diagnostics_": posterior.diagnostics,
             "n_dropped_": model.training.dropped,
@@ -180,6 +190,36 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         check_is_fitted(self, "posterior_")
         posterior: Posterior = self.posterior_
         return posterior
+
+    @property
+    def coef_(self) -> Array:
+        """Posterior means of the fixed coefficients other than `intercept_`, in summary order."""
+        check_is_fitted(self)
+        means = self.coefficient_means_
+        # scikit-learn's selectors take coef_, if there is one, for a number for each column of X.
+        if list(means) != self._features and called_from("sklearn.feature_selection"):
+            raise AttributeError(
+                "coef_ does not follow the columns of X; feature_importances_ does."
+            )
+        return np.array(list(means.values()))
+
+    @property
+    def _features(self) -> list[str]:
+        default = [f"x{i}" for i in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", default))
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each column of X, the SD that its terms and groups give the linear predictors."""
+        return reports.importances(self._posterior, self._features)
+
+    def set_params(self, **params: Any) -> Self:
+        """As usual; `priors__Days` sets one prior, and `priors__Days__sigma` one argument."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("priors__")}
+        super().set_params(**params)
+        for key, value in nested.items():
+            self.priors = with_prior(self.priors, key.removeprefix("priors__"), value)
+        return self
 
     @property
     def idata_(self) -> xr.DataTree:
@@ -244,6 +284,12 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return query.aligned(
             self._summarise(query, effects, lambda own, _: response.probabilities(own))
         )
+
+    @available_if(_has_classes)
+    def predict_log_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
+        """The log of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X, effects)))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, effects: EffectsMode = "fitted"
@@ -332,6 +378,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         tags.classifier_tags = ClassifierTags(multi_class=self._many_classes) if is_class else None
         tags.regressor_tags = None if is_class else RegressorTags()
         tags.target_tags.required = True
+        tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:

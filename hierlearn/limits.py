@@ -1,10 +1,22 @@
 """Input past these limits is refused before any memory is taken for it."""
 
+from hierlearn.errors import HierlearnError
+
 FORMULA_LENGTH = 20_000
 FORMULA_NESTING = 30
 FIXED_COLUMNS = 2_000
 GROUP_COLUMNS = 24
-DESIGN_CELLS = 500_000_000
-STORED_NUMBERS = 1_000_000_000
+DESIGN_CELLS = 150_000_000
+STORED_NUMBERS = 200_000_000
 SERIES_LENGTH = 2_000
 RATINGS = 50
+SPELLED_OUT_TRIALS = 20_000_000
+
+
+def check_expansion(trials: float, purpose: str) -> None:
+    """Refuse to turn counts into more single trials than the limit."""
+    if trials > SPELLED_OUT_TRIALS:
+        raise HierlearnError(
+            f"{purpose} would need a row for each of {trials:,.0f} trials; the limit is "
+            f"{SPELLED_OUT_TRIALS:,}. Use smaller counts."
+        )

@@ -1,5 +1,6 @@
 """Cores and jobs, which hold back inside someone else's parallel loop."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any
@@ -8,13 +9,15 @@ from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
+from hierlearn.callers import called_from
 from hierlearn.progress import progress_bar
 
 
 def available_cores(n_jobs: int | None) -> int:
     """The cores to use: by default all, but one inside a worker of a parallel loop."""
     if n_jobs is None:
-        return 1 if get_active_backend()[0].nesting_level else int(cpu_count())
+        is_worker = get_active_backend()[0].nesting_level or called_from("distributed.worker")
+        return 1 if is_worker else int(cpu_count())
     return max(1, int(cpu_count()) + 1 + n_jobs) if n_jobs < 0 else n_jobs
 
 
@@ -23,12 +26,42 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class _OneBlasThread:
+    """The setting belongs to the process, so the first in sets it and the last out restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+                self._disown()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+                self._disown()
+
+    @staticmethod
+    def _disown() -> None:
+        """threadpoolctl lets only the thread that set a limit change it, until a block ends."""
+        with _thread_pools().limit(limits=None):
+            pass
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 def on_one_blas_thread[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Rounding depends on the threads, and a sampler turns other rounding into other draws."""
+    """The one rule for threads. More would change the rounding, and spin on a busy machine."""
 
     @wraps(function)
     def limited(*arguments: P.args, **options: P.kwargs) -> T:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with _one_blas_thread:
             return function(*arguments, **options)
 
     return limited
@@ -47,7 +80,8 @@ def run_jobs[T](
         # Dask keeps a large argument on one worker and loses it with that worker. Inside a
         # tuple it travels with its task, which can then be run again.
         calls = (delayed(_call)(function, job) for job in jobs)
-        for result in Parallel(n_jobs, return_as="generator")(calls):
+        streams = get_active_backend()[0].supports_return_generator
+        for result in Parallel(n_jobs, return_as="generator" if streams else "list")(calls):
             results.append(result)
             bar.update()
     return results

@@ -1,8 +1,11 @@
 """Priors as plain data."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
+
+from hierlearn.errors import PriorError
 
 # Student's t with this many degrees of freedom has a variance, yet yields to surprising data.
 MILD_TAILS = 4.0
@@ -37,6 +40,16 @@ class Prior:
 
     def __hash__(self) -> int:
         return hash((self.distribution, *sorted(self.arguments)))
+
+
+def with_prior(priors: Any, key: str, value: Any) -> dict[str, Any]:
+    """A copy of the priors with one replaced or, for a key such as Days__sigma, one argument."""
+    if not (priors is None or isinstance(priors, Mapping)):
+        raise PriorError(f"Cannot set priors__{key}, since priors is {priors!r} and not a dict.")
+    priors, (name, _, argument) = dict(priors or {}), key.rpartition("__")
+    if key not in priors and isinstance(old := priors.get(name), Prior):
+        return priors | {name: Prior(old.distribution, **old.arguments | {argument: value})}
+    return priors | {key: value}
 
 
 def half_t(scale: float) -> Prior:

@@ -1,5 +1,6 @@
 """A posterior as tables and text."""
 
+from collections.abc import Iterable
 from html import escape
 from numbers import Real
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.design.syntax import Node
 from hierlearn.engine.values import Array
 from hierlearn.errors import HierlearnError
 from hierlearn.graph.model import Model
-from hierlearn.sampling.diagnostics import per_parameter
+from hierlearn.sampling.diagnostics import fixed_rows, per_parameter
 from hierlearn.sampling.posterior import Posterior
 
 
@@ -41,8 +43,9 @@ def naming_success(table: pd.DataFrame, model: Model) -> pd.DataFrame:
 def summary(posterior: Posterior, level: float) -> pd.DataFrame:
     named = posterior.draws.named(posterior.model)
     table = pd.DataFrame(describe(np.array(list(named.values())), level), index=list(named))
+    fixed = fixed_rows(posterior.model)
     for statistic in ("ess_bulk", "ess_tail", "r_hat"):
-        table[statistic] = per_parameter(named, posterior.settings.chains, statistic)
+        table[statistic] = per_parameter(named, fixed, posterior.settings.chains, statistic)
     return naming_success(table, posterior.model)
 
 
@@ -62,6 +65,26 @@ def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
     return naming_success(
         table if len(model.predictors) > 1 else table.drop(columns="parameter"), model
     )
+
+
+def importances(posterior: Posterior, columns: list[str]) -> Array:
+    """The root of the variance that the terms and groups which read each column give the rows."""
+    model, mean, found = posterior.model, posterior.draws.mean(), dict.fromkeys(columns, 0.0)
+
+    def credit(nodes: Iterable[Node], values: Array) -> None:
+        for name in {name for node in nodes for name in node.columns} & found.keys():
+            found[name] += values.var()
+
+    for own in model.predictors:
+        for term, span in own.design.fixed.spans.items():
+            credit(term, own.placed.matrices.fixed[:, span] @ mean.coefficients[own.name][span])
+    for effects, levels in zip(model.effects, mean.effects, strict=True):
+        slopes = effects.predictor.placed.matrices.slopes[effects.place]
+        each = slopes * levels[:, effects.codes, 0].T
+        credit(effects.block.grouping.factors, each.sum(axis=1))
+        for term, span in effects.block.coding.spans.items():
+            credit(term, each[:, span].sum(axis=1))
+    return np.sqrt([found[name] for name in columns])
 
 
 def status(posterior: Posterior) -> str:

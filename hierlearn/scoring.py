@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.wrappers import opened, unwrapped
 
 
 def log_score(estimator: Any, X: Any, y: Any = None) -> float:
@@ -12,10 +12,6 @@ def log_score(estimator: Any, X: Any, y: Any = None) -> float:
 
     It also scores a pipeline or a search whose last step is one of hierlearn's estimators.
     """
-    while not isinstance(estimator, HierarchicalEstimator):
-        if isinstance(estimator, Pipeline):
-            X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-            estimator = estimator[-1]
-        else:
-            estimator = estimator.best_estimator_
-    return estimator._mean_log_density(X, y)
+    while isinstance(estimator := opened(estimator), Pipeline):
+        X, estimator = estimator[:-1].transform(X), estimator[-1]
+    return unwrapped(estimator)._mean_log_density(X, y)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from hierlearn.design import table as tables
 from hierlearn.design.formula import Formula, expand
+from hierlearn.design.frames import as_frame, is_frame, with_response
+from hierlearn.design.row_marks import RowMarks
 from hierlearn.design.syntax import Node, parse
 from hierlearn.errors import DataError, FormulaError
 from hierlearn.family import Family, Outcome, Parameter
@@ -21,8 +23,8 @@ from hierlearn.family.units import Units
 class Training:
     """What a model is fitted to.
 
-    The index of `table` holds each row's position in the user's frame, and `labels` a hash of
-    the user's own index there. `dropped` counts rows left out for missing values. `source` is
+    The index of `table` holds each row's position in the user's frame, and `marks` recognise
+    the rows elsewhere. `dropped` counts rows left out for missing values. `source` is
     the table with any rows of frequency 0, from which the family was learned.
     """
 
@@ -33,7 +35,7 @@ class Training:
     formula: Formula
     parameters: list[Parameter]
     formulas: dict[str, Formula]
-    labels: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    marks: RowMarks = field(default_factory=lambda: RowMarks(np.empty(0)))
     dropped: int = 0
 
     @property
@@ -59,15 +61,14 @@ class Recipe:
 
 def read_training(recipe: Recipe, X: Any, y: Any = None) -> Training:
     """Clean the table, leave out blank rows and, if the recipe allows, incomplete ones."""
-    left, right = parse(recipe.formula)
-    outcome = Outcome.parse(left)
-    frame = tables.as_frame(X)
-    labels = pd.util.hash_pandas_object(X.index if isinstance(X, pd.DataFrame) else frame.index)
+    frame = as_frame(X)
+    left, right = parse(recipe.formula, frame.columns)
+    outcome, index = Outcome.parse(left), X.index if isinstance(X, pd.DataFrame) else frame.index
     taken = [*outcome.node.columns]
     if y is not None:
-        frame = tables.with_response(frame, outcome.name, y)
-        taken += [str(y.name)] if getattr(y, "name", None) is not None else []
-    elif outcome.name not in frame and not tables.is_frame(X):
+        frame, copies = with_response(X, outcome.name, y)
+        taken += copies
+    elif outcome.name not in frame and not is_frame(X):
         raise DataError("Fitting an array requires y to be passed, but the target y is None.")
     taken += recipe.columns(expand(right, list(frame.columns), taken))
     reader = _Reader(recipe, outcome, right, expand(right, list(frame.columns), taken), taken)
@@ -85,7 +86,8 @@ def read_training(recipe: Recipe, X: Any, y: Any = None) -> Training:
     if recipe.to_fit:
         _check_leaks(outcome, found.table, found.formulas, right)
         found.family.check(found.table, found.formulas, found.frequencies)
-    return replace(found, labels=labels.to_numpy()[found.table.index], dropped=dropped)
+    kept = found.table.index
+    return replace(found, marks=RowMarks.of(frame.loc[kept], index[kept]), dropped=dropped)
 
 
 @dataclass(frozen=True)

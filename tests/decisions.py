@@ -35,7 +35,7 @@ def _term(study, fixed, groups, term, coefficient, rng, is_real):
     """The test starts from group intercepts alone; the interval has the design's slopes."""
     data, truth = study(rng, is_real)
     plain, full = (
-        hl.HierarchicalNormal(f"rt ~ {fixed} + {own}", random_state=rng).fit(data)
+        hl.HierarchicalNormal(f"rt ~ {fixed} + {own}", draws=500, random_state=rng).fit(data)
         for own in (GROUPS, groups)
     )
     test, bare = hl.term_tests(plain, terms=term).loc[term], plain.summary().loc[coefficient]

@@ -186,3 +186,25 @@ def test_binomial_terms_have_their_own_priors_too():
     data["y"] = rng.logistic(1.5 * data.treat - 0.75) > 0
     wide, alone = (binomial(f, data).summary().loc["treat", "mean"] for f in ("y ~ .", "y ~ treat"))
     assert wide > 0.95 * alone
+
+
+def test_a_ratio_to_the_mean_has_no_bayes_factor():
+    model = normal("y ~ 0 + cond", experiment())
+    with pytest.warns(UserWarning, match="centred on the data"):
+        assert np.isnan(hl.probability(model, "cond[c] / cond[a] > 1.05").prior)
+
+
+def test_many_rare_indicators_leave_the_intercepts_prior_among_the_data():
+    rng = np.random.default_rng(SEED)
+    data = pd.DataFrame(1 * (rng.random((300, 30)) < 0.04)).add_prefix("x")
+    model = normal("y ~ .", data.assign(y=rng.normal(3 * data.sum(axis=1))))
+    assert model.coef_.mean() == pytest.approx(2.9, abs=0.2)
+
+
+def test_given_sds_of_uncorrelated_slopes_simulate_the_model_that_is_fitted():
+    design = pd.DataFrame({"s": np.arange(8000) // 2, "c": ["u", "v"] * 4000})
+    truth = {"Intercept": 0, "c[v]": 0, "sd(Intercept|s)": 2, "sd(c[v]|s)": 2, "sigma": 1e-6}
+    data = hl.simulate(hl.HierarchicalNormal("y ~ c + (c||s)"), design, truth, random_state=SEED)
+    np.testing.assert_allclose(
+        np.cov(data.y.to_numpy().reshape(-1, 2).T), [[4, 2], [2, 4]], atol=0.4
+    )

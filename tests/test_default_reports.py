@@ -94,6 +94,9 @@ def test_correct_is_the_success_and_every_table_says_so():
         (("correct", "incorrect"), "category", None, "correct"),
         (("Seen", "not seen"), object, None, "Seen"),
         (("correct", "error"), object, None, "correct"),
+        (("correct", "timeout"), object, None, "correct"),
+        (("no error", "error"), object, None, "no error"),
+        (("old", "young"), object, None, "young"),
         (("left", "right"), object, None, "right"),
         (("yes", "no"), pd.CategoricalDtype(["yes", "no"]), None, "no"),
         (("hit", "miss"), object, "miss", "miss"),
@@ -107,6 +110,26 @@ def test_which_label_is_the_success(labels, dtype, given, expected):
     assert model.predict(data)[0] == labels[0]
     with pytest.raises(hl.DataError, match="success='other' is not a value"):
         model.set_params(success="other").fit(data)
+
+
+def test_labels_are_simulated_without_a_fit():
+    design = pd.DataFrame({"x": np.arange(400)})
+    blank = design.assign(y=pd.Categorical([None] * 400, ["correct", "incorrect"]))
+    for model, X in (
+        (hl.HierarchicalBinomial("y ~ 1"), blank),
+        (hl.HierarchicalBinomial("y ~ 1", success="correct"), design),
+    ):
+        assert (
+            hl.simulate(model, X, {"Intercept": 3}, random_state=SEED).y == "correct"
+        ).mean() > 0.9
+
+
+def test_shrinkage_adds_cell_means_too():
+    data = experiment().assign(half=lambda t: t.subject > 118, y=lambda t: t.y + 20 * t.half)
+    lines = hl.plots.shrinkage(normal("y ~ 0 + half + (1|subject)", data)).axes[0].lines
+    np.testing.assert_allclose(
+        lines[1].get_ydata(), np.sort(data.groupby("subject").y.mean()), atol=0.01
+    )
 
 
 def test_shrinkage_draws_each_person_around_their_own_group():

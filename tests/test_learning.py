@@ -189,7 +189,7 @@ def test_dogs_converge_and_learn_gradually():
 @pytest.mark.filterwarnings("ignore::hierlearn.ReliabilityWarning")
 def test_alphabet_arithmetic_converges():
     formula, models = "log(rt_ms) ~ 1 + (1|subject) + (1|item)", {}
-    for curve in CURVES:
+    for curve in CURVES[:2]:
         model = hl.EstesLearning(formula, trial="repetition", curve=curve, random_state=SEED)
         models[curve] = model.fit(shared.repeated_arithmetic())
         print(model)

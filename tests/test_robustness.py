@@ -174,7 +174,7 @@ def test_progress_shows_on_a_terminal_but_not_in_cross_validation(capsys, monkey
 
 
 def test_ctrl_c_raises_and_leaves_no_half_fitted_estimator(monkeypatch):
-    model, start = normal("y ~ x", DATA), nuts._launch
+    model, start = normal("y ~ x", DATA, n_jobs=1), nuts._launch
 
     def interrupted(*arguments, **options):
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -3,14 +3,19 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import BaggingRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hierlearn as hl
@@ -118,3 +123,113 @@ def test_random_states(state, frogs):
         binomial("p(surv, density) ~ 1", frogs, random_state=state(seed)) for seed in (1, 1, 2)
     )
     assert first.intercept_ == second.intercept_ != other.intercept_
+
+
+def test_a_column_is_left_out_for_ys_name_only_if_it_equals_y():
+    rng = np.random.default_rng(SEED)
+    X = pd.DataFrame({"math": rng.normal(size=200), "other": rng.normal(size=200)})
+    later = pd.Series(rng.normal(X.math, 0.6), name="math")
+    named, bare = (
+        hl.HierarchicalNormal(random_state=SEED).fit(X, y) for y in (later, later.to_numpy())
+    )
+    assert named.score(X, later) == bare.score(X, later.to_numpy()) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("y ~ .", ["signal"]),
+        ("y ~ signal + noise", ["signal"]),
+        ("y ~ signal + noise + (1|g)", ["g", "signal"]),
+    ],
+)
+def test_selectors_keep_the_right_columns_or_refuse(formula, expected):
+    rng = np.random.default_rng(SEED)
+    X = pd.DataFrame(
+        {"g": np.arange(200) % 20, "noise": rng.normal(size=200), "signal": rng.normal(size=200)}
+    )
+    y = rng.normal(2 * X.signal + rng.normal(0, 2, 20)[X.g] * ("|" in formula))
+    model = hl.HierarchicalNormal(formula, random_state=SEED)
+    assert list(SelectFromModel(model, threshold=0.5).fit(X, y).get_feature_names_out()) == expected
+    if formula == "y ~ .":
+        assert (
+            list(RFE(model, n_features_to_select=1).fit(X, y).get_feature_names_out()) == expected
+        )
+        return
+    assert model.fit(X, y).coef_[0] > 1.5  # in summary order, for everyone else
+    with pytest.raises(hl.FormulaError, match="RFE numbers the columns anew"):
+        RFE(model, n_features_to_select=1).fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:The design is collinear")
+@pytest.mark.parametrize(
+    ("kind", "response"), [(hl.HierarchicalNormal, "y"), (hl.HierarchicalBinomial, "hit")]
+)
+def test_declared_levels_that_a_fold_lacks_predict_from_their_prior(kind, response):
+    data = experiment(8).assign(
+        flag=lambda t: t.index == 0, cond=lambda t: t.cond.mask(t.index == 1, "d")
+    )
+    model = kind(f"{response} ~ cond + flag + (1|subject)", random_state=SEED)
+    options = {
+        "cv": [(np.arange(4, 96), np.arange(4))],
+        "scoring": hl.log_score,
+        "error_score": "raise",
+    }
+    assert -4 < cross_val_score(model, data.astype({"cond": "category"}), **options).item() < 0
+    with pytest.raises(hl.DataError, match=r"level 'd'.*pandas Categorical"):
+        cross_val_score(model, data, **options)
+
+
+def test_an_unseen_level_is_one_more_draw_from_its_terms_prior():
+    data = experiment(8).assign(cond=lambda t: pd.Categorical(t.cond, list("abcd")))
+    model = normal(
+        "y ~ 0 + cond", data, priors={"cond": hl.Prior("Normal", mu=10, sigma=3), "sigma": 1}
+    )
+    lower, upper = model.predict_interval(pd.DataFrame({"cond": ["d"]})).iloc[0]
+    assert (lower + upper) / 2 == pytest.approx(data.y.mean(), abs=0.05)
+    assert (upper - lower) / 2 == pytest.approx(1.96 * np.sqrt(1 + 9 * 4 / 3), rel=0.01)
+
+
+def test_wrappers_are_opened_where_that_is_right_and_else_refused(sleep, sleep_fit):
+    frozen = FrozenEstimator(sleep_fit)
+    assert hl.log_score(frozen, sleep) == hl.log_score(sleep_fit, sleep)
+    assert hl.means(make_pipeline(frozen)).equals(hl.means(sleep_fit))
+    X, y, short = sleep[["Days"]], sleep.Reaction, hl.HierarchicalNormal(random_state=SEED)
+    pipeline = make_pipeline(StandardScaler(), short).fit(X, y)
+    transformed = TransformedTargetRegressor(short, func=np.log, inverse_func=np.exp).fit(X, y)
+    for call in (
+        hl.means,
+        hl.loo,
+        hl.term_tests,
+        hl.plots.coefficients,
+        lambda own: hl.simulate(own, X),
+        lambda own: hl.compare([own]),
+    ):
+        with pytest.raises(hl.HierlearnError, match=r"pipeline\[-1\]"):
+            call(pipeline)
+    with pytest.raises(hl.HierlearnError, match="transform in the formula"):
+        hl.log_score(transformed, X, y)
+
+
+def test_lost_and_changed_column_names_are_named_as_the_cause(sleep):
+    model, X = hl.HierarchicalNormal("y ~ Days"), sleep[["Days"]]
+    scaler = make_column_transformer((StandardScaler(), ["Days"])).set_output(transform="pandas")
+    for wrapped, cause in (
+        (BaggingRegressor(model), "names were lost"),
+        (make_pipeline(scaler, model), "verbose_feature_names_out=False"),
+    ):
+        with pytest.raises(hl.DataError, match=cause):
+            wrapped.fit(X, sleep.Reaction)
+
+
+def test_nested_priors_log_probabilities_and_tags(fits):
+    priors = {"Days": hl.Prior("Normal", mu=1, sigma=20)}
+    model = hl.HierarchicalNormal(priors=priors).set_params(priors__Days__sigma=3, priors__sigma=25)
+    assert model.priors == {"Days": hl.Prior("Normal", mu=1, sigma=3), "sigma": 25}
+    assert priors["Days"].arguments["sigma"] == 20 and not hasattr(model, "predict_log_proba")
+    assert not get_tags(model).input_tags.allow_nan
+    assert get_tags(model.set_params(missing="drop")).input_tags.allow_nan
+    model, data = fits["binomial"]
+    np.testing.assert_allclose(
+        model.predict_log_proba(data)[data.index, data.hit], model.log_density(data)
+    )

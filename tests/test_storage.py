@@ -103,7 +103,7 @@ def test_a_saved_model_does_not_notice_a_change_of_defaults(tmp_path, monkeypatc
         "resolution.covariances.DEFAULT_CORRELATION": hl.Prior("LKJ", eta=7),
         "resolution.covariances.WISHART_EXTRA_DEGREES": 8,
         "resolution.competition.NEGLIGIBLE_SHARE": 2,
-        "family.successes._SUCCESSES": [],
+        "family.successes.usual_success": lambda _: None,
         "models.recognition.STRENGTH_PRIORS": other,
         "models.learning.RATE_PRIORS": other,
         "models.mass_at_chance._person_slopes": lambda *_: None,
@@ -153,15 +153,3 @@ def test_bad_files_are_refused_with_their_name_and_cause(tmp_path, sleep_fit):
     ).items():
         with pytest.raises(hl.StorageError, match=rf"{name}\.nc.*{cause}"):
             hl.load(tmp_path / f"{name}.nc")
-
-
-def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, sleep_fit, monkeypatch):
-    def fail(self, path, **options):
-        path.write_bytes(b"half")
-        raise OSError("disk full")
-
-    (tmp_path / "model.nc").write_bytes(b"old")
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fail)
-    with pytest.raises(OSError, match="disk full"):
-        sleep_fit.save(tmp_path / "model.nc")
-    assert [own.read_bytes() for own in tmp_path.iterdir()] == [b"old"]

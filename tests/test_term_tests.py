@@ -80,7 +80,7 @@ def test_peoples_differences_in_an_effect_are_no_evidence_for_it():
 def test_the_table_shows_the_two_models_that_were_compared(formula, term, added):
     data = experiment(10).assign(side=["l", "r"] * 60, half=lambda t: t.subject > 115)
     row = hl.term_tests(normal(formula, data)).loc[term]
-    assert row.full.endswith(added) and row.null.endswith(added)
+    assert added in row.full and added in row.null
     full, null = (
         hl.log_marginal_likelihood(normal(own, data)).value for own in row[["full", "null"]]
     )
@@ -146,3 +146,46 @@ def test_the_means_of_a_cognitive_model_are_tested_only_when_asked(fits):
     with pytest.raises(hl.ComparisonError, match="intercept="):
         hl.term_tests(model)
     assert list(hl.term_tests(model, intercept=0, parameter="new").index) == ["new.Intercept"]
+
+
+def test_peoples_differences_in_another_effect_do_not_bear_on_a_test():
+    rng = np.random.default_rng(SEED)
+    s, a, b, _ = np.indices((20, 2, 2, 3)).reshape(4, -1)
+    y, slopes = (
+        rng.normal(rng.normal(size=20)[s] + 0.4 * b, 0.3),
+        rng.normal(size=20)[s] * (a - 0.5),
+    )
+    fits = (
+        normal("y ~ a*b + (1|s)", pd.DataFrame({"s": s, "a": a, "b": b, "y": y + sd * slopes}))
+        for sd in (0.5, 5)
+    )
+    found = [hl.term_tests(own, terms="b").log_bf["b"] for own in fits]
+    assert np.ptp(found) < 1 and min(found) > 5
+
+
+def test_a_lost_row_does_not_cost_three_waves_their_slope():
+    data = experiment(10, "abc", 1).assign(time=lambda t: t.index % 3).drop(index=1)
+    assert "got a slope" in hl.term_tests(normal("y ~ time + (1|subject)", data)).note["time"]
+
+
+@pytest.mark.parametrize("dtype", [int, bool])
+def test_indicator_columns_are_one_factor(dtype):
+    g, a, _ = np.indices((3, 2, 30)).reshape(3, -1)
+    data = pd.get_dummies(pd.DataFrame({"a": a > 0, "g": g}), columns=["g"], dtype=dtype)
+    y = np.resize([-1.0, 1], 180) + (a - 0.5) * np.array([2, -1, -1])[g] + np.array([4, -2, -2])[g]
+    model = normal("y ~ a*(g_1 + g_2)", data.assign(y=y))
+    assert (hl.term_tests(model, terms=["Intercept", "a"], intercept=0).bf < 0.3).all()
+    assert abs(hl.contrasts(model, "a")["mean"].item()) < 0.02
+
+
+@pytest.mark.parametrize("curve", ["(x + I(x^2))", "poly(x, 2)", "bs(x, df=3)", "I(abs(x)^2)"])
+def test_a_transformed_number_is_held_where_contrasts_hold_it(curve):
+    a, step, repeat = np.indices((2, 41, 2)).reshape(3, -1)
+    data = pd.DataFrame({"a": a > 0, "x": step / 10 - 2})
+    model = normal(f"y ~ a*{curve}", data.assign(y=a * data.x**2 + repeat - 0.5))
+    assert hl.term_tests(model, terms="a").bf["a"] < 0.5
+
+
+def test_the_scale_of_a_null_value_is_stated():
+    note = hl.term_tests(binomial("hit ~ 1", experiment()), intercept=0.5).note["Intercept"]
+    assert note == "the null is on the logit scale, and stands for 0.622"

@@ -1,10 +1,11 @@
 """Checks that models were fitted to the same observations, and matches their rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_pandas_object
 
 from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError
@@ -18,21 +19,44 @@ def align(models: Mapping[str, Model]) -> dict[str, Array]:
     first_name, first = next(iter(models.items()))
     orders = {}
     for name, model in models.items():
-        candidates = _orders(first, model)
-        problems = [_difference(first, model, order) for order in candidates]
-        if all(problems):
+        problems = []
+        for order, basis in _pairings(first, model):
+            problems.append(_difference(first, model, order, basis))
+            if problems[-1] is None:
+                orders[name] = order
+                break
+        else:
             raise ComparisonError(f"Cannot compare {first_name!r} with {name!r}: {problems[0]}")
-        orders[name] = candidates[problems.index(None)]
     return orders
 
 
-def _orders(first: Model, second: Model) -> list[Array]:
-    """Rows may match by their index labels, or else by position."""
-    ours, theirs = pd.Index(first.training.labels), pd.Index(second.training.labels)
-    by_position = np.arange(len(theirs))
-    if len(ours) == len(theirs) and ours.is_unique and ours.isin(theirs).all():
-        return [theirs.get_indexer(ours), by_position]
-    return [by_position]
+def _matching(ours: Array, theirs: Array) -> Array | None:
+    """The order that makes theirs ours, if there is one. Equal keys keep their own order."""
+    if len(ours) != len(theirs) or not len(ours):
+        return None
+    order = np.argsort(theirs, kind="stable")[np.argsort(np.argsort(ours, kind="stable"))]
+    return order if np.array_equal(ours, theirs[order]) else None
+
+
+def _pairings(first: Model, second: Model) -> Iterator[tuple[Array, str]]:
+    """Ways in which the rows may correspond, the surest first."""
+    ours, theirs = first.training.marks, second.training.marks
+    if (order := _matching(ours.contents, theirs.contents)) is not None:
+        yield order, "content"
+    if (
+        pd.Index(ours.labels).is_unique
+        and (order := _matching(ours.labels, theirs.labels)) is not None
+    ):
+        yield order, "label"
+    yield np.arange(len(theirs.labels)), "position"
+    shared = first.training.table.columns.intersection(second.training.table.columns)
+    keys = (
+        [hash_pandas_object(own.training.table[shared], index=False) for own in (first, second)]
+        if len(shared)
+        else []
+    )
+    if keys and keys[0].is_unique and (order := _matching(*map(np.asarray, keys))) is not None:
+        yield order, "content"
 
 
 def _observations(model: Model) -> tuple[Array, Array]:
@@ -40,7 +64,7 @@ def _observations(model: Model) -> tuple[Array, Array]:
     return response.present(response.read(table)["value"]), model.training.trials
 
 
-def _difference(first: Model, second: Model, order: Array) -> str | None:
+def _difference(first: Model, second: Model, order: Array, basis: str) -> str | None:
     ours, theirs = first.family.response, second.family.response
     if ours.measure != theirs.measure:
         return (
@@ -60,7 +84,10 @@ def _difference(first: Model, second: Model, order: Array) -> str | None:
             "their values, so the models were fitted to different rows or responses. Write a "
             f"logarithm in the formula, as in log(rt), and not in the table. {REMEDY}"
         )
-    same_labels = np.array_equal(first.training.labels, second.training.labels[order])
+    if basis == "content":
+        return None
+    marks, other_marks = first.training.marks, second.training.marks
+    same_labels = np.array_equal(marks.labels, other_marks.labels[order])
     table, other = first.training.table, second.training.table
     shared = table.columns.intersection(other.columns).difference([ours.outcome.name])
     for name in shared:
@@ -69,7 +96,15 @@ def _difference(first: Model, second: Model, order: Array) -> str | None:
         recoded = same_labels and np.array_equal(pd.factorize(left)[0], pd.factorize(right)[0])
         if not (recoded or _equal(left, right)):
             return f"column {name!r} differs, so they were fitted to different rows. {REMEDY}"
-    if not same_labels and shared.empty and not (_is_numbered(first) or _is_numbered(second)):
+    if moved := marks.reordered(other_marks, basis == "label"):
+        return f"column {moved!r} shows that their rows are in different orders. {REMEDY}"
+    agreeing = [
+        name
+        for name, own in marks.columns.items()
+        if other_marks.columns.get(name, (0, 0, 0))[2] == own[2]
+    ]
+    is_confirmed = not shared.empty or {*agreeing} - {*ours.outcome.node.columns}
+    if not (same_labels or is_confirmed or _is_numbered(first) or _is_numbered(second)):
         return f"they were fitted to different rows, to judge by their indexes. {REMEDY}"
     if (
         not same_labels
@@ -88,8 +123,8 @@ def _equal(left: Array, right: Array) -> bool:
 
 def _is_numbered(model: Model) -> bool:
     """Whether the user's index only counted the rows, and so identifies none."""
-    positions = pd.util.hash_pandas_object(model.training.table.index).to_numpy()
-    return bool(np.array_equal(model.training.labels, positions))
+    positions = hash_pandas_object(model.training.table.index).to_numpy()
+    return bool(np.array_equal(model.training.marks.labels, positions))
 
 
 def check_centred(models: Mapping[Any, Model]) -> None:
@@ -110,7 +145,7 @@ def check_centred(models: Mapping[Any, Model]) -> None:
 def check_proper(models: Sequence[Model]) -> None:
     """Refuse marginal likelihoods whose improper priors' arbitrary constants do not cancel."""
     improper = {
-        (model.family.response.outcome.function, any(own.flat for own, _ in model.coordinate_sets))
+        (model.family.response.outcome.logarithm, any(own.flat for own, _ in model.coordinate_sets))
         if model.specification.is_jzs
         else None
         for model in models

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import KFold, PredefinedSplit, check_cv
 
+from hierlearn import limits
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError
 from hierlearn.graph.model import Model
 
 DEFAULT_FOLDS = 10
+MOST_TO_SHUFFLE = 100_000  # counted trials; more are dealt out at random
 
 
 def set_of_rows(model: Model, held: HeldOut) -> Array:
@@ -22,10 +24,14 @@ def set_of_rows(model: Model, held: HeldOut) -> Array:
 
 
 def make_folds(model: Model, held: HeldOut, cv: Any, seed: int) -> list[tuple[Array, Array]]:
-    """Training and test sets, numbered with their copies spelled out."""
+    """For each fold, how many copies of each set it trains on, and how many it tests."""
     count = int(held.copies.sum())
     if cv is None or isinstance(cv, int | np.integer):
         cv = KFold(min(DEFAULT_FOLDS, count) if cv is None else cv, shuffle=True, random_state=seed)
+        if count > MOST_TO_SHUFFLE and count > len(held):
+            shares = np.full(cv.n_splits, 1 / cv.n_splits)
+            tests = np.random.default_rng(seed).multinomial(held.copies, shares).T
+            return [(held.copies - test, test) for test in tests]
     sets = set_of_rows(model, held)
     table = model.training.table
     values = model.family.response.read(table)["value"]
@@ -34,9 +40,17 @@ def make_folds(model: Model, held: HeldOut, cv: Any, seed: int) -> list[tuple[Ar
     if grouped and held.is_single and len(held) == len(table):
         raise ComparisonError(f"{type(cv).__name__} needs groups: name their column in by=.")
     if not (grouped or isinstance(cv, PredefinedSplit) or not hasattr(cv, "split")):
-        examples = np.repeat(np.unique(sets, return_index=True)[1], held.copies)
-        return list(cv.split(table.iloc[examples], values[examples]))
-    ends, folds = np.cumsum(held.copies), []
+        limits.check_expansion(count, type(cv).__name__)
+        owner = np.repeat(np.arange(len(held)), held.copies)
+        examples = np.unique(sets, return_index=True)[1][owner]
+        return [
+            (
+                np.bincount(owner[train], minlength=len(held)),
+                np.bincount(owner[test], minlength=len(held)),
+            )
+            for train, test in cv.split(table.iloc[examples], values[examples])
+        ]
+    folds = []
     for fold in check_cv(cv).split(table, values, sets if grouped else None):
         if not grouped:
             # Given folds count the rows of the user's table, those that the fit left out included.
@@ -47,9 +61,6 @@ def make_folds(model: Model, held: HeldOut, cv: Any, seed: int) -> list[tuple[Ar
             raise ComparisonError("A fold has no rows on one side. Give positions in the table.")
         if np.intersect1d(train, test).size:
             raise ComparisonError(f"A fold has one {held.unit} on both sides. Keep each whole.")
-        train, test = (
-            np.concatenate([np.arange(ends[n] - held.copies[n], ends[n]) for n in side])
-            for side in (train, test)
-        )
+        train, test = (held.copies * np.isin(range(len(held)), side) for side in (train, test))
         folds.append((train, test))
     return folds

@@ -12,6 +12,7 @@ from hierlearn.comparison.folds import make_folds, set_of_rows
 from hierlearn.comparison.held_out import HeldOut, by_columns, group_codes
 from hierlearn.comparison.results import Elpd
 from hierlearn.design import table as tables
+from hierlearn.design.frames import as_frame
 from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError
 from hierlearn.sampling.posterior import Posterior
@@ -35,7 +36,7 @@ class Matched:
             ]
         first, first_sets = self.held[0], set_of_rows(models[0], self.held[0])
         self.unit = first.unit
-        # Where each model keeps each of the first model's sets, copies spelled out.
+        # Where each model keeps each of the first model's sets.
         self.orders = []
         for name, model, held in zip(posteriors, models, self.held, strict=True):
             sets, matching = set_of_rows(model, held)[rows[name]], np.empty(len(first), dtype=int)
@@ -47,15 +48,13 @@ class Matched:
                     "answers a different question. Hold out the same groups with by=, or use "
                     "method='bayes_factor'."
                 )
-            self.orders.append(
-                np.argsort(np.repeat(np.argsort(matching), held.copies), kind="stable")
-            )
+            self.orders.append(matching)
 
     def _columns(self, rows: Mapping[Any, Array], by: Any, data: Any) -> pd.DataFrame:
         """The columns of the data, or else of all models, on the first model's rows."""
         index = self.posteriors[0].model.training.table.index
         if data is not None:
-            return tables.clean(tables.as_frame(data).iloc[index], by_columns(by))
+            return tables.clean(as_frame(data).iloc[index], by_columns(by))
         each = zip(self.posteriors, rows.values(), strict=True)
         found = pd.concat(
             [own.model.training.table.iloc[order].set_axis(index) for own, order in each], axis=1
@@ -67,15 +66,13 @@ class Matched:
         first, results = self.posteriors[0], []
         if method == "kfold":
             folds = make_folds(first.model, self.held[0], cv, first.settings.seed)
-            tested = np.unique(np.concatenate([test for _, test in folds]))
         for posterior, held, order in zip(self.posteriors, self.held, self.orders, strict=True):
             if method == "waic":
                 result = predictive.waic(posterior)
             elif method == "loo":
                 result = predictive.loo(posterior, held, max_refits, n_jobs)
             else:
-                own = [(order[train], order[test]) for train, test in folds]
+                own = [(train[order.argsort()], test[order.argsort()]) for train, test in folds]
                 result = predictive.kfold(posterior, held, own, n_jobs)
-                order = order[tested].argsort().argsort()
-            results.append(replace(result, pointwise=result.pointwise[order]))
+            results.append(replace(result, terms=result.terms[order], copies=result.copies[order]))
         return results

@@ -37,14 +37,16 @@ def waic(posterior: Posterior) -> Elpd:
         *own, influence = pointwise.waic_terms(densities)
         terms.append(own)
         meter.add(influence, held.copies[sets])
-    elpd, p = np.repeat(np.hstack(terms), held.copies, axis=1)
+    elpd, p = np.hstack(terms)
     problem = None
-    if influential := int((p > pointwise.HIGHEST_WAIC_VARIANCE).sum()):
+    if influential := int(held.copies @ (p > pointwise.HIGHEST_WAIC_VARIANCE)):
         problem = (
-            f"The log likelihood of {influential} of {len(p)} units has a posterior variance above "
-            f"{pointwise.HIGHEST_WAIC_VARIANCE}, which makes WAIC too optimistic. Use loo instead."
+            f"The log likelihood of {influential} of {held.copies.sum()} units has a posterior "
+            f"variance above {pointwise.HIGHEST_WAIC_VARIANCE}, which makes WAIC too optimistic. "
+            "Use loo instead."
         )
-    return Elpd(elpd, float(p.sum()), held.unit, meter.read(), problem=posterior.problem or problem)
+    problem = posterior.problem or problem
+    return Elpd(elpd, held.copies, float(held.copies @ p), held.unit, meter.read(), problem=problem)
 
 
 def dic(posterior: Posterior) -> Dic:
@@ -110,8 +112,8 @@ def _result(
     problem = next(
         filter(None, [posterior.problem, problem, *(own.problem for own in refits)]), None
     )
-    p, noise = float(copies @ fitted - elpd.sum()), meter.read(*(own.noise for own in refits))
-    return Elpd(elpd, p, held.unit, noise, len(refits), problem=problem)
+    p, noise = float(copies @ (fitted - elpd)), meter.read(*(own.noise for own in refits))
+    return Elpd(elpd, copies, p, held.unit, noise, len(refits), problem=problem)
 
 
 @on_one_blas_thread
@@ -140,26 +142,20 @@ def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | Non
         jobs = [(posterior, held, np.array([n]), weights - held.weights(n), n) for n in failed]
         refits = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
         elpd[failed] = [own.elpd[0] for own in refits]
-    return _result(
-        posterior, held, np.repeat(elpd, held.copies), held.copies, refits, meter, problem
-    )
+    return _result(posterior, held, elpd, held.copies, refits, meter, problem)
 
 
 def kfold(
     posterior: Posterior, held: HeldOut, folds: Sequence[tuple[Array, Array]], n_jobs: int | None
 ) -> Elpd:
-    """Folds number the sets with their copies spelled out. One tested twice counts as its mean."""
-    owner = np.repeat(np.arange(len(held)), held.copies)
+    """Folds count the copies of each set on each side. A set tested often counts as its mean."""
     jobs = [
-        (posterior, held, np.unique(owner[test]), held.weights(owner[train]), number)
+        (posterior, held, np.flatnonzero(test), held.members.T @ train, number)
         for number, (train, test) in enumerate(folds)
     ]
     results = run_jobs(_refit, jobs, "Folds", posterior.settings.verbose, n_jobs)
-    total, times = np.zeros(len(owner)), np.zeros(len(owner))
-    for (_, test), job, (elpd, *_) in zip(folds, jobs, results, strict=True):
-        total[test] += elpd[np.searchsorted(job[2], owner[test])]
-        times[test] += 1
-    tested = times > 0
-    copies = np.bincount(owner[tested], minlength=len(held))
-    elpd = total[tested] / times[tested]
+    total, times = np.zeros(len(held)), sum(test for _, test in folds)
+    for (_, test), result in zip(folds, results, strict=True):
+        total[test > 0] += result.elpd * test[test > 0]
+    elpd, copies = total / np.maximum(times, 1), np.minimum(times, held.copies)
     return _result(posterior, held, elpd, copies, results, pointwise.NoiseMeter())

@@ -7,6 +7,7 @@ from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import Dic, Elpd, MarginalLikelihood
 from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.wrappers import unwrapped
 
 
 def loo(
@@ -22,6 +23,7 @@ def loo(
     are integrated out, and units that still fail the Pareto check are refitted, if there are
     at most `max_refits` of them.
     """
+    model = unwrapped(model)
     posterior = model._posterior
     if by is None:
         held = HeldOut.units(posterior.model)
@@ -35,6 +37,7 @@ def loo(
 
 def waic(model: HierarchicalEstimator) -> Elpd:
     """The widely applicable information criterion, as an elpd, given the group effects."""
+    model = unwrapped(model)
     result = predictive.waic(model._posterior)
     result.warn("WAIC")
     return result
@@ -42,6 +45,7 @@ def waic(model: HierarchicalEstimator) -> Elpd:
 
 def dic(model: HierarchicalEstimator) -> Dic:
     """The mean deviance plus p_D, which is its excess over the deviance at the posterior means."""
+    model = unwrapped(model)
     result = predictive.dic(model._posterior)
     result.warn("DIC")
     return result
@@ -49,6 +53,7 @@ def dic(model: HierarchicalEstimator) -> Dic:
 
 def log_marginal_likelihood(model: HierarchicalEstimator) -> MarginalLikelihood:
     """By bridge sampling, which takes more draws by itself if its standard error is too large."""
+    model = unwrapped(model)
     result = marginal_likelihood(model._posterior)
     result.warn("The marginal likelihood")
     return result

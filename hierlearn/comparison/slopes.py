@@ -17,7 +17,7 @@ from hierlearn.engine.values import Array
 from hierlearn.resolution.centring import two_values
 from hierlearn.resolution.rows import ParameterRows
 
-LEAST_REPLICATION = 1.5  # trials a cell; with fewer, the residual holds a slope's variance
+LEAST_REPLICATION = 1.1  # trials a cell; with fewer, the residual holds a slope's variance
 
 
 def missing_slopes(rows: ParameterRows, atoms: Sequence[Atom]) -> dict[GroupTerm, str]:

@@ -1,14 +1,12 @@
 """compare(): several models by several methods, in one table."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from arviz_stats import compare as arviz_compare
-from arviz_stats.utils import ELPDData
 from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 from sklearn.base import clone
@@ -18,11 +16,14 @@ from hierlearn.comparison.alignment import align, check_centred, check_proper
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.results import Elpd, MarginalLikelihood
+from hierlearn.criteria.pointwise import stacking_weights
+from hierlearn.design.frames import as_frame
 from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.parallel import run_jobs
 from hierlearn.sampling.posterior import Posterior
+from hierlearn.wrappers import unwrapped
 
 type Models = Mapping[Any, HierarchicalEstimator] | Sequence[HierarchicalEstimator]
 
@@ -49,7 +50,7 @@ def compare(
     method : str or list of str
         Any of "loo", "waic", "kfold", "dic" and "bayes_factor".
     data : frame, optional
-        Clones of the models are fitted to it first.
+        Clones of the models are fitted to it first, all on the rows that none of them drops.
     by : str or list of str, optional
         The column whose groups "loo" and "kfold" hold out whole.
     cv : int or scikit-learn splitter, optional
@@ -71,9 +72,16 @@ def compare(
     """
     methods = list(dict.fromkeys([method] if isinstance(method, str) else method))
     _check_methods(methods, by, cv)
-    named = _named(models)
+    named, notes = _named(models), []
     if data is not None:
-        jobs = [(clone(model), data) for model in named.values()]
+        clones = [clone(model) for model in named.values()]
+        shared, left_out = _shared_rows(clones, data)
+        if left_out:
+            notes.append(f"{left_out:,} incomplete rows left out of every model")
+            warnings.warn(
+                f"The models need different columns, so compare has {notes[0]}.", stacklevel=2
+            )
+        jobs = [(model, shared) for model in clones]
         fits = run_jobs(HierarchicalEstimator.fit, jobs, "Fitting", None, n_jobs)
         named = dict(zip(named, fits, strict=True))
     posteriors = {name: model._posterior for name, model in named.items()}
@@ -102,7 +110,25 @@ def compare(
     columns |= reliable.assign(reliable=reliable.all(axis=1)).to_dict("list")  # type: ignore[arg-type]
     table = pd.DataFrame(columns, index=pd.Index(list(named), tupleize_cols=False))
     table = table.sort_values(table.columns[0], ascending=methods[0] == "dic", kind="stable")
-    return _annotated(table, list(posteriors.values()), held.unit if held else None)
+    return _annotated(table, list(posteriors.values()), held.unit if held else None, notes)
+
+
+def _shared_rows(models: list[HierarchicalEstimator], data: Any) -> tuple[Any, int]:
+    """The data, with no response in any row that some model drops but another would keep."""
+    if all(model.missing != "drop" for model in models):
+        return data, 0
+    trainings = [model._read(data) for model in models]
+    kept = [set(own.source.index) for own in trainings]
+    shared = set.intersection(*kept)
+    if all(own == shared for own in kept):
+        return data, 0
+    # The rows stay in place, for the sake of given folds and of a series' first trial.
+    frame = as_frame(data)
+    for name in {own.family.response.outcome.name for own in trainings}:
+        frame[name] = frame[name].where(frame.index.isin(shared))
+    for model in models:
+        model.set_params(missing="drop")
+    return frame, max(len(own.source) + own.dropped for own in trainings) - len(shared)
 
 
 def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
@@ -116,11 +142,11 @@ def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
 
 def _named(models: Models) -> dict[Any, HierarchicalEstimator]:
     given = list(models.values()) if isinstance(models, Mapping) else models
-    valid = isinstance(given, Sequence) and all(isinstance(m, HierarchicalEstimator) for m in given)
-    if not (valid and given):
+    if not (isinstance(given, Sequence) and given and all(hasattr(own, "fit") for own in given)):
         raise ComparisonError("compare() takes a dict or a list of hierlearn estimators.")
     if isinstance(models, Mapping):
-        return dict(models)
+        return {name: unwrapped(model) for name, model in models.items()}
+    models = list(map(unwrapped, models))
     names = []
     for model in models:
         rivals = [vars(other) for other in models if other.formula == model.formula]
@@ -159,29 +185,15 @@ def _stacking_weights(results: list[Elpd]) -> Array:
     """Models that differ by Monte Carlo noise alone share a weight, which that noise would tip."""
     alike = np.array([[own.resembles(other) for other in results] for own in results])
     kinds = connected_components(alike)[1]
-    examples = [results[place] for place in np.unique(kinds, return_index=True)[1]]
-    return np.asarray((_stack(examples) / np.bincount(kinds))[kinds])
+    terms = np.array([results[place].terms for place in np.unique(kinds, return_index=True)[1]])
+    return np.asarray((stacking_weights(terms, results[0].copies) / np.bincount(kinds))[kinds])
 
 
-def _stack(results: list[Elpd]) -> Array:
-    if len(results) == 1:
-        return np.ones(1)
-    densities = np.array([own.pointwise for own in results])
-    # Whole groups have densities too small for a float; only each unit's ratios matter.
-    densities = np.maximum(densities - densities.max(axis=0), -700)
-    entries = {
-        str(place): ELPDData(
-            elpd=own.sum(), se=0.0, p=0.0, n_samples=1, n_data_points=len(own), scale="log",
-            warning=False, good_k=0.7, elpd_i=xr.DataArray(own),
-        )
-        for place, own in enumerate(densities)
-    }  # fmt: skip
-    return np.array(arviz_compare(entries, round_to="none")["weight"][list(entries)])
-
-
-def _annotated(table: pd.DataFrame, posteriors: list[Posterior], unit: str | None) -> pd.DataFrame:
+def _annotated(
+    table: pd.DataFrame, posteriors: list[Posterior], unit: str | None, notes: list[str]
+) -> pd.DataFrame:
     responses = [own.model.family.response for own in posteriors]
-    notes = [f"held out: {unit}"] * bool(unit)
+    notes = [f"held out: {unit}"] * bool(unit) + notes
     if any(response.is_logged for response in responses):
         notes.append(f"Jacobian applied: densities of {responses[0].outcome.name}")
     table.attrs = {"unit": unit, "notes": notes}

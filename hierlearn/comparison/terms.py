@@ -1,7 +1,7 @@
 """A Bayes factor for each fixed term."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.comparison.slopes import missing_slopes
 from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
-from hierlearn.design.formula import Formula, Term, term_label
+from hierlearn.design.formula import Formula, GroupTerm, Term, term_label
 from hierlearn.errors import ComparisonError, check_choice, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.graph.draws import Draws
@@ -28,6 +28,9 @@ from hierlearn.resolution.prior_book import PriorBook
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.sampling.posterior import Posterior, sample_posterior
+from hierlearn.wrappers import unwrapped
+
+MOST_SLOPES = 12  # to add for all terms together; with more, each test gets its own alone
 
 
 def term_tests(
@@ -53,7 +56,7 @@ def term_tests(
     terms : str or list of str, optional
         The rows to compute; by default all. Each takes a fit or two.
     slopes : {"auto", "as_written"}
-        With "auto", if the term varies within a group, with replication, and has no slope there,
+        With "auto", if a term varies within a group, with replication, and has no slope there,
         both models get one.
     intercept : float, optional
         Adds the row "Intercept", which tests the grand mean against this value on the scale of
@@ -77,6 +80,7 @@ def term_tests(
     >>> list(hl.term_tests(model).index)
     ['shape', 'color', 'shape:color']
     """
+    model = unwrapped(model)
     check_choice("slopes", slopes, ("auto", "as_written"))
     if not (intercept is None or (isinstance(intercept, Real) and math.isfinite(intercept))):
         raise ComparisonError(f"intercept must be the null value, a number, not {intercept!r}.")
@@ -135,16 +139,21 @@ class _Test:
     rows: ParameterRows
     centred: Centred
     hypothesis: Hypothesis
+    missing: Mapping[Term, Mapping[GroupTerm, str]]  # the slopes that each term lacks
     adds_slopes: bool
 
     def __post_init__(self) -> None:
         self.term, coding = self.hypothesis.term, self.predictor.design.fixed
         self.label = self.predictor.parameter.spell(term_label(self.term))
         self.atoms = [atom for atom in coding.atoms if self.hypothesis.covers(atom)]
-        self.missing = missing_slopes(self.rows, self.atoms)
-        self.formula = self.predictor.design.formula.adding(
-            *self.missing if self.adds_slopes else ()
-        )
+        # Another term's missing slope would inflate the noise that this one is judged against.
+        everything = {group for own in self.missing.values() for group in own}
+        is_affordable = self.adds_slopes and len(everything) <= MOST_SLOPES
+        self.sloped = [
+            t for t, own in self.missing.items() if own and (is_affordable or t == self.term)
+        ]
+        added = dict.fromkeys(group for term in self.sloped for group in self.missing[term])
+        self.formula = self.predictor.design.formula.adding(*added if self.adds_slopes else ())
         self.containing = [atom for atom in coding.atoms if self._is_within(atom)]
         places = np.concatenate([atom.places for atom in self.atoms])
         effects = self.centred.from_reported[places] * self.centred.sizes[places, None]
@@ -183,21 +192,29 @@ class _Test:
 
     @property
     def problem(self) -> str | None:
-        if self.undetermined < self.width:
+        # A main effect that needs an empty cell leans on its interaction's prior.
+        if self.undetermined < self.width and not (self.undetermined and self.containing):
             return None
         return "It is not estimable, for empty cells or collinear columns, so the priors decide."
 
     def notes(self, rescaled: bool) -> list[str]:
-        notes, name = [], term_label(self.term)
-        if groups := " and ".join(dict.fromkeys(self.missing.values())):
-            notes.append(
-                f"both models got a slope for {name} within {groups}"
-                if self.adds_slopes
-                else f"{name} varies within {groups} but has no slope there, which can overstate "
-                "the evidence"
-            )
+        notes = []
+        slopes = ", and for ".join(
+            f"{term_label(term)} within {' and '.join(dict.fromkeys(self.missing[term].values()))}"
+            for term in self.sloped
+        )
+        if slopes and self.adds_slopes:
+            notes.append(f"both models got a slope for {slopes}")
+        elif slopes:
+            varying = slopes.replace(" within ", " varies within ", 1)
+            notes.append(f"{varying} but has no slope there, which can overstate the evidence")
         if self.problem:
             notes.append("not estimable")
+        if not self.term and (link := self.predictor.parameter.link).name != "identity":
+            natural = link.natural(np.array([self.hypothesis.value])).item()
+            notes.append(f"the null is on the {link.name} scale, and stands for {natural:.3g}")
+        elif not self.term and self.model.family.response.is_logged:
+            notes.append(f"the null is a value of {self.model.family.response.outcome.node.text}")
         averaged = {node for atom in self.containing for node in atom.numerics} - {*self.term}
         if binary := sorted(node.label for node in averaged & self.centred.two_valued):
             notes.append(f"both values of {listing(binary)} weigh equally")
@@ -234,11 +251,15 @@ def _tests(
     for predictor in (own for own in predictors if terms[own.name]):
         rows = ParameterRows.learn(model.training, predictor.parameter, model.layout)
         centred = centred_terms(rows, model.specification.is_jzs)
+        missing = {
+            term: missing_slopes(rows, [own for own in rows.design.fixed.atoms if own.term == term])
+            for term in terms[predictor.name]
+        }
         for term in terms[predictor.name]:
             hypothesis = Hypothesis(
                 predictor.name, term, True, 0.0 if term else float(intercept or 0)
             )
-            yield _Test(model, predictor, rows, centred, hypothesis, adds_slopes)
+            yield _Test(model, predictor, rows, centred, hypothesis, missing, adds_slopes)
 
 
 def _has_these_priors(posterior: Posterior, model: Model) -> bool:

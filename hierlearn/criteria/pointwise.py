@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from arviz_stats.base import array_stats
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 HIGHEST_WAIC_VARIANCE = 0.4  # Vehtari, Gelman and Gabry (2017)
 EVEN_WEIGHTS = 0.7  # an effective share of the draws at which smoothing changes nothing
@@ -90,6 +91,24 @@ def loo_terms(log_densities: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], 
     return elpd, passed, influence
 
 
-def standard_error(pointwise: NDArray[Any]) -> float:
-    """Of a sum, taking its terms as a sample."""
-    return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
+def standard_error(terms: NDArray[Any], copies: NDArray[Any]) -> float:
+    """Of a sum, taking its terms as a sample in which each has so many copies."""
+    if (count := float(copies.sum())) < 2:
+        return np.nan
+    squares = copies @ (terms - np.average(terms, weights=copies)) ** 2
+    return float(np.sqrt(squares * count / (count - 1)))
+
+
+def stacking_weights(terms: NDArray[Any], copies: NDArray[Any]) -> NDArray[Any]:
+    """The mixture of models (rows) that predicts best. ArviZ's cannot weigh the units."""
+    # Whole groups have densities too small for a float; only each unit's ratios matter.
+    densities, shares = np.exp(terms - terms.max(axis=0)), copies / copies.sum()
+
+    def loss(weights: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+        # With this penalty, the best weights sum to 1 without a constraint.
+        mixed = np.maximum(weights @ densities, 1e-100)
+        return weights.sum() - shares @ np.log(mixed), 1 - densities @ (shares / mixed)
+
+    start, options = np.full(len(terms), 1 / len(terms)), {"ftol": 1e-15, "gtol": 1e-10}
+    found = minimize(loss, start, jac=True, bounds=[(1e-12, 1)] * len(terms), options=options).x
+    return np.asarray(found / found.sum())

@@ -5,9 +5,10 @@ from importlib.resources import files
 import pandas as pd
 
 
-def _read(name: str) -> pd.DataFrame:
+def _read(name: str, *labels: str) -> pd.DataFrame:
+    """Numbers that are only `labels` become Categoricals, or a dot would give them a slope."""
     with (files("hierlearn.datasets") / "data" / f"{name}.csv").open() as file:
-        return pd.read_csv(file)
+        return pd.read_csv(file).astype(dict.fromkeys(labels, "category"))
 
 
 def load_sleepstudy() -> pd.DataFrame:
@@ -15,7 +16,7 @@ def load_sleepstudy() -> pd.DataFrame:
 
     Belenky et al. (2003), as in lme4.
     """
-    return _read("sleepstudy")
+    return _read("sleepstudy", "Subject")
 
 
 def load_reedfrogs() -> pd.DataFrame:
@@ -23,7 +24,7 @@ def load_reedfrogs() -> pd.DataFrame:
 
     Vonesh and Bolker (2005), as in emdbook.
     """
-    return _read("reedfrogs")
+    return _read("reedfrogs", "tank")
 
 
 def load_cbpp() -> pd.DataFrame:
@@ -31,7 +32,7 @@ def load_cbpp() -> pd.DataFrame:
 
     Lesnoff et al. (2004), as in lme4, where `period` is likewise a factor.
     """
-    return _read("cbpp").astype({"period": "category"})
+    return _read("cbpp", "herd", "period")
 
 
 def load_penicillin() -> pd.DataFrame:
@@ -47,4 +48,4 @@ def load_puzzles() -> pd.DataFrame:
 
     Hays (1994), as in BayesFactor.
     """
-    return _read("puzzles")
+    return _read("puzzles", "ID")

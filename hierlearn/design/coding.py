@@ -21,6 +21,7 @@ from hierlearn import limits
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Term, term_label
 from hierlearn.design.labels import Levels
+from hierlearn.design.rank import row_blocks
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError
 
@@ -104,7 +105,7 @@ class Coding:
         for node in dict.fromkeys(variable for term in terms for variable in term):
             values = scope.variable(node)
             if isinstance(values, pd.Series):
-                levels[node] = Levels.learn(values, node.label)
+                levels[node] = Levels.of_factor(values, node.label)
                 if len(levels[node]) < 2:
                     raise DataError(
                         f"The factor {node.label!r} has the one level {levels[node].labels[0]!r}, "
@@ -185,24 +186,30 @@ class Coding:
                 factors.append(np.eye(self.widths[node]))
         return np.asarray(reduce(np.kron, [np.ones((1, 1)), *factors[::-1]]))
 
-    def matrix(self, scope: Scope) -> NDArray[Any]:
-        """The reported columns for a table."""
-        rows = len(scope.table)
-        codes = {
-            node: known.encode_known(scope.labels(node)) for node, known in self.levels.items()
-        }
+    def codes(self, scope: Scope) -> dict[Node, NDArray[Any]]:
+        """Each factor's level on each row; -1 for one that was declared but not seen."""
+        return {node: known.encode_known(scope.labels(node)) for node, known in self.levels.items()}
+
+    def matrix(self, scope: Scope, codes: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
+        """The reported columns for a table. An unseen level is the average of the others."""
+        codes = self.codes(scope) if codes is None else codes
         numbers = {node: scope.numbers(node) for node in self.widths}
-        result = np.empty((rows, len(self)))
-        for part, span in zip(self._parts, self.spans.values(), strict=True):
-            matrices = [
-                codes[node][:, None]
-                == np.arange(int(node in part.contrasted), len(self.levels[node]))
-                if node in codes
-                else numbers[node]
-                for node in part.term
-            ]
-            result[:, span.start : span.stop] = cross(matrices, rows)[:, part.kept]
+        result = np.empty((len(scope.table), len(self)))
+        for rows in row_blocks(*result.shape):
+            for part, span in zip(self._parts, self.spans.values(), strict=True):
+                matrices = [
+                    self._indicators(node, codes[node][rows, None], node in part.contrasted)
+                    if node in codes
+                    else numbers[node][rows]
+                    for node in part.term
+                ]
+                own = cross(matrices, len(result[rows]))
+                result[rows, span.start : span.stop] = own[:, part.kept]
         return result
+
+    def _indicators(self, node: Node, codes: NDArray[Any], contrasted: bool) -> NDArray[Any]:
+        count = len(self.levels[node])
+        return np.asarray((codes == np.arange(int(contrasted), count)) + (codes < 0) / count)
 
     def positions(self, variables: Term, among: Collection[Node]) -> NDArray[Any]:
         """For each column of an atom, its place among the products of some of its variables."""

@@ -10,9 +10,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design import transforms
-from hierlearn.design.labels import NUMBER_REMEDY, Levels, check_not_numbers, is_text
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.labels import Levels, tidy
+from hierlearn.design.numerals import DATE_REMEDY, NUMBER_REMEDY, check_not_numbers
 from hierlearn.design.syntax import Node
-from hierlearn.errors import DataError, FormulaError, listing, suggestion
+from hierlearn.errors import DataError, FormulaError, HierlearnError, listing, suggestion
+
+
+def _relevel(values: "pd.Series[Any]", name: str, ref: Any) -> "pd.Series[Any]":
+    """`name` is empty once the levels are learned, since a batch may then lack the reference."""
+    if not name:
+        return values
+    levels = Levels.learn(values, name)
+    (place,) = levels.encode(pd.Series([ref]).astype("category"))
+    if place >= len(levels):
+        raise ValueError(f"{name!r} has no level {ref!r}, only {listing(levels.labels)}.")
+    values = values.astype("category")
+    first = values.cat.remove_unused_categories().cat.categories[place]
+    return values.cat.reorder_categories([first, *values.cat.categories.drop(first)])
+
 
 MATHEMATICS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
@@ -23,8 +39,20 @@ LEARNED: dict[str, Callable[..., Any]] = {
     "scale": transforms.learn_scale,
     "poly": transforms.learn_poly,
     "bs": transforms.learn_bs,
+    "ns": transforms.learn_ns,
 }
-FUNCTIONS = ("I", *FACTORS, *LEARNED, *MATHEMATICS)
+# Functions whose further arguments are constants, after those that the evaluation supplies.
+WITH_OPTIONS: dict[str, Callable[..., Any]] = LEARNED | {
+    "log": lambda x, _, base=np.e: np.log(x) / np.log(float(base)),
+    "relevel": _relevel,
+}
+LABELLING = (*FACTORS, "relevel", "interaction")
+FUNCTIONS = ("I", *LABELLING, *LEARNED, *MATHEMATICS)
+LOGIC: dict[str, Callable[..., Any]] = {
+    "&": np.logical_and,
+    "|": np.logical_or,
+    "!": np.logical_not,
+}
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": operator.truediv,
@@ -49,12 +77,24 @@ def check_expression(node: Node) -> None:
                 f"Cannot evaluate {node.text}.{suggestion(node.value, FUNCTIONS)} "
                 f"Formulas may call {listing(FUNCTIONS)}; compute anything else as a column."
             )
-        if not operands or (len(operands) > 1 and node.value not in LEARNED):
+        takes_more = node.value in (*WITH_OPTIONS, "interaction")
+        if not operands or (len(operands) > 1 and not takes_more):
             raise FormulaError(f"In {node.text}, {node.value}() takes one argument.")
-        if node.value in LEARNED:
+        if node.value in WITH_OPTIONS:
             _options(node)
+            operands = operands[:1]
+    elif node.kind == "%in%":
+        _constant(operands[1])
         operands = operands[:1]
-    elif node.kind not in ("name", "literal", "parentheses", "sum", *ARITHMETIC, *COMPARISONS):
+    elif node.kind not in (
+        "name",
+        "literal",
+        "parentheses",
+        "sum",
+        *ARITHMETIC,
+        *COMPARISONS,
+        *LOGIC,
+    ):
         raise FormulaError(f"Cannot evaluate {node.text} inside a function.")
     for operand in operands:
         check_expression(operand)
@@ -67,12 +107,16 @@ def is_factor(node: Node, table: pd.DataFrame) -> bool:
         return table[node.value].dtype.kind in "bO"
     if (node.kind, node.value) == ("call", "I"):
         return is_factor(node.children[0], table)
-    return node.kind in COMPARISONS or (node.kind == "call" and node.value in FACTORS)
+    return node.kind in (*COMPARISONS, *LOGIC, "%in%") or (
+        node.kind == "call" and node.value in LABELLING
+    )
 
 
 def _constant(node: Node) -> Any:
     if node.kind == "literal":
         return node.value
+    if node.kind == "name" and node.value in ("T", "F"):
+        return node.value == "T"
     if (node.kind, node.value) == ("call", "c"):
         return tuple(map(_constant, node.children))
     if node.value == ("-",) and isinstance(number := _constant(node.children[0]), int | float):
@@ -81,7 +125,7 @@ def _constant(node: Node) -> Any:
 
 
 def _options(call: Node) -> dict[str, Any]:
-    """The arguments of a learned transform after its first, by name."""
+    """The arguments of a function after its first, by name."""
     rest = call.children[1:]
     named = {
         node.value.lower().replace(".", "_"): _constant(node.children[0])
@@ -90,10 +134,10 @@ def _options(call: Node) -> dict[str, Any]:
     }
     positional = [_constant(node) for node in rest if node.kind != "keyword"]
     try:
-        bound = inspect.signature(LEARNED[call.value]).bind(None, *positional, **named)
+        bound = inspect.signature(WITH_OPTIONS[call.value]).bind(None, None, *positional, **named)
     except TypeError as error:
         raise FormulaError(f"Cannot evaluate {call.text}: {error}.") from None
-    return dict(list(bound.arguments.items())[1:])
+    return dict(list(bound.arguments.items())[2:])
 
 
 class Scope:
@@ -106,12 +150,12 @@ class Scope:
         frequencies: NDArray[Any] | None = None,
     ) -> None:
         self.table, self.frequencies = table, frequencies
-        self.learned = {} if learned is None else learned
+        self.learned, self.is_training = {} if learned is None else learned, learned is None
 
     def variable(self, node: Node) -> "pd.Series[Any] | NDArray[Any]":
         """A Series of labels if the variable is a factor, or else columns of numbers."""
         result = self._evaluate(node)
-        if isinstance(result, pd.Series) and (is_text(result) or result.dtype.kind in "bO"):
+        if isinstance(result, pd.Series) and result.dtype.kind in "bO":
             check_not_numbers(result, node.label)
             return result
         return self.numbers(node, result)
@@ -152,7 +196,7 @@ class Scope:
             if result.dtype.kind in "mM":
                 raise DataError(
                     f"Column {node.label!r} holds dates or times, such as {result.iloc[0]}. "
-                    "Convert it to a number, such as days since the start, or to labels."
+                    + DATE_REMEDY
                 )
             if result.dtype.kind not in "biuf":
                 example = result[pd.to_numeric(result.astype(object), errors="coerce").isna()]
@@ -176,34 +220,73 @@ class Scope:
             return self._evaluate(node.children[0])
         if node.kind in COMPARISONS:
             return self._compare(node)
+        if node.kind in LOGIC:
+            return pd.Series(LOGIC[node.kind](*map(self.vector, node.children)), dtype=bool)
+        if node.kind == "%in%":
+            return self._is_among(
+                node.children[0], np.ravel(np.array(_constant(node.children[1]), object))
+            )
         if node.value in FACTORS:
             return self.labels(node.children[0]).astype("category")
-        if node.value in LEARNED:
-            return self._transform(node)
+        if node.value == "interaction":
+            return self._interaction(node)
+        if node.value in WITH_OPTIONS:
+            try:
+                return self._with_options(node)
+            except HierlearnError:
+                raise
+            except (ValueError, TypeError) as error:
+                raise FormulaError(f"Cannot evaluate {node.text}: {error}") from None
         operands = [self._operand(child) for child in node.children]
         with np.errstate(all="ignore"):
             if node.kind == "sum":
                 return sum(x if s == "+" else -x for s, x in zip(node.value, operands, strict=True))
             return (MATHEMATICS.get(node.value) or ARITHMETIC[node.kind])(*operands)
 
+    def _is_among(self, node: Node, labels: Any) -> "pd.Series[Any]":
+        known = Levels(node.label, tuple(map(tidy, labels)))
+        return pd.Series(known.encode(self.labels(node)) < len(known))
+
     def _compare(self, node: Node) -> "pd.Series[Any]":
-        texts = [child.value for child in node.children if isinstance(child.value, str)]
-        quoted = [child.kind == "literal" and child.value in texts for child in node.children]
-        left: Any
-        right: Any
+        quoted = [
+            child.kind == "literal" and isinstance(child.value, str) for child in node.children
+        ]
         if any(quoted) and node.kind in ("==", "!="):
             other, label = node.children if quoted[1] else node.children[::-1]
-            left, right = Levels(other.label, (label.value,)).encode(self.labels(other)), 0
-        else:
-            left, right = (self.vector(child) for child in node.children)
-        return pd.Series(COMPARISONS[node.kind](left, right), dtype=bool)
+            return self._is_among(other, [label.value]) == (node.kind == "==")
+        return pd.Series(COMPARISONS[node.kind](*map(self.vector, node.children)), dtype=bool)
 
-    def _transform(self, node: Node) -> NDArray[Any]:
-        x = self.vector(node.children[0])
+    def _interaction(self, node: Node) -> "pd.Series[Any]":
+        """Labels such as "a.x", the first factor varying fastest."""
+        each = list(map(self.labels, node.children))
         if node.text not in self.learned:
-            trials = x if self.frequencies is None else np.repeat(x, self.frequencies.astype(int))
-            try:
-                self.learned[node.text] = LEARNED[node.value](trials, **_options(node))
-            except (ValueError, TypeError) as error:
-                raise FormulaError(f"Cannot evaluate {node.text}: {error}") from None
+            self.learned[node.text] = tuple(
+                map(Levels.learn, each, [x.label for x in node.children])
+            )
+        codes = [
+            levels.encode(own) for levels, own in zip(self.learned[node.text], each, strict=True)
+        ]
+        cells, examples = distinct_rows(codes[::-1])
+        names = [
+            ".".join(
+                str(levels.labels[own[row]] if own[row] < len(levels) else tidy(values.iloc[row]))
+                for levels, own, values in zip(self.learned[node.text], codes, each, strict=True)
+            )
+            for row in examples
+        ]
+        if len(set(names)) < len(names):
+            raise FormulaError(f"Two combinations in {node.text} have one name. Write a:b instead.")
+        return pd.Series(pd.Categorical.from_codes(cells, pd.Index(names)))
+
+    def _with_options(self, node: Node) -> Any:
+        function, argument, options = WITH_OPTIONS[node.value], node.children[0], _options(node)
+        if node.value == "relevel":
+            return function(self.labels(argument), argument.label * self.is_training, **options)
+        x = self.vector(argument)
+        if node.value not in LEARNED:
+            with np.errstate(all="ignore"):
+                return function(x, None, **options)
+        if node.text not in self.learned:
+            counts = np.ones(len(x)) if self.frequencies is None else self.frequencies
+            self.learned[node.text] = function(x, counts, **options)
         return np.asarray(self.learned[node.text](x))

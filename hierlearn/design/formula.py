@@ -150,7 +150,7 @@ class _Expansion:
                 raise FormulaError(f"{node.text} can only be added to a formula as a whole term.")
             self._add_special(node)
             return []
-        if node.kind in (":", "*", "/", "^"):
+        if node.kind in (":", "*", "/", "^", "%in%"):
             return self._product(node)
         if node.kind not in ("name", "call", "dot"):
             raise FormulaError(f"{node.text} is not a term. For arithmetic, write I({node.text}).")
@@ -192,6 +192,8 @@ class _Expansion:
         if node.kind == "/":
             outer = tuple(variable for term in left for variable in term)
             return _unique(left + [outer + term for term in right])
+        if node.kind == "%in%":
+            right = [tuple(variable for term in right for variable in term)]
         crossed = _unique(a + b for a in left for b in right)
         return _unique(left + right + crossed) if node.kind == "*" else crossed
 

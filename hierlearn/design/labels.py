@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +14,15 @@ from numpy.typing import NDArray
 
 from hierlearn.errors import DataError
 
-_NUMBER = re.compile(r"\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\s*")
-_WHOLE = re.compile(r"0*([0-9]+)(\.0*)?")
-MOST_NUMERALS_AS_LABELS = 12
-NUMBER_REMEDY = (
-    "Convert it with pandas.to_numeric, or read the file with the right decimal=, thousands= and "
-    "na_values=."
+LARGEST_EXACT_FLOAT = 2**53
+_DECIMAL = re.compile(r"[+-]?([0-9]{1,400}\.?[0-9]*|\.[0-9]+)")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:.]+(Z|[+-][0-9:]+)?)?")
+# What word processors and web pages put in place of plain marks, or between letters.
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u02bc\u2032\u00b4`", "'")
+    | dict.fromkeys("\u201c\u201d", '"')
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
 )
 
 
@@ -32,65 +37,83 @@ def tidy(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def check_not_numbers(values: "pd.Series[Any]", name: str) -> None:
-    """Refuse text that is more likely a misread measurement than a set of labels."""
-    if not is_text(values):
-        return
-    labels = values.unique()
-    numerals = [label for label in labels if _NUMBER.fullmatch(label)]
-    decimals = [label for label in numerals if "." in label or "," in label]
-    if 3 * len(numerals) >= 2 * len(labels) and (
-        decimals or len(numerals) > MOST_NUMERALS_AS_LABELS
-    ):
-        strays = [label for label in labels if not _NUMBER.fullmatch(label)]
-        raise DataError(
-            f"Column {name!r} holds numbers stored as text, such as "
-            f"{[*strays, *decimals, *numerals][0]!r}. {NUMBER_REMEDY} If they are labels, make "
-            "the column a pandas Categorical."
-        )
+def identity(label: Any) -> Hashable:
+    """What a label stands for, however it is stored: 7 for "007" or 7.0, a date for ISO text.
+
+    This is the one rule for what counts as the same id.
+    """
+    text = str(int(label) if isinstance(label, bool) else label)
+    if _DECIMAL.fullmatch(text):
+        return Decimal(text)
+    if text in ("True", "False"):
+        return Decimal(text == "True")
+    if isinstance(label, date) or _ISO_DATE.fullmatch(text):
+        moment = pd.to_datetime(text, errors="coerce")
+        return text if pd.isna(moment) else moment
+    return text
 
 
-def _digits(label: str) -> str:
-    """A whole number without its padding, as 7 for 007 or 7.0; any other label as it is."""
-    return found[1] if (found := _WHOLE.fullmatch(label)) else label
+def _likeness(label: Any) -> Hashable:
+    """Labels that share this, but not their identity, are more likely one label than two."""
+    plain = unicodedata.normalize("NFKC", str(label).translate(_TYPOGRAPHY))
+    return identity(" ".join(plain.split()).casefold())
 
 
-def _essence(label: str) -> str:
-    return _digits(unicodedata.normalize("NFKC", label).strip().casefold())
+def _twins(name: str, first: Any, second: Any) -> DataError:
+    return DataError(
+        f"Column {name!r} has the labels {first!r} and {second!r}, which differ only in case, "
+        "spaces, padding, kind of quote or dash, or encoding. Spell them alike or, if both are "
+        "meant, make the column a pandas Categorical."
+    )
 
 
-def _check_spelling(labels: Sequence[str], name: str, known: Sequence[str] = ()) -> None:
-    seen = {_essence(label): label for label in known}
+def _check_spelling(labels: Sequence[Any], name: str) -> None:
+    seen: dict[Hashable, Any] = {}
     for label in labels:
-        twin = seen.setdefault(_essence(label), label)
-        if twin != label:
-            raise DataError(
-                f"Column {name!r} has the labels {twin!r} and {label!r}, which differ only in "
-                "case, surrounding space, padding or encoding. Spell them alike or, if both are "
-                "meant, make the column a pandas Categorical."
-            )
+        if (twin := seen.setdefault(_likeness(label), label)) != label:
+            raise _twins(name, twin, label)
 
 
-def _as_number(label: Any) -> Any:
-    try:
-        return int(label) if isinstance(label, str) and label.isdigit() else float(label)
-    except (TypeError, ValueError):
-        return label
+def _check_exact(found: "pd.Index[Any]", name: str) -> None:
+    numbers = found.categories if isinstance(found, pd.CategoricalIndex) else found
+    if numbers.dtype.kind == "f" and (np.abs(numbers) >= LARGEST_EXACT_FLOAT).any():
+        raise DataError(
+            f"Column {name!r} holds ids such as {np.abs(numbers).max():.17g} as floats, which "
+            "cannot tell such long numbers apart. Read it as text, with dtype=str, or as 'Int64'."
+        )
 
 
 @dataclass(frozen=True)
 class Levels:
-    """The labels that occur in a column: in a Categorical's order, or else sorted."""
+    """The labels that occur in a column: in a Categorical's order, or else sorted.
+
+    `unseen` holds those that a fixed factor's type declares, but that no training row had.
+    """
 
     name: str
     labels: tuple[Any, ...]
+    unseen: tuple[Any, ...] = ()
 
     @classmethod
     def learn(cls, values: "pd.Series[Any]", name: str) -> Self:
-        labels = tuple(map(tidy, pd.factorize(values, sort=True)[1]))
+        found = pd.Index(pd.factorize(values, sort=True)[1])
+        _check_exact(found, name)
+        labels = tuple(map(tidy, found))
         if is_text(values):
             _check_spelling(labels, name)
         return cls(name, labels)
+
+    @classmethod
+    def of_factor(cls, values: "pd.Series[Any]", name: str) -> Self:
+        """A lone level has no contrast to learn from, so then all declared ones stay in."""
+        seen = cls.learn(values, name).labels
+        is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+        plain = (False, True) if values.dtype.kind == "b" else seen
+        declared = tuple(map(tidy, values.cat.categories)) if is_categorical else plain
+        if len(seen) == 1:
+            return cls(name, declared)
+        present = set(seen)
+        return cls(name, seen, tuple(label for label in declared if label not in present))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -101,34 +124,35 @@ class Levels:
         return np.array(self.labels, dtype=object if text else float if as_float else None)
 
     def encode(self, values: "pd.Series[Any]") -> NDArray[Any]:
-        """Each row's position among the labels. Each new label gets a position past the end."""
+        """Each row's position among the labels. New labels, and each gap, count on past the end."""
         codes, found = pd.factorize(values)
-        if (codes < 0).any():
-            raise DataError(f"{self.name!r} has a missing value where a level is needed.")
+        _check_exact(pd.Index(found), self.name)
         places = {str(label): place for place, label in enumerate(self.labels)}
         labels = [tidy(label) for label in found]
-        positions = np.array([places.get(str(label), -1) for label in labels], dtype=np.int64)
-        new = np.flatnonzero(positions < 0)
-        if new.size and type(labels[0]) is not type(self.labels[0]):
-            # One table has numbers where the other has truth values, or text such as "007".
-            places = {_as_number(label): place for place, label in enumerate(self.labels)}
-            positions[new] = [places.get(_as_number(labels[i]), -1) for i in new]
-            new = np.flatnonzero(positions < 0)
+        positions = np.array([*(places.get(str(own), -1) for own in labels), -1], dtype=np.int64)
+        if (unmatched := np.flatnonzero(positions[:-1] < 0)).size:
+            known = {identity(own): place for place, own in reversed(list(enumerate(self.labels)))}
+            positions[unmatched] = [known.get(identity(labels[i]), -1) for i in unmatched]
+        new = np.flatnonzero(positions[:-1] < 0)
         if new.size and is_text(values):
-            places = {_digits(str(label)): place for place, label in enumerate(self.labels)}
-            positions[new] = [places.get(_digits(labels[i]), -1) for i in new]
-            new = np.flatnonzero(positions < 0)
-            _check_spelling([labels[i] for i in new], self.name, list(map(str, self.labels)))
+            alike = {_likeness(label): label for label in self.labels}
+            for label in (labels[i] for i in new if _likeness(labels[i]) in alike):
+                raise _twins(self.name, alike[_likeness(label)], label)
         positions[new] = len(self) + np.arange(new.size)
-        return np.asarray(positions[codes])
+        result, gaps = positions[codes], np.flatnonzero(codes < 0)
+        result[gaps] = len(self) + new.size + np.arange(gaps.size)
+        return np.asarray(result)
 
     def encode_known(self, values: "pd.Series[Any]") -> NDArray[Any]:
-        """As `encode`, but a new label is an error."""
-        codes = self.encode(values)
-        if codes.size and codes.max() >= len(self):
+        """As `encode`, but with -1 for an unseen label. Any other new one is an error."""
+        if values.hasnans:
+            raise DataError(f"{self.name!r} has a missing value where a level is needed.")
+        codes = Levels(self.name, self.labels + self.unseen).encode(values)
+        if codes.size and codes.max() >= len(self) + len(self.unseen):
             raise DataError(
                 f"{self.name!r} has the level {tidy(values.iloc[int(codes.argmax())])!r}, which "
-                "the training data did not have. Remove those rows or refit with them; only a "
-                "grouping factor, right of a bar, can predict for new levels."
+                "the training data did not have. To predict such a predictor's level from its "
+                "prior, as cross-validation may need, fit with the column as a pandas Categorical "
+                "that lists it. Otherwise remove those rows."
             )
-        return codes
+        return np.where(codes < len(self), codes, -1)

@@ -72,16 +72,22 @@ class Block:
 
 @dataclass(frozen=True)
 class Matrices:
-    """Some rows' design, in reported coding: for each block, its columns and group codes."""
+    """Some rows' design, in reported coding: for each block, its columns and group codes.
+
+    `novelty` has a column for each set of coordinates: the multiple of its prior variance that a
+    row's unseen levels add. It is None if there are none.
+    """
 
     fixed: NDArray[Any]
     offset: NDArray[Any]
     slopes: tuple[NDArray[Any], ...]
     codes: tuple[NDArray[Any], ...]
+    novelty: NDArray[Any] | None = None
 
     def __getitem__(self, rows: Any) -> "Matrices":
         slopes, codes = (tuple(x[rows] for x in each) for each in (self.slopes, self.codes))
-        return Matrices(self.fixed[rows], self.offset[rows], slopes, codes)
+        novelty = None if self.novelty is None else self.novelty[rows]
+        return Matrices(self.fixed[rows], self.offset[rows], slopes, codes, novelty)
 
     def columns(self) -> list[NDArray[Any]]:
         """Everything that tells one row from another."""
@@ -126,7 +132,13 @@ class Design:
 
     def covers(self, table: pd.DataFrame) -> NDArray[Any]:
         """Which rows it can encode: those without a gap or a new fixed level."""
-        covered = table[list(self.formula.columns)].notna().all(axis=1).to_numpy(copy=True)
+        nodes = (*self.formula.variables, *self.formula.offsets)
+        covered = (
+            table[[name for node in nodes for name in node.columns]]
+            .notna()
+            .all(axis=1)
+            .to_numpy(copy=True)
+        )
         for coding in (self.fixed, *(block.coding for block in self.blocks)):
             for node, levels in coding.levels.items():
                 if covered.any():

@@ -1,27 +1,54 @@
-"""Which combinations of a design's columns the rows determine."""
+"""Linear algebra on a design's columns, a block of rows at a time."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+type Array = NDArray[Any]
+
 RANK_TOLERANCE = 1e-7  # R's
+CELLS_PER_BLOCK = 4_000_000
 
 
-def singular_values(columns: NDArray[Any], shares: NDArray[Any]) -> tuple[NDArray[Any], ...]:
-    """All singular values, zeros included, and right vectors of the row-weighted columns."""
-    triangle = np.linalg.qr(columns * np.sqrt(shares)[:, None], mode="r")
-    _, values, vectors = np.linalg.svd(triangle)
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+    """Blocks that are small enough to copy."""
+    step = max(1, CELLS_PER_BLOCK // max(columns, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def root_mean_squares(columns: Array, shares: Array) -> Array:
+    return np.sqrt(np.einsum("r,rc,rc->c", shares, columns, columns))
+
+
+def triangle(blocks: Iterable[Array]) -> Array:
+    """R of the QR decomposition of the blocks, stacked."""
+    found = None
+    for block in blocks:
+        found = np.linalg.qr(block if found is None else np.vstack([found, block]), mode="r")
+    return np.asarray(found)
+
+
+def singular_values(
+    columns: Array, shares: Array, sizes: Any = 1.0, centre: Any = 0.0
+) -> tuple[Array, Array]:
+    """All singular values, zeros included, and right vectors of (columns - centre) / sizes."""
+    root = np.sqrt(shares)[:, None]
+    blocks = ((columns[rows] - centre) * root[rows] for rows in row_blocks(*columns.shape))
+    _, values, vectors = np.linalg.svd(triangle(blocks) / sizes)
     return np.pad(values, (0, len(vectors) - len(values))), vectors
 
 
-def regression(
-    parts: list[NDArray[Any]], target: NDArray[Any], weights: NDArray[Any]
-) -> list[NDArray[Any]]:
+def regression(parts: list[Array], target: Array, weights: Array) -> list[Array]:
     """Least-squares coefficients for each of some sets of columns."""
-    root = np.sqrt(weights)[:, None]
-    columns = np.hstack(parts) * root
+    root, ends = np.sqrt(weights)[:, None], np.cumsum([own.shape[1] for own in parts])
+    both = triangle(
+        np.hstack([own[rows] for own in (*parts, target)]) * root[rows]
+        for rows in row_blocks(len(target), ends[-1] + target.shape[1])
+    )
+    columns, target = np.split(both, ends[-1:], axis=1)
     sizes = np.linalg.norm(columns, axis=0)
     sizes[sizes == 0] = 1.0
-    found = np.linalg.lstsq(columns / sizes, target * root, RANK_TOLERANCE)[0] / sizes[:, None]
-    return np.split(found, np.cumsum([own.shape[1] for own in parts])[:-1])
+    found = np.linalg.lstsq(columns / sizes, target, RANK_TOLERANCE)[0] / sizes[:, None]
+    return np.split(found, ends[:-1])

@@ -1,8 +1,8 @@
 """Formula text to a syntax tree: formulae's parser, taught R's operators. No text is ever run."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from formulae import expr
@@ -15,6 +15,10 @@ from hierlearn.errors import FormulaError
 _NUMBER = re.compile(r"([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _TRUTHS = {"TRUE": True, "FALSE": False}
+_BRMS_ADVICE = (
+    "A response takes no bar. For brms's k | trials(n), write p(k, n). There is no y | se(s) or "
+    "y | weights(w): every row has the same residual SD"
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,10 @@ class _Scanner(Scanner):
             )
         elif first == "^":
             self._take(1, "STAR_STAR")
+        elif code.startswith("%in%", start):
+            self._take(4, "IN")
+        elif first == "&":
+            self._take(1, "AND")
         elif code.startswith("||", start):
             self._take(2, "PIPE")
         elif first == "_" or (first == "." and not code[start + 1 : start + 2].isdigit()):
@@ -100,6 +108,23 @@ class _Scanner(Scanner):
 
 class _Parser(Parser):
     depth = 0
+
+    def _chain(self, kind: str, operand: Callable[[], Any]) -> Any:
+        result = operand()
+        while self.match(kind):
+            result = expr.Binary(result, self.previous(), operand())
+        return result
+
+    def comparison(self) -> Any:
+        return self._chain("AND", self._negation)
+
+    def _negation(self) -> Any:
+        if self.match("BANG"):
+            return expr.Unary(self.previous(), super().comparison())
+        return super().comparison()
+
+    def interaction(self) -> Any:
+        return self._chain("IN", super().interaction)
 
     def multiple_interaction(self) -> Any:
         return self.unary()
@@ -119,8 +144,11 @@ class _Parser(Parser):
         return result
 
 
-def parse(text: str) -> tuple[Node | None, Node]:
-    """The two sides of a formula; the left is None if it has none."""
+def parse(text: str, columns: Collection[str] = ("T", "F")) -> tuple[Node | None, Node]:
+    """The two sides of a formula; the left is None if it has none.
+
+    T and F are truth values unless the table has `columns` of those names.
+    """
     if not isinstance(text, str) or not text.strip():
         raise FormulaError(f"A formula is text such as 'y ~ x + (1|group)', not {text!r}.")
     if len(text) > limits.FORMULA_LENGTH:
@@ -136,17 +164,29 @@ def parse(text: str) -> tuple[Node | None, Node]:
     parser = _Parser(tokens)
     try:
         left = None if parser.match("TILDE") else parser.addition()
+        if left is not None and parser.check("PIPE") and "~" in text:
+            raise ParseError(_BRMS_ADVICE)
         if left is not None and not parser.at_end():
             parser.consume("TILDE", _leftover(parser.peek().lexeme))
         elif left is not None:
-            return None, _convert(left, 0)
+            return None, _with_truths(_convert(left, 0), columns)
         right = parser.addition()
+        # In x + 1|g, lme4 would take x into the bar, which is seldom meant.
+        if not isinstance(right, expr.Binary) and parser.match("PIPE"):
+            right = expr.Grouping(expr.Binary(right, parser.previous(), parser.multiplication()))
         if not parser.at_end():
             raise ParseError(_leftover(parser.peek().lexeme))
     except ParseError as error:
         problem = "The formula ends too early" if parser.at_end() else str(error).rstrip(".")
         raise pointed(text, getattr(parser.peek(), "position", len(text)), f"{problem}.") from None
-    return None if left is None else _convert(left, 0), _convert(right, 0)
+    return None if left is None else _convert(left, 0), _with_truths(_convert(right, 0), columns)
+
+
+def _with_truths(node: Node, columns: Collection[str], in_call: bool = False) -> Node:
+    if node.kind == "name" and in_call and node.value in ("T", "F") and node.value not in columns:
+        return Node("literal", node.text, node.value == "T")
+    in_call |= node.kind == "call"
+    return replace(node, children=tuple(_with_truths(x, columns, in_call) for x in node.children))
 
 
 def _leftover(lexeme: str) -> str:
@@ -180,6 +220,8 @@ def _convert(tree: Any, depth: int) -> Node:
             return Node("call", f"{name}({', '.join(a.text for a in arguments)})", name, arguments)
         case expr.Unary():
             sign, operand = tree.operator.lexeme, _convert(tree.right, depth + 1)
+            if sign == "!":
+                return Node("!", sign + operand.text, None, (operand,))
             return Node("sum", sign + operand.text, (sign,), (operand,))
     if tree.operator.lexeme in ("+", "-"):
         return _convert_sum(tree, depth)

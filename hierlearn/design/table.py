@@ -2,9 +2,10 @@
 
 A clean table has a fresh index and text column names. Each column is int64, float64, bool,
 text (dtype object), a Categorical, or dates; a gap is NaN.
+Integers too long for int64 count as text.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 from numbers import Real
@@ -14,54 +15,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.sparse import issparse
-from sklearn.utils import check_array, column_or_1d
 
-from hierlearn.design.labels import tidy
+from hierlearn.design.labels import LARGEST_EXACT_FLOAT, tidy
 from hierlearn.errors import DataError, listing, suggestion
-
-
-def is_frame(X: Any) -> bool:
-    """Whether X has named columns."""
-    return isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")
-
-
-def as_frame(X: Any) -> pd.DataFrame:
-    """A pandas or polars frame, or an array with columns x0, x1, ..., as a pandas frame."""
-    if (isinstance(X, Mapping) and not issparse(X)) or hasattr(X, "collect"):
-        raise DataError(
-            "X must be a table. Call pandas.DataFrame(X), or X.collect() if it is lazy."
-        )
-    if not is_frame(X):
-        array = check_array(X, dtype="numeric", ensure_all_finite=False)
-        return pd.DataFrame(array, columns=[f"x{i}" for i in range(array.shape[1])])
-    if not isinstance(X, pd.DataFrame):
-        X = X.to_pandas()
-        # Only an ordered type (a polars Enum) says that its order is meant.
-        for name, dtype in X.dtypes.items():
-            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-                X[name] = X[name].cat.reorder_categories(dtype.categories.sort_values())
-    if not len(X):
-        raise DataError("The table has no rows.")
-    return pd.DataFrame(X.set_axis(pd.RangeIndex(len(X))).rename(columns=str))
-
-
-def with_response(frame: pd.DataFrame, name: str, y: Any) -> pd.DataFrame:
-    """The frame with y, matched by position, as its response column."""
-    if is_frame(y):
-        y = y if isinstance(y, pd.DataFrame) else y.to_pandas()
-    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
-        y = y.iloc[:, 0]
-    # NumPy would spell a gap in a list of labels as the label "nan".
-    if isinstance(y, pd.Series | pd.Categorical) or (isinstance(y, list) and np.ndim(y) == 1):
-        values = pd.Series(y).reset_index(drop=True)
-    else:
-        values = pd.Series(column_or_1d(np.asarray(y), warn=True))
-    if len(values) != len(frame):
-        raise DataError(f"X has {len(frame)} rows but y has {len(values)}.")
-    frame = frame.drop(columns=name, errors="ignore")
-    frame[name] = values
-    return frame
 
 
 def require(frame: pd.DataFrame, names: Iterable[str]) -> None:
@@ -80,13 +36,28 @@ def require(frame: pd.DataFrame, names: Iterable[str]) -> None:
                         f"The table has no column {name!r}, but has one named {header!r}. It was "
                         f"read with the wrong separator: try pandas.read_csv(sep={separator!r})."
                     )
-        advice = suggestion(name, have) or (
-            " If it is in the index, call reset_index(); if the file has lines above its header, "
-            "read it with skiprows=."
-        )
         raise DataError(
-            f"The table has no column {name!r}.{advice} Its columns are {listing(have)}."
+            f"The table has no column {name!r}.{_advice(name, have)} "
+            f"Its columns are {listing(have)}."
         )
+
+
+def _advice(name: str, have: list[str]) -> str:
+    if "x0" in have and have[:-1] == [f"x{i}" for i in range(len(have) - 1)]:
+        return (
+            " Its column names were lost, as in an array: pass a frame. Give transformers "
+            "set_output(transform='pandas'); ensembles such as BaggingRegressor, and RFE, pass "
+            "arrays on, so that only 'y ~ .' works in them."
+        )
+    for header in (own for own in have if own.endswith(f"__{name}")):
+        return (
+            f" Its column names were changed, as to {header!r}: give the ColumnTransformer "
+            "verbose_feature_names_out=False."
+        )
+    return suggestion(name, have) or (
+        " If it is in the index, call reset_index(); if the file has lines above its header, "
+        "read it with skiprows=."
+    )
 
 
 def require_rows(complete: int) -> None:
@@ -107,13 +78,19 @@ def _clean(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
         declared = pd.Series(pa.array(values).to_pandas().array, index=values.index)
         values = declared if dtype.pyarrow_dtype.ordered else declared.astype(object)
     if isinstance(values.dtype, pd.CategoricalDtype):
+        spelled = pd.Index([str(tidy(label)) for label in values.cat.categories])
+        if spelled.has_duplicates:
+            raise DataError(
+                f"Column {name!r} has two categories like {spelled[spelled.duplicated()][0]!r}, "
+                "such as a number and its text. Convert it with astype(str)."
+            )
         blank = [label for label in values.cat.categories if not str(label).strip()]
         return values.cat.remove_categories(blank) if blank else values
     kind = values.dtype.kind
     if kind == "c":
         raise DataError(f"Complex data not supported, as in column {name!r}.")
     if kind in "mM":
-        return values
+        return pd.Series(pa.array(values).to_pandas().array, index=values.index)
     if kind == "f":
         numbers = values.to_numpy(dtype=float, na_value=np.nan)
         if np.isinf(numbers).any():
@@ -122,7 +99,7 @@ def _clean(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
                 "Remove or correct those rows."
             )
         return pd.Series(numbers, index=values.index)
-    if kind in "biu" and not values.hasnans:
+    if kind in "biu" and not values.hasnans and not (kind == "u" and values.max() >= 2**63):
         return values.astype(bool if kind == "b" else np.int64)
     return _clean_objects(values, name)
 
@@ -138,7 +115,8 @@ def _clean_objects(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     complete = not any(blank) and codes.min() >= 0
     numeric = all(isinstance(label, Real | Decimal) for label in present)
     if present and all(isinstance(label, date) for label in present):
-        return pd.to_datetime(values, errors="coerce")
+        is_aware = any(getattr(label, "tzinfo", None) for label in present)
+        return pd.to_datetime(values, errors="coerce", utc=is_aware)
     spelled = [
         np.nan if gap else label if numeric else str(label)
         for label, gap in zip(labels, blank, strict=True)
@@ -148,9 +126,11 @@ def _clean_objects(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
         return result
     if present and all(isinstance(label, int) for label in present):
         truths = all(isinstance(label, bool) for label in present)
+        if max(map(abs, present)) >= 2**63:  # only Python's integers hold these
+            return result
         if complete:
             return result.astype(bool if truths else np.int64)
-        if truths or max(map(abs, present)) > 2**53:  # floats would lose these
+        if truths or max(map(abs, present)) >= LARGEST_EXACT_FLOAT:  # floats would lose these
             return result.astype("boolean" if truths else "Int64")
     return _clean(result.astype(float), name)
 

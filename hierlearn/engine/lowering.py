@@ -112,6 +112,8 @@ def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[Array]:
                 result = _map(partial(apply, op), [visit(x) for x in operands])
             elif variable.owner is None:
                 raise KeyError(f"No value was given for {variable}.")
+            elif (argument := _erfc_under_log(variable, visit)) is not None:
+                result = _map(_log_erfc, [argument])
             elif (branch := _only_branch(variable, visit)) is not None:
                 result = branch
             else:
@@ -120,6 +122,24 @@ def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[Array]:
         return known[variable]
 
     return [visit(output) for output in outputs]
+
+
+def _scalar_name(variable: Any) -> str:
+    return type(getattr(getattr(variable.owner, "op", None), "scalar_op", None)).__name__
+
+
+def _erfc_under_log(variable: Any, visit: Callable[[Any], Array]) -> Any:
+    """x, if the variable is log(erfc(x)) or log(1 + erf(-x)), whose tail would underflow."""
+    if _scalar_name(variable) != "Log":
+        return None
+    (inner,) = variable.owner.inputs
+    if _scalar_name(inner) == "Erfc":
+        return visit(inner.owner.inputs[0])
+    if _scalar_name(inner) == "Add" and len(inner.owner.inputs) == 2:
+        for one, error in (inner.owner.inputs, inner.owner.inputs[::-1]):
+            if _scalar_name(error) == "Erf" and all(own == 1 for own in visit(one).flat):
+                return tensor(-visit(error.owner.inputs[0]))
+    return None
 
 
 def _only_branch(variable: Any, visit: Callable[[Any], Array]) -> Array | None:

@@ -12,6 +12,7 @@ INTEGRAL stage: order, integrated size, source place, target place, scratch plac
 import ctypes
 import hashlib
 import math
+import pickle
 import sys
 import threading
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 from hierlearn.engine import dense, instructions
 from hierlearn.engine.memory import copy, dot, fill, floats, integers
@@ -117,7 +119,11 @@ class _CompileNotice(event.Listener):
     spoken = False
 
     def on_start(self, event: Any) -> None:
-        if not self.spoken and event.data["dispatcher"].__module__.startswith("hierlearn"):
+        if (
+            sys.stderr
+            and not self.spoken
+            and event.data["dispatcher"].__module__.startswith("hierlearn")
+        ):
             self.spoken = True
             print("hierlearn: compiling its numerical core, once only...", file=sys.stderr)
 
@@ -131,6 +137,9 @@ def _compile(function: Callable[..., int]) -> Any:
         return numba.cfunc(signature, cache=True, error_model="numpy")(function)
     except (RuntimeError, OSError):  # no cache folder can be written
         return numba.cfunc(signature, error_model="numpy")(function)
+    except (EOFError, pickle.UnpicklingError):  # a cache that was cut off
+        FunctionCache(function).flush()
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
 
 
 @cache

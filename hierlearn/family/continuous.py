@@ -19,7 +19,6 @@ from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor
 from hierlearn.family.response import LOGARITHMS, Arrays, Response
 
-LOG_OF_BASE = {"log2": math.log(2), "log10": math.log(10)}
 HIGHEST_LOG = 300.0  # whose exponential still has a square
 
 
@@ -34,27 +33,26 @@ class Continuous(Response):
 
     @property
     def _stretch(self) -> float:
-        return LOG_OF_BASE.get(self.outcome.function or "", 1.0)
+        return (self.outcome.logarithm or (0.0, 1.0))[1]
 
     def _undo(self, y: NDArray[Any]) -> NDArray[Any]:
-        if not self.is_logged:
+        if self.outcome.logarithm is None:
             return y
-        return np.asarray(
-            (np.expm1 if self.outcome.function == "log1p" else np.exp)(y * self._stretch)
-        )
+        shift, stretch = self.outcome.logarithm
+        return np.asarray(np.expm1(y * stretch) if shift == 1 else np.exp(y * stretch) - shift)
 
     def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
         value = Scope(table).vector(column(self.outcome.name))
-        if not self.is_logged:
+        if self.outcome.logarithm is None:
             return {"value": value, "y": value, "log_jacobian": np.zeros(len(value))}
-        floor = -1 if self.outcome.function == "log1p" else 0
+        floor = 0 - self.outcome.logarithm[0]
         if value.min() <= floor:
             raise DataError(
-                f"{self.outcome.node.text} needs values above {floor}, but column "
+                f"{self.outcome.node.text} needs values above {floor:g}, but column "
                 f"{self.outcome.name!r} has {(value <= floor).sum()} such as {value.min():g}. "
                 "Remove those rows, or model the column without the logarithm."
             )
-        natural = np.log1p(value) if floor else np.log(value)
+        natural = np.log1p(value) if floor == -1 else np.log(value - floor)
         jacobian = -natural - math.log(self._stretch)
         return {"value": value, "y": natural / self._stretch, "log_jacobian": jacobian}
 

@@ -23,7 +23,7 @@ def parameter_formula(
     """A parameter's own formula, or as much of the main one as applies to its rows."""
     formula = main
     if parameter.formula is not None:
-        left, right = parse(parameter.formula)
+        left, right = parse(parameter.formula, frame.columns)
         if left is not None:
             raise FormulaError(
                 f"The formula for {parameter.name} has no left side: write '~ {right.text}'."

@@ -7,7 +7,8 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from hierlearn.engine.lowering import mark_primitive
+from hierlearn.engine.lowering import lower, mark_primitive
+from hierlearn.engine.values import Array, as_numbers, data
 
 type Tensor = Any  # PyTensor's operators carry no usable annotations
 
@@ -50,6 +51,11 @@ class Link:
         """The parameter on its natural scale."""
         result = self.function(predictor)
         return pt.exp(result) if self.logged else result
+
+    def natural(self, values: Array) -> Array:
+        """`inverse` on numbers."""
+        x = pt.dscalar()
+        return as_numbers(lower([self.inverse(x)], {x: data(values)})[0].item(), values.shape)
 
     def log_probabilities(self, predictor: Tensor) -> dict[str, Tensor]:
         """For a symmetric link to probabilities, the distribution of a success or failure."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import bdtr, gammaln
+from scipy.special import betainc, gammaln
 
 from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
@@ -17,26 +17,32 @@ from hierlearn.errors import DataError, FormulaError, listing
 from hierlearn.family.functions import Tensor
 from hierlearn.family.response import COUNTS, Arrays, Outcome, Response
 
-_SUCCESSES = (
-    "correct right accurate hit success successful succeeded pass passed yes y true t present "
-    "positive win won accept accepted old seen remembered recalled recognised recognized detected "
-    "solved completed agree"
+# One of these decides; the weaker words, which may be mere labels, must come as a pair.
+_SUCCESSES = "correct corr accurate hit success successful succeeded passed".split()
+_FAILURES = "wrong error err mistake miss missed fail failed failure timeout omission".split()
+_WEAK_SUCCESSES = (
+    "right pass yes y true t present positive win won accept accepted old seen remembered "
+    "recalled recognised recognized detected solved completed agree"
 ).split()
-_FAILURES = (
-    "wrong error err miss missed fail failed failure no n false f absent negative lose loss lost "
-    "reject rejected new forgot forgotten"
-).split()
+_WEAK_FAILURES = (
+    "no n false f absent negative lose loss lost reject rejected new forgot forgotten".split()
+)
 _NEGATIONS = ("in", "un", "dis", "no", "non", "not")
+
+
+def _goodness(word: str, other: str) -> int:
+    for prefix in _NEGATIONS:
+        if word == prefix + other and len(other) > 2:
+            return 0 if other in _FAILURES else -2
+    strong = (word in _SUCCESSES) - (word in _FAILURES)
+    return 2 * strong + (word in _WEAK_SUCCESSES) - (word in _WEAK_FAILURES)
 
 
 def usual_success(labels: Sequence[Any]) -> Any:
     """Of a usual pair such as hit and miss, or of a word and its negation, the good one."""
-    for good, bad in (labels, labels[::-1]):
-        first, second = (re.sub(r"[\W_]", "", str(own)).casefold() for own in (good, bad))
-        is_negation = len(first) > 2 and second in (prefix + first for prefix in _NEGATIONS)
-        if is_negation or (first in _SUCCESSES and second in _FAILURES):
-            return good
-    return None
+    first, second = (re.sub(r"[\W_]", "", str(own)).casefold() for own in labels)
+    lead = _goodness(first, second) - _goodness(second, first)
+    return None if abs(lead) < 2 else labels[lead < 0]
 
 
 def whole_numbers(table: pd.DataFrame, node: Node) -> NDArray[Any]:
@@ -75,7 +81,9 @@ class _Successes(Response):
         low, high = np.zeros_like(trials), trials.copy()
         while (low < high).any():
             middle = (low + high) // 2
-            reached = bdtr(middle[:, None], trials[:, None], chance).mean(axis=1) >= probability
+            failures = (trials - middle)[:, None]
+            below = betainc(failures.clip(1), middle[:, None] + 1, 1 - chance)
+            reached = np.where(failures > 0, below, 1).mean(axis=1) >= probability
             low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
         return np.asarray(low)
 
@@ -210,7 +218,8 @@ def _success_place(levels: Levels, values: "pd.Series[Any]", success: Any) -> in
     if set(levels.labels) == {0, 1}:
         return levels.labels.index(1)
     # pandas sorts the categories of any column, so only another order says something.
-    is_sorted = list(levels.labels) == sorted(levels.labels, key=str)
+    texts = list(map(str, levels.labels))
+    is_sorted = texts in (sorted(texts), sorted(texts, key=str.casefold))
     if getattr(values.dtype, "ordered", False) or not is_sorted:
         return 1
     usual = usual_success(levels.labels)

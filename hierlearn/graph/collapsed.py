@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.rank import regression, root_mean_squares, row_blocks
 from hierlearn.engine.values import (
     Array,
     Operand,
@@ -110,12 +111,9 @@ class Collapsed(Form):
         matrices, prior, weights = predictor.placed.matrices, predictor.coefficients, model.weights
         columns = predictor.columns
         target = model.data["y"][:, 0] - matrices.offset - matrices.fixed @ prior.origin
-        sizes = np.sqrt(weights @ columns**2)
+        sizes = root_mean_squares(columns, weights)
         sizes[sizes == 0] = 1.0
-        root = np.sqrt(weights)
-        self.fitted = (
-            np.linalg.lstsq(columns / sizes * root[:, None], target * root, 1e-7)[0] / sizes
-        )
+        self.fitted = regression([columns], target[:, None], weights)[0][:, 0]
         unit = predictor.parameter.priors.unit
         self.given = {
             int(k): Hyperparameter(f"coordinate {k}", own.prior, self.fitted[k], unit / sizes[k])
@@ -126,9 +124,10 @@ class Collapsed(Form):
         self.normal = np.setdiff1d(np.arange(len(prior)), list(self.given))
         inside = elimination.cluster.positions if elimination else np.empty((0, 0), dtype=int)
         self.outside = np.setdiff1d(np.arange(model.effect_count), inside)
-        dense = np.column_stack(
-            [columns[:, [*self.normal, *self.given]], target - columns @ self.fitted]
-        )
+        dense = np.empty((len(columns), len(prior) + 1))
+        dense[:, -1] = target - columns @ self.fitted
+        dense[:, np.argsort([*self.normal, *self.given]).astype(int)] = columns
+        del columns
         self._cross_products(dense, inside)
         self.hyperparameters = [*model.hyperparameters, *self.given.values()]
         self.size = len(self.hyperparameters)
@@ -152,7 +151,8 @@ class Collapsed(Form):
         count, self.order = len(self.outside), against.shape[1]
         gram = np.zeros((self.order, self.order))
         gram[:, :count] = against[self.outside].T
-        gram[count:, count:] = (dense.T * self.model.weights) @ dense
+        for rows in row_blocks(*dense.shape):
+            gram[count:, count:] += (dense[rows].T * self.model.weights[rows]) @ dense[rows]
         lower = np.tril_indices(self.order)
         self.gram = gram[lower]
         self.against = against[inside]  # width, lanes, order

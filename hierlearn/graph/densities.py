@@ -87,7 +87,7 @@ def log_density(prior: Prior, natural: Array) -> Array:
 
 
 def support(prior: Prior) -> tuple[float, float]:
-    lowest, highest = (_evaluate(prior, ("natural",), "free", end)[0] for end in (-1e300, 1e300))
+    lowest, highest = sorted(_evaluate(prior, ("natural",), "free", x)[0] for x in (-1e300, 1e300))
     return -math.inf if lowest <= -1e300 else lowest, math.inf if highest >= 1e300 else highest
 
 

@@ -42,6 +42,7 @@ from hierlearn.graph.sketch import Site, Sketch, enlargement
 
 MOST_ROUNDS = 8
 FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
+FAR_OFF = 20.0  # SDs from the mode, in a typical coordinate
 SETTLED = 0.5  # a change in the bound that is not worth another round
 SELF_AVERAGING = 300  # coordinates, from which one pair of points gives a steady average
 
@@ -103,23 +104,40 @@ class Latent(Form):
     def search(cls, model: Model) -> Self:
         """Alternate between sketching the likelihood and climbing the variational bound."""
         natural = Natural(model)
-        form = best = cls._settled(natural, natural.start[None], FIRST_WIDTH)
+        form = best = cls._approached(natural)._settled()
         for _ in range(MOST_ROUNDS):
             previous = form
-            form = cls._settled(natural, form.density(form.mode + form.guide.offsets)[:, 1:])
+            form = cls._around(
+                natural, form.density(form.mode + form.guide.offsets)[:, 1:]
+            )._settled()
             best = max(best, form, key=lambda own: own.bound)
             if abs(form.bound - previous.bound) < SETTLED * (1 + form.size / 100):
                 break
         return best
 
     @classmethod
-    def _settled(cls, natural: Natural, points: Array, widest: float = np.inf) -> Self:
-        form = cls(
-            natural, Sketch.at(natural, points, widest), points.mean(axis=0)[: natural.bounds[0]]
-        )
-        form.mode = find_mode(form.guide, form.mode, form.steps, tolerance=0.1)
-        form.bound = float(form.guide.value(form.mode))
+    def _around(cls, natural: Natural, points: Array, widest: float = np.inf) -> Self:
+        leading = points.mean(axis=0)[: natural.bounds[0]]
+        return cls(natural, Sketch.at(natural, points, widest), leading)
+
+    @classmethod
+    def _approached(cls, natural: Natural) -> Self:
+        """The first sketch. Huge counts put it so far off that the group SDs must wait."""
+        point = natural.start
+        for _ in range(MOST_ROUNDS):
+            form = cls._around(natural, point[None], FIRST_WIDTH)
+            slopes = form.guide.gradient(form.mode)[1][len(form.steps) :]
+            if not slopes @ slopes > FAR_OFF**2 * len(slopes):
+                break
+            point = form.density(find_mode(form.guide, form.mode, 0 * form.steps, tolerance=0.1))[
+                1:
+            ]
         return form
+
+    def _settled(self) -> Self:
+        self.mode = find_mode(self.guide, self.mode, self.steps, tolerance=0.1)
+        self.bound = float(self.guide.value(self.mode))
+        return self
 
     @cached_property
     def guide(self) -> Smoothed:
@@ -137,8 +155,7 @@ class Latent(Form):
     @classmethod
     def from_draws(cls, natural: Natural, draws: Draws) -> Self:
         """The form whose sketch is averaged over posterior draws."""
-        points = natural.points_of(draws.thinned(32))
-        return cls(natural, Sketch.at(natural, points), points.mean(axis=0)[: natural.bounds[0]])
+        return cls._around(natural, natural.points_of(draws.thinned(32)))
 
     def refined(self, draws: Draws) -> Self:
         return self.from_draws(self.natural, draws)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.rank import row_blocks
 from hierlearn.engine.values import Array, Operand, Term, data, product, take
 from hierlearn.graph.model import Model, Predictor
 from hierlearn.graph.tracing import case_names, graph_of
@@ -32,15 +33,15 @@ class LinearPredictor:
         for effects, slopes in zip(self.blocks, self.slopes, strict=True):
             by_level = np.zeros((effects.positions.shape[1], len(left)))
             by_level[effects.codes] = fixed
-            joins = (
-                left & (by_level[effects.codes] == fixed).all(axis=0) & (slopes[:, 0] == 1).all()
-            )
+            joins = left & (slopes[:, 0] == 1).all()
+            for rows in row_blocks(*fixed.shape):
+                joins &= (by_level[effects.codes[rows]] == fixed[rows]).all(axis=0)
             self.absorbed.append(by_level * joins if joins.any() else by_level[:, :0])
             left &= ~joins
         self.left = np.flatnonzero(left)
         if len(self.left) >= MANY_COLUMNS:
-            self.cells, examples = distinct_rows(list(fixed.T[self.left]))
-            self.distinct = fixed[examples][:, self.left]
+            self.cells, examples = distinct_rows([fixed[:, place] for place in self.left])
+            self.distinct = fixed[np.ix_(examples, self.left)]
 
     def bind(self, coordinates: Operand, effects: Operand) -> "partial[Operand]":
         """A function from rows of the design to the predictor on them."""

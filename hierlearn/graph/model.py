@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.design.predictor import Block, Design
-from hierlearn.design.rank import RANK_TOLERANCE, singular_values
+from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
 from hierlearn.engine.values import Array
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Layout
@@ -52,8 +52,9 @@ class Predictor:
         """What multiplies each coordinate on each row."""
         fixed, basis = self.placed.matrices.fixed, self.coefficients.basis
         columns = fixed @ basis
+        peaks, sources = (np.maximum(own.max(axis=0), -own.min(axis=0)) for own in (columns, fixed))
         # What is left of an empty cell's column is rounding, which must not pass for information.
-        columns *= np.abs(columns).max(axis=0) > 1e-13 * (np.abs(fixed).max(axis=0) @ np.abs(basis))
+        columns *= peaks > 1e-13 * (np.where(sources, sources, 1.0) @ np.abs(basis))
         return np.asarray(columns)
 
     @cached_property
@@ -62,9 +63,9 @@ class Predictor:
         if not (basis := self.coefficients.basis).size:
             return basis
         shares, columns = self.trials / self.trials.sum(), self.columns
-        sizes = np.sqrt(shares @ columns**2)
+        sizes = root_mean_squares(columns, shares)
         sizes[sizes == 0] = 1.0
-        values, vectors = singular_values(columns / sizes, shares)
+        values, vectors = singular_values(columns, shares, sizes)
         return np.asarray(basis / sizes @ vectors[values < RANK_TOLERANCE].T)
 
 
@@ -109,21 +110,21 @@ class Effects:
     def fixed_loadings(self, column: int) -> Array:
         """Levels by fixed coefficients: what those add to one effect, to make a level's own total.
 
-        They are the coefficient of its name, and those of its products with traits of the levels.
-        If there is none of its name, the effect stays a departure.
+        They are those of its column's products with traits of the levels. If those do not span
+        the column itself, the effect stays a departure.
         """
         matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
         slope, levels = matrices.slopes[self.place][:, column], len(self.block.grouping)
         loadings = np.zeros((levels, len(names)))
-        if (name := self.block.coding.names[column]) not in names:
-            return loadings
         squares = np.bincount(self.codes, slope**2, levels)
         for place, fixed in enumerate(matrices.fixed.T):
             traits = np.bincount(self.codes, slope * fixed, levels) / np.where(squares, squares, 1)
             if np.allclose(traits[self.codes] * slope, fixed, 1e-9, 1e-12 * np.abs(fixed).max()):
                 loadings[:, place] = traits
-        loadings[:, names.index(name)] = 1.0
-        return loadings
+        if (name := self.block.coding.names[column]) in names:
+            loadings[:, names.index(name)] = 1.0
+        seen = loadings[squares > 0]
+        return loadings * np.allclose(seen @ np.linalg.lstsq(seen, np.ones(len(seen)))[0], 1)
 
     def added_variance(self, competitor: Competitor, covariance: Array) -> Any:
         """Along a term, given the covariance of the working effects."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hierlearn.design.rank import root_mean_squares
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import (
     Array,
@@ -70,7 +71,7 @@ class Natural:
                     defaults.mean.arguments.get("mu", 0.0) if guess is None else guess
                 )
             guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
-            sizes = np.sqrt((predictor.columns**2).mean(axis=0))
+            sizes = root_mean_squares(predictor.columns, predictor.trials / predictor.trials.sum())
             own = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
             for each in (each for each in prior.sets if each.prior is not None):
                 for k in each.places:

@@ -12,6 +12,7 @@ from hierlearn.design.predictor import Design, Matrices
 from hierlearn.engine.values import Array
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Layout
+from hierlearn.graph.specification import Coefficients
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,30 @@ def _join(parts: list[Matrices]) -> Matrices:
         return tuple(map(np.concatenate, zip(*map(get, parts), strict=True)))
 
     fixed, offset = stacked(lambda part: (part.fixed, part.offset))
-    return Matrices(
-        fixed, offset, stacked(lambda part: part.slopes), stacked(lambda part: part.codes)
-    )
+    slopes, codes = stacked(lambda part: part.slopes), stacked(lambda part: part.codes)
+    return Matrices(fixed, offset, slopes, codes)
+
+
+def _novelty(design: Design, prior: Coefficients, table: pd.DataFrame) -> Array:
+    """An unseen level varies about the seen ones' average as their prior has those vary."""
+    novelty = np.zeros((len(table), len(prior.sets)))
+    for node, levels in design.fixed.levels.items():
+        if (
+            not levels.unseen
+            or not (rows := levels.encode_known(design.scope(table).labels(node)) < 0).any()
+        ):
+            continue
+        scope, count = design.scope(table[rows]), len(levels)
+        codes = design.fixed.codes(scope)
+        average, squares = design.fixed.matrix(scope, codes), np.zeros((rows.sum(), len(prior)))
+        for level in range(count):
+            own = design.fixed.matrix(scope, codes | {node: np.full(rows.sum(), level)})
+            squares += ((own - average) @ prior.basis) ** 2
+        # The variance among them, and that of their average.
+        squares *= (1 + 1 / count) / (count - 1)
+        for place, each in enumerate(prior.sets):
+            novelty[rows, place] += squares[:, each.places].sum(axis=1)
+    return novelty
 
 
 def narrowed(placed: Placed) -> Placed:
@@ -119,7 +141,12 @@ def narrowed(placed: Placed) -> Placed:
 
 
 def place(
-    family: Family, parameter: Parameter, design: Design, layout: Layout, describing: bool
+    family: Family,
+    parameter: Parameter,
+    design: Design,
+    prior: Coefficients,
+    layout: Layout,
+    describing: bool,
 ) -> Placed | None:
     """A design on a layout, or None if the parameter affects none of its rows."""
     also = design if describing and parameter.described_everywhere else None
@@ -128,4 +155,7 @@ def place(
     )
     if not frames:
         return None
-    return narrowed(Placed(_join([design.encode(frame) for frame in frames]), index))
+    matrices = _join([design.encode(frame) for frame in frames])
+    if (novelty := np.vstack([_novelty(design, prior, frame) for frame in frames])).any():
+        matrices = replace(matrices, novelty=novelty)
+    return narrowed(Placed(matrices, index))

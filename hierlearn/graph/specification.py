@@ -7,6 +7,7 @@ import pandas as pd
 
 from hierlearn.design.formula import Formula
 from hierlearn.design.predictor import Design
+from hierlearn.design.row_marks import RowMarks
 from hierlearn.engine.values import Array
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Units
@@ -101,7 +102,7 @@ class Specification:
     priors: tuple[PriorRow, ...]
     is_jzs: bool
 
-    def training(self, source: pd.DataFrame, labels: Array, dropped: int) -> Training:
+    def training(self, source: pd.DataFrame, marks: RowMarks, dropped: int) -> Training:
         """The training rows again, from the clean columns of a fit."""
         return Training(
             source[self.family.frequencies(source) > 0],
@@ -111,6 +112,6 @@ class Specification:
             self.formula,
             [own.parameter for own in self.parameters],
             {own.parameter.name: own.design.formula for own in self.parameters},
-            labels,
+            marks,
             dropped,
         )

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.design.distinct import distinct_rows
-from hierlearn.design.expressions import FACTORS, Scope
+from hierlearn.design.expressions import LABELLING, Scope
+from hierlearn.design.indicators import exclusive_sets
 from hierlearn.design.labels import Levels
 from hierlearn.engine.values import Array
 from hierlearn.errors import DataError, listing, suggestion
@@ -161,7 +162,7 @@ class Grid:
 
     def _is_labels(self, name: str) -> bool:
         declared = (
-            n.value in FACTORS and n.children[0].kind == "name"
+            n.value in LABELLING and any(own.value == name for own in n.children)
             for n in self._uses(name)
             if n.children
         )
@@ -188,11 +189,23 @@ class Grid:
         names = list(map(str, levels))
         nests = [[name] for name in names]
         units, nested = {*self.model.training.units.columns}, nested_columns(self.model)
+        flags = {n: levels[n].to_numpy() for n in names if levels[n].dtype == bool}
+        terms = [term for own in self.model.predictors for term in own.design.formula.terms]
+        crossed = [{name for node in term for name in node.columns} for term in terms]
+        factors = [
+            {*own}
+            for own, _ in exclusive_sets(flags)
+            if all(len({*own} & term) < 2 for term in crossed)
+        ]
         for a, b in combinations(names, 2):
             grouped = {a, b} <= {*self.ids} and any(
                 {a, b} <= own for own in (*self.groupings, units)
             )
             stated = a in nested.get(b, ()) or b in nested.get(a, ())
+            stated |= any(
+                node.value == "interaction" and b in node.columns for node in self._uses(a)
+            )
+            stated |= any({a, b} <= own for own in factors)
             if grouped or stated or _determines(levels, [a], b) or _determines(levels, [b], a):
                 joined = [name for nest in nests if {a, b} & {*nest} for name in nest]
                 nests = [nest for nest in nests if not {a, b} & {*nest}] + [joined]

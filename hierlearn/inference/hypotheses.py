@@ -12,9 +12,11 @@ from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.inference.sources import prior_draws
 from hierlearn.inference.statements import Statement
 from hierlearn.sampling.posterior import Posterior
+from hierlearn.wrappers import unwrapped
 
 PRIOR_NUMBERS, PRIOR_DRAWS = 20_000_000, 200_000
 FAR = 1e6  # in units of the response's SD
+RARE = 1e-3
 RULE_OF_THREE = 3  # none in n draws puts a probability under 3 / n, with 95% confidence
 
 
@@ -30,6 +32,7 @@ def probability(model: HierarchicalEstimator, statement: str) -> "pd.Series[Any]
         `bf_vs_unconstrained`. If no draw falls on one side, the Bayes factors are bounds, and
         `bound` is "lower" or "upper"; otherwise it is None.
     """
+    model = unwrapped(model)
     posterior = model._posterior
     named = posterior.draws.named(posterior.model)
     parsed = Statement(statement, named)
@@ -77,7 +80,8 @@ def _prior_probability(posterior: Posterior, statement: Statement, count: int) -
             return plain
         # A prior that knew nothing of the data would put the mean far off, on either side.
         vague = float(np.mean([holds(shift=-FAR), holds(shift=FAR)]))
-        if 0 < vague < 1 or vague == plain:
+        # So far off, a ratio to the mean holds only for a few draws of heavy-tailed priors.
+        if RARE < vague < 1 - RARE or abs(vague - plain) <= min(plain, 1 - plain) / 2:
             return vague
         reason = "As the default prior of the mean is centred on the data"
         remedy = "Use term_tests(model, intercept=...), or give 'Intercept' a prior of your own"

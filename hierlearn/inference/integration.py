@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hierlearn.design.rank import row_blocks
 from hierlearn.engine.values import Array
 from hierlearn.family.response import Arrays
 from hierlearn.graph.tracing import Statement
@@ -22,23 +24,26 @@ LANES_PER_CHUNK = 2**16
 def population_means(
     population: Population,
     table: pd.DataFrame,
+    weights: Any,
     statement: Statement,
     value: Callable[[Arrays], Array],
-    is_closed: bool,
 ) -> Array:
-    """Rows by draws. `is_closed` says that `value` integrates over unknown effects by itself."""
-    if is_closed:
-        return summarise(population, table, statement, lambda outputs, _: value(outputs))
+    """Cells by draws, given the sparse `weights` of the table's rows in each cell."""
 
     def integrate(own: Population) -> Array:
         def per_draw(outputs: Arrays, _: Arrays) -> Array:
-            values = value(outputs)
-            return np.asarray(
-                (values.reshape(len(values), *own.weights.shape) * own.weights).sum(axis=2)
-            )
+            values = value(outputs).reshape(-1, *own.weights.shape)
+            return np.asarray((values * own.weights).sum(axis=2))
 
-        return summarise(own, table, statement, per_draw)
+        total = np.zeros((weights.shape[0], own.draws.count))
+        for rows in row_blocks(len(table), own.draws.count):
+            part = weights[:, rows].tocsr()
+            cells = np.flatnonzero(np.diff(part.indptr))
+            total[cells] += part[cells] @ summarise(own, table.iloc[rows], statement, per_draw)
+        return total
 
+    if population.model.family.residual_sd:  # its residual takes up the unknown effects exactly
+        return integrate(population)
     draws = population.draws
     for points in POINTS:
         population = replace(population, replicates=points, quadrature=True)

@@ -19,9 +19,11 @@ from hierlearn.graph.model import Model
 from hierlearn.graph.tracing import Statement, graph_of
 from hierlearn.inference.grid import Grid, nested_columns
 from hierlearn.inference.integration import population_means
+from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.predictors import EffectsMode
 from hierlearn.prediction.query import Query
 from hierlearn.reports import describe, naming_success
+from hierlearn.wrappers import unwrapped
 
 MOST_CELLS_TO_CONTRAST = 100
 TAIL_LEFT_OUT = 0.002  # of the draws on each side, from an SD that may not exist
@@ -40,6 +42,7 @@ class CellDraws:
     steady: Array
     undetermined: Array
     is_linear: bool
+    is_logged: bool
 
     def differences(self, index: "pd.Index[Any]", later: Array, earlier: Array) -> "CellDraws":
         exact, steady, moves = (
@@ -47,11 +50,11 @@ class CellDraws:
         )
         if not self.is_linear:  # nothing cancels through a link
             moves = self.undetermined[later] + self.undetermined[earlier]
-        return CellDraws(index, exact, steady, moves, self.is_linear)
+        return replace(self, index=index, exact=exact, steady=steady, undetermined=moves)
 
     def table(self, level: float, model: Model) -> pd.DataFrame:
         table = pd.DataFrame(describe(self.exact, level), self.index)
-        if not np.array_equal(self.exact, self.steady):
+        if self.is_logged:
             ends = np.quantile(
                 self.exact, [TAIL_LEFT_OUT, 1 - TAIL_LEFT_OUT], axis=1, keepdims=True
             )
@@ -94,17 +97,19 @@ def mean_draws(
     table = Query.read(built.training, declared, drop=False, effects=effects, counted=False).table
     statement: Statement = "describe" if parameter else "distribution"
     value = itemgetter(parameter) if parameter else response.exact_mean
-    exact = steady = population_means(population, table, statement, value, has_closed_form)
-    if is_logged := response.is_logged and parameter is None:
-        population = replace(population, steady=True)
-        steady = population_means(population, table, statement, response.mean, has_closed_form)
-    applies = ~np.isnan(exact[:, 0])
+    trial = replace(population, draws=population.draws[:1])
+    applies = ~np.isnan(summarise(trial, table, statement, lambda outputs, _: value(outputs))[:, 0])
     if not applies.any():
         raise DataError(f"{parameter!r} does not apply to any of those rows.")
+    table, (index, weights) = table[applies], _averaging(built, grid[applies], columns)
+    exact = steady = population_means(population, table, weights, statement, value)
+    if is_logged := response.is_logged and parameter is None:
+        population = replace(population, steady=True)
+        steady = population_means(population, table, weights, statement, response.mean)
     moves, is_linear = _undetermined(built, table, parameter), has_closed_form and not is_logged
-    index, weights = _averaging(built, grid[applies], columns)
-    each = (exact, steady, moves if is_linear else np.abs(moves))
-    return CellDraws(index, *(weights @ own[applies] for own in each), is_linear)  # type: ignore[call-arg]
+    return CellDraws(
+        index, exact, steady, weights @ (moves if is_linear else abs(moves)), is_linear, is_logged
+    )
 
 
 def _undetermined(model: Model, table: pd.DataFrame, parameter: str | None) -> Array:
@@ -134,7 +139,7 @@ def _averaging(model: Model, grid: pd.DataFrame, columns: list[str]) -> tuple["p
         codes = [pd.factorize(grid[name])[0] for name in sorted(names)]
         inner, firsts = distinct_rows([outer, grid.index.to_numpy(), *codes])
         weights, outer = weights / np.bincount(outer[firsts])[outer], inner
-    matrix = sparse.csr_array((weights / np.bincount(outer)[outer], (cells, np.arange(len(grid)))))
+    matrix = sparse.csc_array((weights / np.bincount(outer)[outer], (cells, np.arange(len(grid)))))
     labels = [[tidy(label) for label in grid[name].iloc[examples]] for name in columns]
     if len(columns) > 1:
         return pd.MultiIndex.from_arrays(labels, names=columns), matrix
@@ -184,6 +189,7 @@ def means(
         If an empty cell or a collinear design leaves some means to the priors alone, those are
         NaN, and a column `estimable` marks them.
     """
+    model = unwrapped(model)
     return mean_draws(model, by, effects, parameter, at).table(level, model._posterior.model)
 
 
@@ -197,6 +203,7 @@ def contrasts(
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The difference between each pair of `means`, later level minus earlier, as "b - a"."""
+    model = unwrapped(model)
     draws = mean_draws(model, by, effects, parameter, at)
     cells = draws.index
     if not 2 <= len(cells) <= MOST_CELLS_TO_CONTRAST:

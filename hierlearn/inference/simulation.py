@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn import limits
 from hierlearn.design import table as tables
+from hierlearn.design.frames import as_frame
 from hierlearn.design.syntax import parse
 from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
@@ -18,6 +20,7 @@ from hierlearn.inference.sources import given_draws, prior_draws
 from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.predictors import EffectsMode, Population
 from hierlearn.prediction.query import Query
+from hierlearn.wrappers import unwrapped
 
 
 def simulate(
@@ -44,6 +47,7 @@ def simulate(
         Its `attrs["parameters"]` holds the values that were drawn. A row that stood for several
         trials through `count` becomes a row for each.
     """
+    model = unwrapped(model)
     rng = np.random.default_rng(random_state)
     source = source.to_dict() if isinstance(source, pd.Series) else source
     if not isinstance(source, Mapping):
@@ -55,11 +59,12 @@ def simulate(
     else:
         built, draws = _without_fit(model, X, source, rng)
     family = built.family
-    frame = X.copy() if isinstance(X, pd.DataFrame) else tables.as_frame(X)
+    frame = X.copy() if isinstance(X, pd.DataFrame) else as_frame(X)
     if family.frequency in frame:
-        counted = tables.clean(tables.as_frame(frame), [str(family.frequency)]).dropna()
+        counted = tables.clean(as_frame(frame), [str(family.frequency)]).dropna()
         counts = np.zeros(len(frame))
         counts[counted.index] = family.frequencies(counted)
+        limits.check_expansion(counts.sum(), "simulate")
         frame = frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
         frame = frame.assign(**{str(family.frequency): 1}).reset_index(drop=True)
     query = Query.read(built.training, frame, drop=model.missing == "drop")
@@ -91,10 +96,15 @@ def _without_fit(
 
     if model.__sklearn_is_fitted__():
         return drawn(model._posterior.model)
-    frame, outcome = tables.as_frame(X), Outcome.parse(parse(model.formula)[0])
+    frame, outcome = as_frame(X), Outcome.parse(parse(model.formula)[0])
     if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
         return drawn(model._build(frame, to_fit=False))
     placeholder = model._placeholder(outcome, len(frame), None if source == "prior" else source)
+    declared = getattr(frame[outcome.name].dtype, "categories", ()) if outcome.name in frame else ()
+    if len(declared) == 2:
+        placeholder = pd.Categorical.from_codes(
+            np.arange(len(frame)) % 2, dtype=frame[outcome.name].dtype
+        )  # type: ignore[assignment, arg-type]
     built, draws = drawn(model._build(frame, placeholder, to_fit=False))
     if source == "prior" and built.family.response.classes is None:
         other = drawn(model._build(frame, 2 * placeholder**2, to_fit=False))

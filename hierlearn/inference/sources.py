@@ -5,12 +5,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from hierlearn.engine.values import Array
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.graph.densities import FLAT, draw
 from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
+from hierlearn.graph.model import Effects, Model
 
 
 def prior_draws(
@@ -63,6 +64,17 @@ def _optional(model: Model) -> Iterator[str]:
             yield from effects.sd_names
 
 
+def _implied_correlations(effects: Effects, sds: Array) -> Array:
+    """Effects that are independent in sum-to-zero coding are correlated as they are reported."""
+    basis, scales = effects.covariance.basis, effects.covariance.scales
+    if effects.block.correlated or np.array_equal(basis, np.diag(np.diag(basis))):
+        return np.eye(len(sds))
+    sharing = np.array([[own == scale for scale in dict.fromkeys(scales)] for own in scales], float)
+    covariance = basis * (sharing @ nnls(basis**2 @ sharing, sds**2)[0]) @ basis.T
+    sizes = np.sqrt(np.diag(covariance)) + 1e-150
+    return np.where(np.eye(len(sds)), 1.0, covariance / np.outer(sizes, sizes))
+
+
 def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     """One draw, without group effects. Correlations that are not given are 0."""
     values = dict.fromkeys(
@@ -96,7 +108,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
             raise PriorError(f"{name!r} cannot be negative.")
     factors = []
     for effects in model.effects:
-        correlations = np.eye(len(effects.sd_names))
+        correlations = _implied_correlations(effects, vector(effects.sd_names)[:, 0])
         for place, name in effects.correlation_names.items():
             correlations[place] = values[name]
         sizes, vectors = np.linalg.eigh(correlations)

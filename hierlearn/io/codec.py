@@ -10,7 +10,7 @@ from hierlearn.design.formula import Formula, GroupTerm
 from hierlearn.design.labels import Levels
 from hierlearn.design.predictor import Block, Design, Grouping
 from hierlearn.design.syntax import Node, column
-from hierlearn.design.transforms import Polynomials, Spline, Standardised
+from hierlearn.design.transforms import NaturalSpline, Polynomials, Spline, Standardised
 from hierlearn.engine.values import Array
 from hierlearn.family import Family, Outcome, Parameter, Response, Rows, Series
 from hierlearn.graph.covariance import Covariance
@@ -40,6 +40,7 @@ RECORDS: dict[str, type] = {
     "grouping": Grouping,
     "hyperparameter": Hyperparameter,
     "levels": Levels,
+    "natural_spline": NaturalSpline,
     "node": Node,
     "outcome": Outcome,
     "polynomials": Polynomials,
@@ -91,8 +92,11 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
         case Node(kind="name"):
             return {"type": "column", "name": value.value}
         case Levels():  # dates and intervals are matched by their text
-            labels = [own if type(own) in _PLAIN else str(own) for own in value.labels]
-            return {"type": "levels", "name": value.name, "labels": labels}
+            labels, unseen = (
+                [own if type(own) in _PLAIN else str(own) for own in each]
+                for each in (value.labels, value.unseen)
+            )
+            return {"type": "levels", "name": value.name, "labels": labels, "unseen": unseen}
         case Prior():
             arguments = {name: _number(own) for name, own in value.arguments.items()}
             return {"type": "prior", "distribution": value.distribution, "arguments": arguments}

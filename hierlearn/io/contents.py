@@ -66,5 +66,5 @@ def checked_posterior(
         saved["numbers"], found["numbers"], 1e-6, 1e-12
     ):
         raise StorageError("its draws do not reproduce its saved log likelihood, so it was altered")
-    diagnostics = Diagnostics.of(draws.named(model), statistics["diverging"])
+    diagnostics = Diagnostics.of(model, draws, statistics["diverging"])
     return Posterior(model, draws, statistics, diagnostics, Settings(**description["settings"]))

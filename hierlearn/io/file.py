@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -63,16 +64,23 @@ def write(path: str | os.PathLike[str], header: Header, posterior: Posterior) ->
         },
     )
     checksums = {name: {"fletcher32": True} for name, x in arrays.items() if x.size}
-    target = Path(path).resolve()
+    # HDF5 crashes the process when a write fails, so it only ever writes to memory.
+    content = dataset.to_netcdf(engine="h5netcdf", encoding=checksums)
+    target = Path(path).expanduser().resolve()
     with TemporaryDirectory(dir=target.parent.resolve(strict=True), prefix=".hierlearn-") as folder:
-        dataset.to_netcdf(Path(folder, "model"), engine="h5netcdf", encoding=checksums)
-        os.replace(Path(folder, "model"), target)
+        with open(draft := Path(folder, "model"), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
 
 
 def read(path: str | os.PathLike[str]) -> SavedFile:
     """A file's content, checked for its format."""
     # An open file, not a name: xarray would take some names for addresses.
-    with open(path, "rb") as file:
+    with open(Path(path).expanduser(), "rb") as file:
         try:
             dataset = xr.load_dataset(file, engine="h5netcdf", decode_times=False)
         except (OSError, ValueError, KeyError, RuntimeError) as error:

@@ -13,7 +13,11 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.design.coding import Coding, cross
+from hierlearn.design.labels import Levels
+from hierlearn.design.numerals import check_not_numbers
+from hierlearn.design.row_marks import RowMarks
 from hierlearn.engine.values import Array
+from hierlearn.errors import DataError
 from hierlearn.family import Binary, Continuous, Parameter, Ratings
 from hierlearn.graph.covariance import Covariance
 from hierlearn.graph.draws import Draws
@@ -55,7 +59,23 @@ def table(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame
     """The training columns."""
     columns = description["columns"]
     numbers = _each(arrays, "column", columns)
-    return pd.DataFrame({name: restored_column(columns[name], numbers[name]) for name in columns})
+    found = {name: restored_column(columns[name], numbers[name]) for name in columns}
+    # The fit took this text for labels, whatever today's checks would make of it.
+    return pd.DataFrame({name: _declared(own) for name, own in found.items()})
+
+
+def _declared(values: Any) -> Any:
+    is_text = values.dtype == object and pd.api.types.infer_dtype(values) == "string"
+    return pd.Categorical(values) if is_text and _is_refused(pd.Series(values).dropna()) else values
+
+
+def _is_refused(values: "pd.Series[Any]") -> bool:
+    try:
+        check_not_numbers(values.astype(object), "")
+        Levels.learn(values.astype(object), "")
+    except DataError:
+        return True
+    return False
 
 
 def _each(arrays: dict[str, Array], prefix: str, keys: Collection[Any]) -> dict[Any, Array]:
@@ -77,7 +97,7 @@ def read(
         training,
         table=training.table.set_axis(positions[training.table.index]),
         source=training.source.set_axis(positions),
-        labels=arrays["row_labels"],
+        marks=RowMarks(arrays["row_labels"]),
         dropped=description["dropped"],
         parameters=[
             replace(own, priors=_defaults(kind, own, training)) for own in training.parameters

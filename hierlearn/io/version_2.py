@@ -10,6 +10,7 @@ import pandas as pd
 
 from hierlearn.design import table as tables
 from hierlearn.design.formula import Formula
+from hierlearn.design.row_marks import RowMarks
 from hierlearn.engine.values import Array
 from hierlearn.errors import StorageError
 from hierlearn.family import Family, Outcome
@@ -29,7 +30,8 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
     columns = {str(name): stored_column(values) for name, values in training.source.items()}
     arrays = {
         "positions": training.source.index.to_numpy(),
-        "row_labels": training.labels,
+        "row_labels": training.marks.labels,
+        "row_contents": training.marks.contents,
         "hyperparameters": np.reshape(list(draws.hyperparameters.values()), (-1, draws.count)),
     }
     for prefix, named in {
@@ -43,6 +45,7 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
         "specification": codec.encode(model.specification, arrays, "specification"),
         "settings": asdict(posterior.settings),
         "dropped": training.dropped,
+        "column_digests": training.marks.columns,
         "columns": {name: own for name, (own, _) in columns.items()},
         "hyperparameters": list(draws.hyperparameters),
         "statistics": list(posterior.statistics),
@@ -60,7 +63,8 @@ def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMa
     )
     source = tables.clean(source, columns).set_axis(arrays["positions"])
     specification = _with_code(codec.decode(description["specification"], arrays), source, family)
-    training = specification.training(source, arrays["row_labels"], description["dropped"])
+    marks = RowMarks(arrays["row_labels"], arrays["row_contents"], description["column_digests"])
+    training = specification.training(source, marks, description["dropped"])
     model = Model.build(specification, training)
     draws = Draws.from_reported(
         model,

@@ -1,5 +1,7 @@
 """What all plots share."""
 
+from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,8 +11,10 @@ from matplotlib.figure import Figure
 from hierlearn.errors import HierlearnError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.graph.model import Model, Predictor
+from hierlearn.wrappers import unwrapped
 
 MODEL, DATA, FAINT = "#1f6fb2", "#222222", "#999999"
+LONGEST_LINE, INCHES_PER_LETTER = 60, 0.1
 
 
 def canvas(ax: Axes | None, width: float = 6.0, height: float = 4.0) -> tuple[Figure, Axes]:
@@ -23,8 +27,21 @@ def canvas(ax: Axes | None, width: float = 6.0, height: float = 4.0) -> tuple[Fi
 
 
 def plain(text: Any) -> str:
-    """A user's label, which matplotlib must not read as mathematics."""
-    return str(text).replace("$", r"\$")
+    """A user's label, which matplotlib must not read as mathematics, nor hide from a legend."""
+    shown = str(text).replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
+
+
+def listed(ax: Axes | None, labels: Sequence[Any], row_height: float) -> tuple[Figure, Axes]:
+    """A canvas with a row for each label, and room for the longest."""
+    shown = [fill(plain(label), LONGEST_LINE) for label in labels]
+    lines = [own.splitlines() or [""] for own in shown]
+    width = 6.0 + INCHES_PER_LETTER * max(len(line) for own in lines for line in own)
+    height = 1.2 + len(shown) * max(row_height, 0.2 * max(map(len, lines)))
+    figure, ax = canvas(ax, width, height)
+    ax.set_yticks(range(len(shown)), shown)
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    return figure, ax
 
 
 def scale_label(model: Model, predictor: Predictor) -> str:
@@ -35,6 +52,7 @@ def scale_label(model: Model, predictor: Predictor) -> str:
     return predictor.name if link == "identity" else f"{predictor.name} ({link} scale)"
 
 
-def require(model: HierarchicalEstimator, kind: type) -> None:
-    if not isinstance(model, kind):
+def require[T: HierarchicalEstimator](model: Any, kind: type[T]) -> T:
+    if not isinstance(model := unwrapped(model), kind):
         raise HierlearnError(f"This plot is for {kind.__name__}, not {type(model).__name__}.")
+    return model

@@ -1,5 +1,6 @@
 """Plots of how well models do."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,35 +10,61 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hierlearn.comparison.table import POINTWISE
+from hierlearn.engine.values import Array
 from hierlearn.errors import check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.inference.simulation import simulate
-from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, plain
+from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, listed, plain
+from hierlearn.prediction.predictive import summarise
+from hierlearn.wrappers import unwrapped
+
+MOST_BINS = 60
+
+
+def _replicate(model: HierarchicalEstimator, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Simulated values of the response, and how often each occurs. Counts are never spelled out."""
+    training, draws = model._posterior.model.training, model._posterior.draws
+    response = training.family.response
+    if not (training.family.frequency and response.is_class):
+        values = response.read(simulate(model, training.table, random_state=rng))["value"]
+        return values, np.ones(len(values))
+    population = replace(model._population(), draws=draws[[rng.integers(draws.count)]])
+    chances = summarise(
+        population, training.table, "distribution", lambda own, _: response.probabilities(own)
+    )
+    counts = rng.multinomial(
+        training.frequencies.astype(int), chances / chances.sum(axis=1, keepdims=True)
+    )
+    classes = pd.DataFrame({response.outcome.name: response.classes})
+    return response.read(classes)["value"], counts.sum(axis=0)
 
 
 def predictive_check(
     model: HierarchicalEstimator, *, replicates: int = 50, ax: Axes | None = None
 ) -> Figure:
     """The distribution of the training response, among those of simulated replicates."""
+    model = unwrapped(model)
     posterior = model._posterior
     training, response = posterior.model.training, posterior.model.family.response
     rng = posterior.generator("check")
-    observed = np.repeat(response.read(training.table)["value"], training.frequencies.astype(int))
-    simulated = [
-        response.read(simulate(model, training.table, random_state=rng))["value"]
-        for _ in range(replicates)
-    ]
+    values, frequencies = response.read(training.table)["value"], training.frequencies
     figure, ax = canvas(ax)
-    for place, values in enumerate([*simulated, observed]):
+    for place in range(replicates + 1):
         style: dict[str, Any] = {"color": MODEL, "alpha": 0.2, "linewidth": 0.8}
         style["label"] = None if place else "Simulated from the posterior"
-        if values is observed:
+        own, counts = values, frequencies
+        if place == replicates:
             style = {"color": DATA, "linewidth": 2, "label": "Data"}
-        if response.classes is None:
-            ax.plot(*array_stats.kde(values)[:2], **style)
         else:
-            counts = np.bincount(values.astype(int), minlength=len(response.classes))
-            ax.plot(counts / len(values), marker="o" if response.is_class else None, **style)
+            own, counts = _replicate(model, rng)
+        if response.classes is None:
+            ax.plot(*array_stats.kde(own)[:2], **style)
+        else:
+            width = 1 + max(own.max(), values.max()) // MOST_BINS
+            shares = np.bincount((own // width).astype(int), counts, len(response.classes))
+            shares /= counts.sum()
+            centres = width * np.arange(len(shares)) + (width - 1) / 2
+            ax.plot(centres, shares, marker="o" if response.is_class else None, **style)
     if response.is_class and response.classes is not None:
         places = np.arange(len(response.classes))
         ax.set_xticks(places, map(plain, response.present(places)))
@@ -72,16 +99,11 @@ def comparison(table: pd.DataFrame, method: str | None = None, *, ax: Axes | Non
         label = (
             f"Difference in elpd ({method}, by {plain(table.attrs.get('unit', 'unit'))}), ± 2 SE"
         )
-    figure, ax = canvas(ax, width=7.5, height=1.2 + 0.4 * len(table))
-    rows = np.arange(len(table))
-    ax.axvline(0, color=FAINT, linewidth=0.8)
-    ax.errorbar(values, rows, xerr=2 * errors, fmt="o", color=MODEL)
-    ax.set_yticks(
-        rows,
-        [
-            plain(name) + ("" if ok else " (unreliable)")
-            for name, ok in table[f"{method}_reliable"].items()
-        ],
+    reliable = table[f"{method}_reliable"]
+    figure, ax = listed(
+        ax, [f"{name}{'' if ok else ' (unreliable)'}" for name, ok in reliable.items()], 0.4
     )
-    ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=label)
+    ax.axvline(0, color=FAINT, linewidth=0.8)
+    ax.errorbar(values, np.arange(len(table)), xerr=2 * errors, fmt="o", color=MODEL)
+    ax.set_xlabel(label)
     return figure

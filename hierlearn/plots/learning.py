@@ -22,7 +22,7 @@ def learning_curves(
     `series` is how many to show, evenly spread, or a list of ids (tuples for several columns).
     `ax` is one Axes for all of them, or one for each.
     """
-    require(model, EstesLearning)
+    model = require(model, EstesLearning)
     built = model._posterior.model
     units, response = built.training.units, built.family.response
     assert isinstance(units, Series)

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.inference.sources import prior_draws
-from hierlearn.plots.canvas import FAINT, MODEL, canvas, plain, scale_label
+from hierlearn.plots.canvas import FAINT, MODEL, canvas, listed, plain, scale_label
 from hierlearn.reports import describe
+from hierlearn.wrappers import unwrapped
 
 
 def coefficients(
@@ -22,6 +23,7 @@ def coefficients(
     ax: Axes | None = None,
 ) -> Figure:
     """Posterior means with 50% and `level` intervals; by default, of all effects but intercepts."""
+    model = unwrapped(model)
     built = model._posterior.model
     named = model._posterior.draws.named(built)
     if parameters is None:
@@ -31,22 +33,19 @@ def coefficients(
     names = [parameters] if isinstance(parameters, str) else list(parameters)
     for name in names:
         check_choice("A parameter", name, named)
-    figure, ax = canvas(ax, height=1.2 + 0.35 * len(names))
+    figure, ax = listed(ax, names, 0.35)
     draws, rows = np.array([named[name] for name in names]), np.arange(len(names))
     for share, width in ((level, 1.2), (0.5, 3.5)):
         ends = describe(draws, share)
         ax.hlines(rows, ends["lower"], ends["upper"], color=MODEL, linewidth=width)
     ax.plot(draws.mean(axis=1), rows, "o", color=MODEL, markerfacecolor="white")
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)
-    ax.set_yticks(rows, map(plain, names))
     on = (
         scale_label(built, built.predictors[0])
         if len(built.predictors) == 1
         else "its linear predictor"
     )
-    ax.set(
-        ylim=(len(names) - 0.5, -0.5), xlabel=f"Effect on {on}, with 50% and {level:.0%} intervals"
-    )
+    ax.set(xlabel=f"Effect on {on}, with 50% and {level:.0%} intervals")
     return figure
 
 
@@ -54,6 +53,7 @@ def prior_posterior(
     model: HierarchicalEstimator, parameter: str, *, ax: Axes | None = None
 ) -> Figure:
     """The prior and posterior densities of one row of the summary."""
+    model = unwrapped(model)
     posterior = model._posterior
     named = posterior.draws.named(posterior.model)
     check_choice("parameter", parameter, named)

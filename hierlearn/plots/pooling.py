@@ -3,26 +3,18 @@
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hierlearn.engine.lowering import lower
-from hierlearn.engine.values import Array, as_numbers, data
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import Link
 from hierlearn.graph.model import Model
 from hierlearn.inference.unpooled import unpooled_effects
 from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, plain, scale_label
 from hierlearn.reports import describe
+from hierlearn.wrappers import unwrapped
 
 MOST_TICKS = 40
-
-
-def _natural(link: Link, values: Array) -> Array:
-    x = pt.dscalar()
-    return as_numbers(lower([link.inverse(x)], {x: data(values)})[0].item(), values.shape)
 
 
 def shrinkage(
@@ -40,19 +32,21 @@ def shrinkage(
     factor and its last term. Both include the fixed coefficient of the same name, and those of
     terms that differ between groups.
     """
+    model = unwrapped(model)
     posterior = model._posterior
     built, draws = posterior.model, posterior.draws
     parameter, group, term, number, column = _chosen(built, parameter, group, term)
     predictor, labels = built.effects[number].predictor, built.effects[number].block.grouping.labels
     fixed = predictor.design.fixed.names
-    centre = built.effects[number].fixed_loadings(column) @ draws.coefficients[parameter]
+    loadings = built.effects[number].fixed_loadings(column)
+    centre = loadings @ draws.coefficients[parameter]
     alone = unpooled_effects(posterior, number)[column] + centre.mean(axis=1)
     pooled, on = draws.effects[number][column] + centre, scale_label(built, predictor)
-    if term not in fixed:
+    if not loadings.any():
         on = f"{on}: departure of {plain(term)}"
     elif fixed == ["Intercept"] and predictor.parameter.link.name != "identity":
         alone, pooled, centre = (
-            _natural(predictor.parameter.link, x) for x in (alone, pooled, centre)
+            predictor.parameter.link.natural(x) for x in (alone, pooled, centre)
         )
         on = predictor.name
     else:

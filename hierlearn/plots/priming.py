@@ -14,7 +14,7 @@ MOST_COLOURS = 10
 
 def at_chance(model: MassAtChance, *, ax: Axes | None = None) -> Figure:
     """Each person-by-condition cell's probability of being at chance, against its accuracy."""
-    require(model, MassAtChance)
+    model = require(model, MassAtChance)
     built = model._posterior.model
     cells, examples = distinct_rows(
         [0 * built.weights, *built.predictors[0].placed.matrices.columns()]

@@ -17,7 +17,7 @@ DRAWS = 200
 
 def _operating_points(model: DualProcessRecognition) -> tuple[Array, Array]:
     """False-alarm and hit rates at each criterion, pooled over rows: observed, and fitted."""
-    require(model, DualProcessRecognition)
+    model = require(model, DualProcessRecognition)
     training, population = model._posterior.model.training, model._population()
     table, places = training.table, np.arange(len(model.classes_))
     population = replace(population, draws=population.draws.thinned(DRAWS))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from hierlearn.design.rank import row_blocks
 from hierlearn.engine.values import Array
 from hierlearn.errors import DataError
 from hierlearn.family.response import Arrays
@@ -15,6 +16,7 @@ from hierlearn.graph.draws import Draws
 from hierlearn.graph.model import Model
 from hierlearn.graph.placement import Placed, place, place_data
 from hierlearn.graph.tracing import Statement
+from hierlearn.parallel import on_one_blas_thread
 from hierlearn.prediction.kernel import Kernel
 from hierlearn.prediction.predictors import Population
 
@@ -37,7 +39,12 @@ class Evaluation:
         self.data = place_data(model.family, layout)
         for own in model.predictors:
             self.placed[own.name] = place(
-                model.family, own.parameter, own.design, layout, statement == "describe"
+                model.family,
+                own.parameter,
+                own.design,
+                own.coefficients,
+                layout,
+                statement == "describe",
             )
 
     def blocks(self) -> Iterator[slice]:
@@ -68,6 +75,17 @@ def _changing_columns(model: Model, table: pd.DataFrame) -> list[str]:
     ]
 
 
+def _in_blocks(population: Population, table: pd.DataFrame) -> list[pd.DataFrame]:
+    """Parts whose designs are small. Series, and groups that are drawn anew, must stay together."""
+    model = population.model
+    if model.training.units.columns or population.independent:
+        return [table]
+    width = sum(len(own.design.fixed) for own in model.predictors)
+    parts = list(row_blocks(len(table), width))
+    return [table] if len(parts) < 2 else [table.iloc[rows] for rows in parts]
+
+
+@on_one_blas_thread
 def summarise(
     population: Population,
     table: pd.DataFrame,
@@ -75,6 +93,8 @@ def summarise(
     reduce: Callable[[Arrays, Arrays], Array],
 ) -> Array:
     """Reduce each row's lanes of a statement; `reduce` also gets the rows' context."""
+    if len(parts := _in_blocks(population, table)) > 1:
+        return np.concatenate([summarise(population, own, statement, reduce) for own in parts])
     model = population.model
     apart = bool(_changing_columns(model, table))
     layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
@@ -101,8 +121,11 @@ def summarise(
     return np.asarray(np.concatenate(results)[np.argsort(np.concatenate(rows))])
 
 
+@on_one_blas_thread
 def log_densities(population: Population, table: pd.DataFrame) -> Array:
     """Each row's log predictive density given its unit's earlier rows, here or in training."""
+    if len(parts := _in_blocks(population, table)) > 1:
+        return np.concatenate([log_densities(population, own) for own in parts])
     model = population.model
     if changing := _changing_columns(model, table):
         raise DataError(f"Column {changing[0]!r} must be constant within each series.")
@@ -129,6 +152,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
     return result
 
 
+@on_one_blas_thread
 def hidden_state_probabilities(population: Population) -> Array:
     """The posterior over each training unit's hidden state."""
     evaluation = Evaluation(population, population.model.layout, "hidden_states")
@@ -136,6 +160,7 @@ def hidden_state_probabilities(population: Population) -> Array:
     return np.concatenate([softmax(weights, axis=1).mean(axis=2) for weights in each])
 
 
+@on_one_blas_thread
 def log_likelihood(model: Model, draws: Draws) -> float:
     """Of the training rows, as a mean over the draws."""
     evaluation = Evaluation(Population(model, draws, 0), model.layout, "log_density")

@@ -147,15 +147,21 @@ class Population:
             if not known.all():
                 unknown.append((number, slopes * ~known[:, None], codes))
         values = self._repeated(values)
-        if not unknown:
-            return values, None
         is_closed = self.model.family.residual_sd and not self.independent
+        novel = None if rows.novelty is None else self._novel_variance(predictor, rows.novelty)
+        if novel is not None and not is_closed:
+            values, novel = (
+                values + self._repeated(np.sqrt(novel)) * self._novel_shocks(predictor),
+                None,
+            )
+        if not unknown:
+            return values, novel
         if not (self.steady or is_closed or predictor.name in self._merged):
             return values + sum(self._unknown_effects(*each) for each in unknown), None
         loadings = [np.tensordot(z, self.draws.factors[number], axes=1) for number, z, _ in unknown]
         variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
         if is_closed:
-            return values, variance
+            return values, variance if novel is None else variance + novel
         wanted = (
             np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
         )
@@ -166,6 +172,28 @@ class Population:
             shocks = sum(self._unknown_effects(*each) for each in unknown)
             ratio = wanted / np.maximum(variance, 1e-300)
         return values + shocks * self._repeated(np.sqrt(ratio)), None
+
+    def _novel_variance(self, predictor: Predictor, novelty: Array) -> Array:
+        """Of unseen levels' effects. Where the prior is not normal, the seen ones set its scale."""
+        values = self.draws.hyperparameters  # values given to `simulate` come without any
+        is_whole = len(values) == len(self.model.hyperparameters)
+        spreads = self.model.scales(values).spreads if is_whole else None
+        coordinates, sets = self.draws.coordinates(self.model), predictor.coefficients.sets
+        variances = [
+            (coordinates[places] ** 2).mean(axis=0)
+            if spreads is None or spreads[number] is None
+            else np.broadcast_to(spreads[number] ** 2, self.draws.count)
+            for number, (own, places) in enumerate(self.model.coordinate_sets)
+            if any(own is each for each in sets)
+        ]
+        variance = novelty @ np.array(variances)
+        return (
+            np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
+        )
+
+    def _novel_shocks(self, predictor: Predictor) -> Array:
+        rng = np.random.default_rng([self.seed, *predictor.name.encode()])
+        return np.asarray(ndtri((rng.permutation(self.lanes) + rng.random()) / self.lanes))
 
     def _unknown_effects(self, number: int, slopes: Array, codes: Array) -> Array:
         width = slopes.shape[1]

@@ -8,6 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hierlearn.design import table as tables
+from hierlearn.design.expressions import LABELLING
+from hierlearn.design.frames import as_frame, with_response
 from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Family
 from hierlearn.prediction.predictors import EFFECTS_MODES
@@ -36,10 +38,10 @@ class Query:
     ) -> Self:
         """With `observed` the response is needed too, and with `counted` its number of trials."""
         check_choice("effects", effects, EFFECTS_MODES)
-        family, frame = training.family, tables.as_frame(X)
+        family, frame = training.family, as_frame(X)
         outcome = family.response.outcome
         if y is not None:
-            frame = tables.with_response(frame, outcome.name, y)
+            frame = with_response(X, outcome.name, y)[0]
         essential = [*family.columns, *(outcome.node.columns if observed else ())]
         essential += family.response.context_columns if counted else ()
         # Without its counts a table holds single trials, but not if they are only misspelt.
@@ -47,20 +49,24 @@ class Query:
         if observed and family.frequency and family.frequency.casefold() in spellings:
             essential.append(str(family.frequency))
         used = [name for formula in training.formulas.values() for name in formula.columns]
-        table = tables.clean(_with_any_group(training, frame, effects), [*essential, *used])
+        ids = _ids(training)
+        if effects != "fitted":  # predictions for a population need none
+            frame = frame.assign(**{name: np.nan for name in ids if name not in frame})
+        table = tables.clean(frame, [*essential, *used])
+        # A missing id is a new group.
+        essential = [name for name in essential if name not in ids]
         suspects = table.isna().any(axis=1).to_numpy()
         complete = ~tables.blank_rows(frame, suspects)
         if suspects.any():
             complete &= ~tables.gaps(table, essential, complete, drop)
             tables.require_rows(complete.sum())
-            structure = tables.clean(table[complete], essential)
+            structure = tables.clean(table[complete], family.columns)
             among = complete.copy()
             for parameter in training.parameters:
                 rows = among.copy()
                 rows[among] = family.affected(parameter.only, structure)
-                complete &= ~tables.gaps(
-                    table, training.formulas[parameter.name].columns, rows, drop
-                )
+                needed = [n for n in training.formulas[parameter.name].columns if n not in ids]
+                complete &= ~tables.gaps(table, needed, rows, drop)
             tables.require_rows(complete.sum())
             table = tables.clean(table[complete], table.columns)
         return cls(table, complete, X.index if isinstance(X, pd.DataFrame) else frame.index)
@@ -93,18 +99,12 @@ class Query:
         return pd.DataFrame({name: self.aligned(x) for name, x in columns.items()}, self.index)
 
 
-def _with_any_group(training: Training, frame: pd.DataFrame, effects: str) -> pd.DataFrame:
-    """Predictions for a population need no ids, so stand in for those that are absent."""
-    if effects == "fitted":
-        return frame
+def _ids(training: Training) -> set[str]:
+    """The columns that only tell groups or series apart."""
     formulas = training.formulas.values()
-    ids = {name for own in formulas for name in own.group_columns} | {*training.units.columns}
-    ids -= {name for own in formulas for node in own.variables for name in node.columns}
-    tables.require(frame, [name for name in ids if name in frame])
-    for name in ids:
-        if name not in frame or frame[name].hasnans:
-            stand_in = training.table[name].dropna().iloc[0]
-            frame = frame.assign(
-                **{name: frame[name].astype(object).fillna(stand_in) if name in frame else stand_in}
-            )
-    return frame
+    factors = [node for own in formulas for group in own.groups for node in group.factors]
+    ids = {name for node in factors for name in node.columns} | {*training.units.columns}
+    read = [node for own in formulas for node in (*own.variables, *own.offsets)]
+    read += [node for node in factors if node.kind != "name" and node.value not in LABELLING]
+    others = {*training.family.columns} - {*training.units.columns}
+    return ids - others - {name for node in read for name in node.columns}

@@ -6,18 +6,23 @@ other numbers at their means: the question that `contrasts` asks.
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from hierlearn.design.coding import Atom, Coding, cross
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import Scope
-from hierlearn.design.rank import regression
+from hierlearn.design.indicators import exclusive_sets
+from hierlearn.design.rank import regression, row_blocks
 from hierlearn.design.syntax import Node
 from hierlearn.engine.values import Array
+from hierlearn.errors import DataError
 
 
 def two_values(numbers: Array) -> tuple[float, float] | None:
@@ -52,9 +57,14 @@ class Centred:
         *,
         binary_as_factor: bool = True,
         keep_origins: bool = False,
+        as_in_means: bool = False,
     ) -> Self:
-        """With `keep_origins`, only the numbers that are coded as factors are centred."""
-        moves = _Moves(coding, reported, scope, shares, binary_as_factor, keep_origins)
+        """With `keep_origins`, only the numbers that are coded as factors are centred.
+
+        With `as_in_means`, log(x) and the like are centred at the mean of x, and the levels of a
+        factor that comes as indicator columns weigh equally.
+        """
+        moves = _Moves(coding, reported, scope, shares, binary_as_factor, keep_origins, as_in_means)
         for atom in sorted(moves.degrees, key=lambda atom: moves.degrees[atom].total()):
             if atom.numerics:
                 moves.centre_numbers(atom)
@@ -67,12 +77,17 @@ class Centred:
         }
         for atom in coding.atoms:
             moves.rescale(atom, math.prod(steps.get(node, 1.0) for node in atom.numerics))
+        if as_in_means:
+            moves.centre_indicators()
         return cls(moves.from_reported, moves.columns, moves.sizes, frozenset(steps))
 
-    def variation(self, coding: Coding, atom: Atom, shares: Array) -> Array:
-        """An atom's columns, less their means if the model has a mean to take those up."""
-        columns = self.columns[:, atom.places]
-        return columns - shares @ columns if atom.variables and coding.atom(()) else columns
+    def means(self, coding: Coding, shares: Array) -> Array:
+        """Of the columns, as far as the model has a mean to take them up."""
+        if (intercept := coding.atom(())) is None:
+            return np.zeros(len(coding))
+        means = shares @ self.columns
+        means[intercept.places] = 0
+        return np.asarray(means)
 
 
 class _Moves:
@@ -86,7 +101,9 @@ class _Moves:
         shares: Array,
         binary_as_factor: bool,
         keep_origins: bool,
+        as_in_means: bool,
     ) -> None:
+        self.as_in_means = as_in_means
         self.coding, self.scope, self.shares = coding, scope, shares
         self.binary_as_factor, self.keep_origins = binary_as_factor, keep_origins
         self.columns = reported @ np.linalg.inv(coding.to_atoms)
@@ -102,7 +119,8 @@ class _Moves:
         return two_values(self.scope.numbers(node)) if self.binary_as_factor else None
 
     def _subtract(self, atom: Atom, other: Atom, weights: Array) -> None:
-        self.columns[:, atom.places] -= self.columns[:, other.places] @ weights
+        for rows in row_blocks(*self.columns.shape):
+            self.columns[rows, atom.places] -= self.columns[rows, other.places] @ weights
         self.from_reported[other.places] += weights @ self.from_reported[atom.places]
 
     def _subtract_numbers(self, atom: Atom, other: Atom, weights: Array) -> None:
@@ -114,9 +132,25 @@ class _Moves:
         self._subtract(atom, other, weights[np.ix_(*numbers)] * np.equal.outer(*contrasts))
 
     def rescale(self, atom: Atom, step: float) -> None:
-        self.columns[:, atom.places] /= step
+        self.columns[:, atom.span.start : atom.span.stop] /= step
         self.sizes[atom.places] /= step
         self.from_reported[atom.places] *= step
+
+    def _centre(self, base: Node, numbers: Array) -> Any:
+        if ends := self.ends(base):
+            return np.mean(ends)
+        table = self.scope.table[list(base.columns)]
+        if (
+            self.as_in_means
+            and base.kind != "name"
+            and all(own.kind in "if" for own in table.dtypes)
+        ):
+            means = pd.DataFrame([self.shares @ table.to_numpy(float)], columns=table.columns)
+            with suppress(DataError):  # as 1/x has no value at a mean of 0
+                (found,) = Scope(means, self.scope.learned).numbers(base)
+                if (np.abs(found - self.shares @ numbers) <= np.ptp(numbers, axis=0)).all():
+                    return found
+        return self.shares @ numbers
 
     def _about_centres(self, node: Node, bases: set[Node]) -> Array:
         """A variable's highest power, with these of its bases measured from their centres."""
@@ -124,8 +158,7 @@ class _Moves:
         for base, power in degrees([node]).items():
             numbers = self.scope.numbers(base)
             if base in bases:
-                ends = self.ends(base)
-                numbers = numbers - (np.mean(ends) if ends else self.shares @ numbers)
+                numbers = numbers - self._centre(base, numbers)
             result = result * numbers**power
         return result
 
@@ -151,21 +184,47 @@ class _Moves:
                 self._subtract_numbers(atom, other, weight)
                 numbers = numbers - own @ weight
         if bases != set(degree) and not self.keep_origins:
-            numbers = self._subtract_means(atom, numbers)
+            centre = (self.shares @ numbers)[None]
+            if self.as_in_means and not bases:
+                each = [np.reshape(self._centre(x, self.scope.numbers(x)), (1, -1)) for x in nodes]
+                centre = cross(each, 1)
+            numbers = self._subtract_centre(atom, numbers, centre)
         size = np.sqrt(self.shares @ numbers**2)
         size = np.where(size > 1e-12 * raw_size, size, np.where(raw_size, raw_size, 1))
         self.sizes[atom.places] = size[self.coding.positions(atom.variables, atom.numerics)]
         if degree.total() < self._highest:
             self._done[atom.factors, degree.total()][atom] = numbers
 
-    def _subtract_means(self, atom: Atom, numbers: Array) -> Array:
+    def _subtract_centre(self, atom: Atom, numbers: Array, centre: Array) -> Array:
         """Where a margin is missing, at least leave the grand mean to the intercept."""
         if partner := self.coding.atom(atom.factors):
-            self._subtract_numbers(atom, partner, (self.shares @ numbers)[None])
-            numbers = numbers - self.shares @ numbers
+            self._subtract_numbers(atom, partner, centre)
+            numbers = numbers - centre
         if (intercept := self.coding.atom(())) and atom.factors:
             self._subtract(atom, intercept, (self.shares @ self.columns[:, atom.places])[None])
         return numbers
+
+    def centre_indicators(self) -> None:
+        """Each of a factor's K - 1 indicators at 1/2 would give its reference level no weight."""
+        coding, indicators = self.coding, {}
+        for node in dict.fromkeys(node for term in coding.terms for node in term):
+            if node in coding.widths and (ends := self.ends(node)):
+                indicators[node] = self.scope.numbers(node)[:, 0] == ends[1]
+            elif node in coding.levels and coding.levels[node].labels == (False, True):
+                indicators[node] = coding.levels[node].encode(self.scope.labels(node)) == 1
+        for members, count in exclusive_sets(indicators):
+            if any(len({*term} & {*members}) > 1 for term in coding.terms):
+                continue  # they are crossed, and have an empty cell
+            for node, atom in product(members, coding.atoms):
+                rest = [own for own in atom.variables if own != node]
+                if (
+                    node in atom.variables
+                    and (other := coding.atom(rest))
+                    and other.variables == tuple(rest)
+                ):
+                    # A number's column is positive at its high value, and a contrast at False.
+                    shift = (2 / count - 1) / math.sqrt(2) * (1 if node in coding.widths else -1)
+                    self._subtract(atom, other, shift * np.eye(len(atom.span)))
 
     def centre_nests(self) -> None:
         """Make a nested factor's effects sum to zero over the levels that occur in each nest."""

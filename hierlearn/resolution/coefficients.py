@@ -9,7 +9,7 @@ import numpy as np
 
 from hierlearn.design.coding import Atom, Coding
 from hierlearn.design.formula import Term, term_label
-from hierlearn.design.rank import RANK_TOLERANCE, singular_values
+from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
 from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, PriorError, listing
 from hierlearn.family import Parameter
@@ -101,9 +101,11 @@ class CoefficientPriors:
         self.sets.append(Coordinates(self.parameter.spell(label), places, g=g, **unit))
         return f"Normal(0, g s^2), g ~ {prior}, r={r:.4g}"
 
-    def whiten(self, places: Array, columns: Array, sizes: Array, shares: Array) -> None:
+    def whiten(
+        self, places: Array, columns: Array, sizes: Array, shares: Array, centre: Any = 0.0
+    ) -> None:
         """Make a spherical prior on these places Zellner's."""
-        values, vectors = singular_values(columns / sizes, shares)
+        values, vectors = singular_values(columns, shares, sizes, centre)
         # Where Zellner's prior would be flat, a standardised coefficient gets the unit scale.
         values[values < RANK_TOLERANCE] = 1.0
         self.rows[places] = (vectors.T * values) @ (vectors * sizes) @ self.rows[places]
@@ -122,7 +124,7 @@ class CoefficientPriors:
 def centred_terms(rows: ParameterRows, is_jzs: bool) -> Centred:
     """The coding in which fixed terms get their priors and their tests."""
     arguments = (rows.design.fixed, rows.matrices.fixed, rows.scope, rows.shares)
-    return Centred.of(*arguments, binary_as_factor=not is_jzs)
+    return Centred.of(*arguments, binary_as_factor=not is_jzs, as_in_means=not is_jzs)
 
 
 def choose_coefficients(
@@ -131,6 +133,8 @@ def choose_coefficients(
     """The user's priors in reported coding, and for the other terms the defaults."""
     coding, centred = rows.design.fixed, centred_terms(rows, book.is_jzs)
     priors = CoefficientPriors(rows.parameter, centred.from_reported, book)
+    if book.is_jzs and book.strict:
+        _check_marginality(coding)
     if hypothesis and hypothesis.parameter != rows.parameter.name:
         hypothesis = None
     tested = [atom for atom in coding.atoms if hypothesis and hypothesis.covers(atom)]
@@ -146,7 +150,7 @@ def choose_coefficients(
         elif atom.term in constrained and (choices := priors.given(coding, atom.term)):
             _add_remainder(priors, atom, choices)
         elif not atom.variables:
-            priors.add_mean(atom.places)
+            defaults.add_mean(atom)
         elif book.is_jzs and atom.numerics:
             pooled.append(atom)
         else:
@@ -154,8 +158,19 @@ def choose_coefficients(
     if pooled:  # BayesFactor gives all of these one g
         defaults.add_effects("numeric terms", pooled)
     if book.strict:
-        _warn_undetermined(rows.parameter, coding, centred, rows.shares)
+        _warn_undetermined(rows, centred)
     return priors.finish()
+
+
+def _check_marginality(coding: Coding) -> None:
+    for term in (term for term in coding.terms if len(term) > 1):
+        present = set(map(frozenset, coding.terms))
+        if any(frozenset(term) - {node} not in present for node in term):
+            raise PriorError(
+                f"Under priors='jzs', {term_label(term)} needs its main effects: without them "
+                "BayesFactor means another model by that formula. To test a main effect beside "
+                "its interaction, fit them all and call term_tests."
+            )
 
 
 def _add_remainder(priors: CoefficientPriors, atom: Atom, choices: list[Choice]) -> None:
@@ -172,26 +187,35 @@ def _add_remainder(priors: CoefficientPriors, atom: Atom, choices: list[Choice])
 class _Defaults:
     def __init__(self, rows: ParameterRows, centred: Centred, priors: CoefficientPriors) -> None:
         self.rows, self.centred, self.priors = rows, centred, priors
-        self.defaults = rows.parameter.priors
+        self.defaults, self.means = (
+            rows.parameter.priors,
+            centred.means(rows.design.fixed, rows.shares),
+        )
         self.competition = None if priors.book.is_jzs else Competition(rows)
 
     def _unit(self, atom: Atom) -> dict[str, Any]:
         noise, centred = self.defaults.noise or self.defaults.unit, self.centred
         if self.competition is None:
             return {"noise": noise}
-        variation = centred.variation(self.rows.design.fixed, atom, self.rows.shares)
-        both = (
-            own / centred.sizes[atom.places] for own in (centred.columns[:, atom.places], variation)
-        )
-        return {"noise": noise, "competitors": self.competition.of(*both)}
+        span = slice(atom.span.start, atom.span.stop)
+        found = self.competition.of(centred.columns[:, span], centred.sizes[span], self.means[span])
+        return {"noise": noise, "competitors": found}
+
+    def add_mean(self, mean: Atom) -> None:
+        """Among the data: with many rare indicators, the point where each is 1/2 lies far off."""
+        coding, shift = self.rows.design.fixed, np.zeros(len(self.means))
+        for atom in (own for own in coding.atoms if own.numerics or len(own.span) == 1):
+            shift[atom.places] = self.means[atom.places]
+        self.priors.rows[mean.places] += shift @ self.centred.from_reported
+        self.priors.add_mean(mean.places)
 
     def add_effects(self, label: str, atoms: list[Atom]) -> None:
         centred, shares, priors = self.centred, self.rows.shares, self.priors
         places = np.concatenate([atom.places for atom in atoms])
         scale, on = self.defaults.factor_scale, "sum-to-zero contrasts"
         if atoms[0].numerics - centred.two_valued:
-            columns = [centred.variation(self.rows.design.fixed, atom, shares) for atom in atoms]
-            priors.whiten(places, np.hstack(columns), centred.sizes[places], shares)
+            columns = centred.columns[:, places]
+            priors.whiten(places, columns, centred.sizes[places], shares, self.means[places])
             whose = "all numeric" if priors.book.is_jzs else "its"
             scale, on = self.defaults.numeric_scale, f"{whose} columns, centred and whitened"
         text = priors.add_effects(label, places, scale, self.defaults.tails, **self._unit(atoms[0]))
@@ -206,16 +230,15 @@ class _Defaults:
             self.priors.add_effects(atom.label, atom.places, MEAN_TEST_SCALE, 1, **self._unit(atom))
 
 
-def _warn_undetermined(
-    parameter: Parameter, coding: Coding, centred: Centred, shares: Array
-) -> None:
+def _warn_undetermined(rows: ParameterRows, centred: Centred) -> None:
+    parameter, coding, shares = rows.parameter, rows.design.fixed, rows.shares
     if len(coding) == 0:
         return
-    values, vectors = singular_values(centred.columns / centred.sizes, shares)
+    values, vectors = singular_values(centred.columns, shares, centred.sizes)
     free = vectors[values < RANK_TOLERANCE] / centred.sizes
     if not len(free):
         return
-    sizes = np.sqrt(shares @ (centred.columns @ centred.from_reported) ** 2)
+    sizes = root_mean_squares(rows.matrices.fixed, shares)
     moves = np.abs(np.linalg.solve(centred.from_reported, free.T))
     moves *= np.where(sizes > 1e-12, sizes, 1.0)[:, None]
     involved = (moves > 1e-6 * moves.max(axis=0)).any(axis=1)

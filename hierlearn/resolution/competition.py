@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from hierlearn.design.rank import RANK_TOLERANCE, singular_values
+from hierlearn.design.rank import RANK_TOLERANCE, row_blocks, singular_values
 from hierlearn.engine.values import Array
 from hierlearn.graph.specification import Competitor
 from hierlearn.resolution.centring import Centred
@@ -29,9 +29,13 @@ class _GroupAtom:
     inverse_grams: Array
     inverse_shares: Array
 
-    def competitor(self, white: Array) -> Competitor:
+    def competitor(self, columns: Array, centre: Array, white: Array) -> Competitor:
+        """`white` whitens the columns, once they are measured from their `centre`."""
         levels, width, _ = self.inverse_grams.shape
-        products = (self.summing @ white).reshape(levels, width, -1)
+        products = -np.outer(self.summing.sum(axis=1), centre)
+        for rows in row_blocks(*columns.shape):
+            products += self.summing[:, rows] @ columns[rows]
+        products = (products @ white).reshape(levels, width, -1)
         share = float((products * (self.inverse_grams @ products)).sum()) / white.shape[1]
         moments = np.einsum("l,lak,lbk->ab", self.inverse_shares, products, products)
         moments = self.from_reported.T @ moments @ self.from_reported / white.shape[1]
@@ -78,20 +82,19 @@ class Competition:
                     )
                 )
 
-    def _whitened(self, columns: Array) -> Array:
-        values, vectors = singular_values(columns, self.shares)
+    def _whitening(self, columns: Array, sizes: Array, centre: Array) -> tuple[Array, Array]:
+        values, vectors = singular_values(columns, self.shares, sizes, centre)
         kept = values > RANK_TOLERANCE
-        return np.asarray(columns @ (vectors[kept].T / values[kept]))
+        return centre, vectors[kept].T / values[kept] / sizes[:, None]
 
-    def of(self, columns: Array, variation: Array) -> tuple[Competitor, ...]:
-        """For a term's columns of about unit size, and the same less their means."""
-        if not self.atoms:
-            return ()
+    def of(self, columns: Array, sizes: Array, means: Array) -> tuple[Competitor, ...]:
+        """For a term's columns, with their typical sizes and their means."""
         # A term's own slope has the very same columns, whatever their mean.
-        white = {False: self._whitened(columns), True: self._whitened(variation)}
+        kinds = {own.is_constant for own in self.atoms}
+        white = {kind: self._whitening(columns, sizes, means * kind) for kind in kinds}
         found = (
-            own.competitor(white[own.is_constant])
+            own.competitor(columns, *white[own.is_constant])
             for own in self.atoms
-            if white[own.is_constant].size
+            if white[own.is_constant][1].size
         )
         return tuple(own for own in found if own.share > NEGLIGIBLE_SHARE)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.graph.densities import validate
 from hierlearn.graph.specification import PriorRow
@@ -55,6 +57,12 @@ class PriorBook:
                 f"The prior for {found[0]!r} must be a hierlearn.Prior, such as "
                 f"Prior('Normal', mu=0, sigma=1), or a finite number to fix it; not {choice!r}."
             )
+        if choice.distribution == "TruncatedNormal":  # an infinite bound is none
+            ends = [("lower", -math.inf), ("upper", math.inf)]
+            bounded = (
+                own for own in choice.arguments.items() if not (np.isscalar(own[1]) and own in ends)
+            )
+            choice = Prior(choice.distribution, **dict(bounded))
         return found[0], choice
 
     def get(self, *keys: str, positive: bool = False) -> Choice | None:

@@ -1,24 +1,54 @@
 """Whether the chains can be trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
+from hierlearn.design.rank import row_blocks
 from hierlearn.engine.values import Array
+from hierlearn.graph.draws import Draws
+from hierlearn.graph.model import Model
 
 HIGHEST_R_HAT = 1.01
 LOWEST_ESS = 400
+STRETCHES = 20  # of each chain
+SUSPECTS = 2  # by each of three measures
 
 
-def per_parameter(named: Mapping[str, Array], chains: int, statistic: str) -> "pd.Series[float]":
-    """ess_bulk, ess_tail or r_hat for each parameter. One that is fixed has mixed perfectly."""
+def fixed_rows(model: Model) -> set[str]:
+    """The rows of the summary that no value of the model's parameters can move."""
+    rng = np.random.default_rng(0)
+    values = {own.name: rng.uniform(0.2, 0.8, 3) for own in model.hyperparameters}
+    coordinates = rng.normal(size=(model.coordinate_count, 3))
+    named = Draws.from_reported(model, 3, values, model.coefficients(coordinates), []).named(model)
+    coefficients = {name for own in model.predictors for name in own.coefficient_names}
+    moved = {
+        name
+        for own in model.predictors
+        for name, row in zip(own.coefficient_names, own.coefficients.basis, strict=True)
+        if row.any()
+    }
+    steady = {name for name, own in named.items() if np.ptp(own) <= 1e-14 * np.abs(own).max()}
+    return (steady | coefficients) - moved
+
+
+def per_parameter(
+    named: Mapping[str, Array], fixed: Collection[str], chains: int, statistic: str
+) -> "pd.Series[float]":
+    """ess_bulk, ess_tail or r_hat for each parameter.
+
+    One that is fixed has mixed perfectly, and any other that never moved has not mixed at all.
+    """
     perfect = 1.0 if statistic == "r_hat" else float(len(next(iter(named.values()))))
     result = pd.Series(perfect, index=list(named), name=statistic)
-    free = [not np.ptp(draws) <= 1e-14 * np.abs(draws).max() for draws in named.values()]
+    frozen = [name not in fixed and not np.ptp(own) > 0 for name, own in named.items()]
+    result[frozen] = np.inf if statistic == "r_hat" else 1.0
+    free = [name not in fixed and np.ptp(own) > 0 for name, own in named.items()]
     if not any(free):
         return result
     stacked = np.array(list(named.values()))[free].reshape(sum(free), chains, -1)
@@ -39,24 +69,72 @@ def per_parameter(named: Mapping[str, Array], chains: int, statistic: str) -> "p
     return result
 
 
+def _slowest_effects(draws: Draws, chains: int) -> dict[str, Array]:
+    """The effects whose stretches of draws differ most, in their means or in their spreads.
+
+    That takes one pass, where the full diagnostics of thousands would outlast the fit.
+    """
+    length, found = draws.count // chains, []
+    for number, block in enumerate(draws.effects):
+        each = block.reshape(-1, chains, length)
+        for rows in row_blocks(len(each), draws.count):
+            squares = each[rows] - each[rows].mean(axis=(1, 2), keepdims=True)
+            scores = [_unevenness(squares, STRETCHES), _unevenness(squares, 2)]
+            np.square(squares, out=squares)
+            squares -= squares.mean(axis=(1, 2), keepdims=True)
+            scores.append(_unevenness(squares, STRETCHES))
+            found += [
+                (own, number, rows.start + i) for i, own in enumerate(zip(*scores, strict=True))
+            ]
+    worst = {
+        own[1:] for k in range(3) for own in nlargest(SUSPECTS, found, key=lambda own: own[0][k])
+    }
+    return {
+        f"effect {number} {place}": draws.effects[number].reshape(-1, draws.count)[place]
+        for number, place in worst
+    }
+
+
+def _unevenness(centred: Array, stretches: int) -> Array:
+    """The variance of the means of each chain's stretches, over that of the draws."""
+    stretches = min(stretches, centred.shape[2])
+    kept = centred[..., : centred.shape[2] // stretches * stretches]
+    means = kept.reshape(len(kept), kept.shape[1], stretches, -1).mean(axis=3)
+    total = np.einsum("ecd,ecd->e", centred, centred)
+    return np.divide(
+        (means**2).sum(axis=(1, 2)), total, out=np.full(len(total), np.inf), where=total > 0
+    )
+
+
 @dataclass(frozen=True)
 class Diagnostics:
-    """Divergent transitions, and the worst R-hat and bulk ESS among the rows of the summary."""
+    """Divergent transitions, and the worst R-hat, bulk ESS and tail ESS.
+
+    Those are among the rows of the summary and the slowest group effects.
+    """
 
     divergences: int
     max_r_hat: float
     min_ess: float
+    min_ess_tail: float = np.inf
 
     @classmethod
-    def of(cls, named: Mapping[str, Array], diverging: Array) -> Self:
-        r_hat, ess = (per_parameter(named, len(diverging), name) for name in ("r_hat", "ess_bulk"))
-        return cls(
-            int(diverging.sum()), float(r_hat.max(skipna=False)), float(ess.min(skipna=False))
+    def of(cls, model: Model, draws: Draws, diverging: Array) -> Self:
+        chains, fixed = len(diverging), fixed_rows(model)
+        named = draws.named(model) | _slowest_effects(draws, chains)
+        r_hat, bulk, tail = (
+            per_parameter(named, fixed, chains, name).to_numpy()
+            for name in ("r_hat", "ess_bulk", "ess_tail")
         )
+        return cls(int(diverging.sum()), float(r_hat.max()), float(bulk.min()), float(tail.min()))
+
+    @property
+    def least_ess(self) -> float:
+        return float(np.minimum(self.min_ess, self.min_ess_tail))
 
     @property
     def has_mixed(self) -> bool:
-        return self.max_r_hat <= HIGHEST_R_HAT and self.min_ess >= LOWEST_ESS
+        return self.max_r_hat <= HIGHEST_R_HAT and self.least_ess >= LOWEST_ESS
 
     @property
     def converged(self) -> bool:
@@ -74,7 +152,7 @@ class Diagnostics:
         if not self.has_mixed:
             sentences.append(
                 f"The largest R-hat is {self.max_r_hat:.3f} (at most {HIGHEST_R_HAT} is needed) "
-                f"and the smallest ESS {self.min_ess:.0f} (at least {LOWEST_ESS}): raise draws and "
-                "tune, or simplify the model where summary() shows the trouble."
+                f"and the smallest ESS {self.least_ess:.0f} (at least {LOWEST_ESS}): raise draws "
+                "and tune, or simplify the model where summary() shows the trouble."
             )
         return " ".join(sentences)

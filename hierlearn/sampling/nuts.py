@@ -5,7 +5,10 @@ route takes function addresses, which the machine has.
 """
 
 import sys
+import threading
 from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -45,11 +48,10 @@ def _launch(
     program: Program,
     start: Callable[[int], Array],
     seed: int,
-    cores: int,
     tell: Callable[[list[Any]], None] | None = None,
     **options: Any,
 ) -> Any:
-    """A sampler, running in the background. `start` makes a chain's point from its seed."""
+    """One chain, running in the background. `start` makes a point from a seed."""
     size, plan, routines = program.size, program.address, machine()
     axes = {"axis": size}
     model = _lib.PyMcModel(
@@ -65,17 +67,21 @@ def _launch(
         None,
     )
     settings = _lib.PyNutsSettings.Diag(seed)
-    settings.update(options)
+    settings.update(options | {"num_chains": 1})
     progress = (_lib.ProgressType.none(), tell, MILLISECONDS_PER_REPORT)
-    return _lib.PySampler.from_pymc(settings, cores, model, *progress, _lib.PyStorage.arrow())
+    return _lib.PySampler.from_pymc(settings, 1, model, *progress, _lib.PyStorage.arrow())
 
 
-def _trace(sampler: Any) -> Any:
+def _trace(sampler: Any, stopped: threading.Event) -> Any:
+    """The chain's results, or None if it was stopped. Either way its thread has ended."""
     try:
-        sampler.wait(None)
-        return sampler.take_results()
+        while not stopped.is_set():
+            with suppress(TimeoutError):
+                sampler.wait(MILLISECONDS_PER_REPORT / 1000)
+                return sampler.take_results()
+        return None
     finally:
-        if not sampler.is_empty(ignore_error=True):  # after Ctrl-C its chains would run on
+        if not sampler.is_empty(ignore_error=True):
             sampler.abort()
 
 
@@ -112,59 +118,62 @@ def sample(
 
     `usable` gives the positions among a chain's points from which to keep the draws.
     """
+    points, finished = np.empty((run.chains, run.draws, program.size)), [0] * run.chains
+    seeds, stopped = np.random.default_rng(seed).integers(2**63, size=run.chains), threading.Event()
 
-    def tell(chains: list[Any]) -> None:
-        assert report is not None
-        report(sum(chain.finished_draws for chain in chains))
+    # Each chain is a sampler of its own: once one fails, nutpie can no longer stop its siblings.
+    def chain(number: int) -> dict[str, Array]:
+        def tell(progress: list[Any]) -> None:
+            finished[number] = progress[0].finished_draws
 
-    sampler = _launch(
-        program,
-        _by_seed(program, start, seed),
-        seed,
-        cores,
-        tell if report else None,
-        target_accept=run.target_accept,
-        maxdepth=run.depth,
-        exact_normal_trajectory=True,
-        max_step_size=run.largest_step,
-        num_tune=run.tune,
-        num_draws=run.draws * run.thin,
-        num_chains=run.chains,
-    )
-    return _kept(_trace(sampler), run, program.size, usable)
+        def first(own: int) -> Array:
+            return start(np.random.default_rng(own)) if callable(start) else np.array(start[number])
+
+        sampler = _launch(
+            program,
+            first,
+            int(seeds[number]),
+            tell if report else None,
+            target_accept=run.target_accept,
+            maxdepth=run.depth,
+            exact_normal_trajectory=True,
+            max_step_size=run.largest_step,
+            num_tune=run.tune,
+            num_draws=run.draws * run.thin,
+        )
+        trace = _trace(sampler, stopped)
+        return {} if trace is None else _keep(trace, run, points[number], usable)
+
+    pool = ThreadPoolExecutor(cores)
+    try:
+        futures = pending = [pool.submit(chain, number) for number in range(run.chains)]
+        while pending:
+            done, waiting = wait(pending, MILLISECONDS_PER_REPORT / 1000, FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+            pending = list(waiting)
+            if report:
+                report(sum(finished))
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
+    return points, {name: np.array([own.result()[name] for own in futures]) for name in STATISTICS}
 
 
-def _by_seed(program: Program, start: Start, seed: int) -> Callable[[int], Array]:
-    """nutpie tells chains apart only by their seeds, which a run of one draw reveals."""
-    if callable(start):
-        return lambda own: start(np.random.default_rng(own))
-    seeds: list[int] = []
-
-    def note(own: int) -> Array:
-        seeds.append(own)
-        return np.array(start[0])
-
-    _trace(_launch(program, note, seed, 1, num_tune=1, num_draws=1, num_chains=len(start)))
-    return dict(zip(sorted(seeds), map(np.array, start), strict=True)).__getitem__
-
-
-def _kept(
-    trace: Any, run: Run, size: int, usable: Callable[[Array], Array] | None
-) -> tuple[Array, dict[str, Array]]:
-    draw_batches, statistic_batches = trace.get_arrow_trace()
-    points = np.empty((run.chains, run.draws, size))
-    statistics: dict[str, list[Array]] = {name: [] for name in STATISTICS}
-    for chain, batch in enumerate(statistic_batches):
-        flat = pa.array(draw_batches.pop(0).column("point")).flatten().to_numpy()
-        visited = flat.reshape(-1, size)[run.tune :]
-        choices = np.arange(len(visited)) if usable is None else usable(visited)
-        kept = choices[np.arange(run.draws) * len(choices) // run.draws]
-        points[chain] = visited[kept]
-        for name, each in statistics.items():
-            values = pa.array(batch.column(name)).to_numpy(zero_copy_only=False)[run.tune :]
-            if name in ("diverging", "n_steps"):  # thinning must hide neither
-                owners = np.searchsorted(kept, np.arange(len(values))).clip(max=run.draws - 1)
-                each.append(np.bincount(owners, values, run.draws).astype(values.dtype))
-            else:
-                each.append(values[kept])
-    return points, {name: np.array(each) for name, each in statistics.items()}
+def _keep(
+    trace: Any, run: Run, points: Array, usable: Callable[[Array], Array] | None
+) -> dict[str, Array]:
+    """Fill in one chain's points, and return its statistics."""
+    (draws,), (batch,) = trace.get_arrow_trace()
+    flat = pa.array(draws.column("point")).flatten().to_numpy()
+    visited = flat.reshape(-1, points.shape[1])[run.tune :]
+    choices = np.arange(len(visited)) if usable is None else usable(visited)
+    kept = choices[np.arange(run.draws) * len(choices) // run.draws]
+    points[:], statistics = visited[kept], {}
+    for name in STATISTICS:
+        values = pa.array(batch.column(name)).to_numpy(zero_copy_only=False)[run.tune :]
+        statistics[name] = values[kept]
+        if name in ("diverging", "n_steps"):  # thinning must hide neither
+            owners = np.searchsorted(kept, np.arange(len(values))).clip(max=run.draws - 1)
+            statistics[name] = np.bincount(owners, values, run.draws).astype(values.dtype)
+    return statistics

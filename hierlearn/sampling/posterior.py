@@ -61,7 +61,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
 
     def posterior(form: Form, points: Array, statistics: dict[str, Array]) -> Posterior:
         draws = form.expand(points, rng)
-        diagnostics = Diagnostics.of(draws.named(model), statistics["diverging"])
+        diagnostics = Diagnostics.of(model, draws, statistics["diverging"])
         return Posterior(model, draws, statistics, diagnostics, settings)
 
     if not form.size:  # everything is integrated out, so the draws are exact and independent

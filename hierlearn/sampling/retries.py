@@ -38,7 +38,8 @@ def next_run(
 ) -> Run | None:
     """A more careful run, if the last one calls for it and it takes at `most` so much work."""
     count = run.chains * run.draws
-    efficiency = max(np.nan_to_num(diagnostics.min_ess) / count, 1e-3)
+    ess = diagnostics.min_ess if diagnostics.has_mixed else diagnostics.least_ess
+    efficiency = max(np.nan_to_num(ess) / count, 1e-3)
     could_gain = diagnostics.converged and efficiency < GOOD_EFFICIENCY
     is_slow = count >= ENOUGH_DRAWS_TO_MIX and (could_gain or not diagnostics.has_mixed)
     if diagnostics.divergences:

@@ -44,7 +44,7 @@ def fit(estimator, data):
     _, times = timed(lambda: estimator.fit(data))
     found = estimator.diagnostics_
     return times | {
-        "ess": found.min_ess,
+        "ess": estimator.summary().ess_bulk.min(),
         "divergences": found.divergences,
         "r_hat": found.max_r_hat,
     }
@@ -120,7 +120,9 @@ def cognitive(name, plain):
     if name == "recognition":
         model = hl.DualProcessRecognition(RATINGS)
     else:
-        model = hl.EstesLearning("log(rt_ms) ~ 1 + (1|subject) + (1|item)", trial="repetition")
+        crossed = dict.fromkeys(["start", "end", "rate"], "~ 1 + (1|subject) + (1|item)")
+        series = ["subject", "item"]
+        model = hl.EstesLearning("log(rt_ms) ~ 1", trial="repetition", series=series, **crossed)
     if not plain:
         return fit(model.set_params(random_state=0), data)
     if name == "recognition":
@@ -146,7 +148,7 @@ def cognitive(name, plain):
 def criteria(process, seed, pointwise):
     import hierlearn as hl
 
-    model = hl.DualProcessRecognition(RATINGS, process=process, random_state=seed)
+    model = hl.DualProcessRecognition(RATINGS, process=process, old_sd="~ 1", random_state=seed)
     result = fit(model, read("recognition"))
     evidence, times = timed(lambda: hl.log_marginal_likelihood(model))
     result |= {"log_ml": evidence.value, "se": evidence.se, "log_ml_seconds": times["seconds"]}
