@@ -9,6 +9,8 @@ from sklearn.base import clone
 import hierlearn as hl
 from tests import golden
 
+# now_refused.nc has long float ids, percentages as labels, a prior that reaches below zero, and
+# knots from outside their boundary.
 FOLDER = golden.FILES / "version-1"
 EXPECTED = json.loads((FOLDER / "numbers.json").read_text())
 
@@ -22,6 +24,7 @@ def assert_same(found, expected):
     assert value == pytest.approx(saved, abs=4 * np.hypot(se, saved_se))
 
 
+@pytest.mark.filterwarnings("ignore:bs.. is extrapolating")
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_version_1_file_keeps_its_numbers_also_when_saved_again(name, tmp_path):
     model = hl.load(FOLDER / f"{name}.nc")

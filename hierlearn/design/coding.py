@@ -113,7 +113,7 @@ class Coding:
                     )
             else:
                 widths[node] = values.shape[1]
-        _check_size(terms, levels, widths, most, len(scope.table))
+        _check_size(terms, levels, widths, most, scope)
         return cls(tuple(terms), levels, widths)
 
     def __len__(self) -> int:
@@ -237,7 +237,11 @@ def _atom_width(variables: Term, levels: dict[Node, Levels], widths: dict[Node, 
 
 
 def _check_size(
-    terms: Sequence[Term], levels: dict[Node, Levels], widths: dict[Node, int], most: int, rows: int
+    terms: Sequence[Term],
+    levels: dict[Node, Levels],
+    widths: dict[Node, int],
+    most: int,
+    scope: Scope,
 ) -> None:
     sizes: dict[frozenset[Node], int] = {}
     total = 0
@@ -246,7 +250,7 @@ def _check_size(
             if frozenset(variables) not in sizes:
                 sizes[frozenset(variables)] = _atom_width(variables, levels, widths)
                 total += sizes[frozenset(variables)]
-            if total > most or total * rows > limits.DESIGN_CELLS:
+            if total > most or total * len(scope.table) > scope.most_cells:
                 raise FormulaError(
                     f"With {term_label(term)}, the design passes the limit of {most:,} columns or "
                     f"{limits.DESIGN_CELLS:,} cells. Put a factor with many levels right of a "

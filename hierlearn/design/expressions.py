@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hierlearn import limits
 from hierlearn.design import transforms
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
@@ -142,6 +143,8 @@ def _options(call: Node) -> dict[str, Any]:
 
 class Scope:
     """A table and what transforms have learned. Those not in `learned` learn from this table."""
+
+    most_cells: float = limits.DESIGN_CELLS
 
     def __init__(
         self,
@@ -278,6 +281,11 @@ class Scope:
             raise FormulaError(f"Two combinations in {node.text} have one name. Write a:b instead.")
         return pd.Series(pd.Categorical.from_codes(cells, pd.Index(names)))
 
+    def learn(
+        self, name: str, x: NDArray[Any], counts: NDArray[Any], options: dict[str, Any]
+    ) -> Any:
+        return LEARNED[name](x, counts, **options)
+
     def _with_options(self, node: Node) -> Any:
         function, argument, options = WITH_OPTIONS[node.value], node.children[0], _options(node)
         if node.value == "relevel":
@@ -288,5 +296,5 @@ class Scope:
                 return function(x, None, **options)
         if node.text not in self.learned:
             counts = np.ones(len(x)) if self.frequencies is None else self.frequencies
-            self.learned[node.text] = function(x, counts, **options)
+            self.learned[node.text] = self.learn(node.value, x, counts, options)
         return np.asarray(self.learned[node.text](x))

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.design.coding import Coding, cross
+from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
 from hierlearn.design.numerals import check_not_numbers
 from hierlearn.design.row_marks import RowMarks
@@ -65,6 +66,9 @@ def table(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame
 
 
 def _declared(values: Any) -> Any:
+    if values.dtype.kind == "f" and 2**53 <= np.nan_to_num(np.abs(values)).max() < 2**63:
+        # They may be ids, which floats this long no longer can be.
+        return pd.array(values, "Int64") if not np.nan_to_num(values % 1).any() else values
     is_text = values.dtype == object and pd.api.types.infer_dtype(values) == "string"
     return pd.Categorical(values) if is_text and _is_refused(pd.Series(values).dropna()) else values
 
@@ -103,12 +107,14 @@ def read(
             replace(own, priors=_defaults(kind, own, training)) for own in training.parameters
         ],
     )
-    book = PriorBook(estimator.priors, estimator.prior_scale)
+    book = PriorBook(estimator.priors, estimator.prior_scale, strict=False)
     scalars = {}
     if kind and isinstance(response := training.family.response, Continuous):
         spread = response.centre_and_spread(training.table, training.formula)[1]
         scalars = {"sigma": Prior("HalfStudentT", nu=4.0, sigma=spread)}
-    model = Model.build(resolve(training, book, _coefficients, _covariance, scalars), training)
+    model = Model.build(
+        resolve(training, book, _coefficients, _covariance, scalars, _Scope), training
+    )
     draws = Draws.from_reported(
         model,
         description["settings"]["draws"] * description["settings"]["chains"],
@@ -118,6 +124,18 @@ def read(
     )
     statistics = _each(arrays, "statistic", description["statistics"])
     return checked_posterior(model, draws, statistics, description)
+
+
+class _Scope(Scope):
+    most_cells = 500_000_000
+
+    def learn(self, name: str, x: Array, counts: Array, options: dict[str, Any]) -> Any:
+        """A spline's knots lay at the quantiles of all values, also those outside its boundary."""
+        if name == "bs" and options.get("df") and options.get("boundary_knots"):
+            free = super().learn(name, x, counts, options | {"boundary_knots": None})
+            inner = free.knots[free.degree + 1 : -free.degree - 1]
+            options = options | {"df": None, "knots": inner}
+        return super().learn(name, x, counts, options)
 
 
 def _options(

@@ -161,7 +161,7 @@ class CovariancePriors:
                 self.entries[row, column] = self._add(f"vine({name})", prior, 0.5)
         elif size == 2:
             try:
-                validate(key, choice, -1, 1)
+                validate(key, choice, *(-1, 1) if self.book.strict else ())
             except PriorError as error:
                 raise PriorError(
                     f"{error} A correlation's usual prior is Prior('LKJ', eta=2)."

@@ -24,7 +24,8 @@ def _bare(key: str) -> str:
 class PriorBook:
     """Hands out the user's priors by key, and remembers which keys were valid.
 
-    Unless `strict`, as for a variant of a fitted model, keys that it lacks are passed over.
+    Unless `strict`, as for a variant of a fitted model, keys that it lacks are passed over, and
+    a prior that the fit took is taken again.
     """
 
     def __init__(self, priors: Any, scale: Any, strict: bool = True) -> None:
@@ -72,7 +73,7 @@ class PriorBook:
             return None
         key, choice = found
         if isinstance(choice, Prior):
-            validate(key, choice, 0 if positive else -math.inf)
+            validate(key, choice, 0 if positive and self.strict else -math.inf)
         elif positive and choice <= 0:
             raise PriorError(
                 f"{key!r} can be fixed only at a positive number, not {choice:g}. For an SD of 0, "

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from hierlearn.design.expressions import Scope
 from hierlearn.errors import DataError, PriorError
 from hierlearn.graph.covariance import Covariance
 from hierlearn.graph.densities import FLAT, Hyperparameter
@@ -25,14 +26,15 @@ def resolve(
     coefficients: Callable[[ParameterRows, PriorBook], Coefficients] = choose_coefficients,
     covariance: Callable[[ParameterRows, int, PriorBook], Covariance] = choose_covariance,
     scalars: dict[str, Prior] | None = None,
+    evaluator: type[Scope] = Scope,
 ) -> Specification:
-    """The last three arguments stand in for the default priors."""
+    """The last four arguments stand in for today's defaults."""
     family, layout = training.family, training.units.arrange(training.table)
     if book.is_jzs and family.residual_sd is None:
         raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
     parameters, covariances = [], []
     for parameter in training.parameters:
-        rows = ParameterRows.learn(training, parameter, layout)
+        rows = ParameterRows.learn(training, parameter, layout, evaluator)
         parameters.append(ResolvedParameter(parameter, rows.design, coefficients(rows, book)))
         covariances += [covariance(rows, place, book) for place in range(len(rows.design.blocks))]
     defaults = family.scalars(training.table, training.formula)

@@ -26,10 +26,18 @@ class ParameterRows:
     trials: Array
 
     @classmethod
-    def learn(cls, training: Training, parameter: Parameter, layout: Layout) -> Self:
+    def learn(
+        cls,
+        training: Training,
+        parameter: Parameter,
+        layout: Layout,
+        evaluator: type[Scope] = Scope,
+    ) -> Self:
         family, formula = training.family, training.formulas[parameter.name]
         (table,), rows, _ = select_rows(family, parameter, layout.trial in formula.columns, layout)
-        scope = Scope(table, frequencies=training.frequencies[rows] if family.frequency else None)
+        scope = evaluator(
+            table, frequencies=training.frequencies[rows] if family.frequency else None
+        )
         design, trials = Design.learn(formula, scope), training.trials[rows]
         if not trials.any():
             raise DataError(f"{family.response.outcome.node.text} has no trials in any row.")
