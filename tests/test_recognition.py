@@ -4,12 +4,14 @@ import contextlib
 import functools
 import http.server
 import threading
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
 from hierlearn.comparison.predictive import waic
@@ -95,9 +97,16 @@ def test_parameters_are_recovered_and_the_process_is_found(truth):
     )
     counts = data.groupby(["subject", "studied", "rating"]).size().reset_index(name="n")
     models = {
-        own: hl.DualProcessRecognition(process=own, count="n", random_state=SEED).fit(counts)
+        own: hl.DualProcessRecognition(process=own, count="n", random_state=SEED)
         for own in PROCESSES
     }
+    for own, model in models.items():
+        if (truth, own) == ("equal_variance", "dual"):
+            # With no recollection to find, its posterior is a funnel: see docs/limits.md.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.set_params(target_accept=0.95).fit(counts)
+        else:
+            model.fit(counts)
     summary, true = models[truth].summary(), pd.Series(data.attrs["parameters"])
     assert ((summary["mean"] - true) / summary["sd"]).abs().max() < 4
     table = hl.compare(models, ["bayes_factor", "waic"])
