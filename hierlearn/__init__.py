@@ -4,6 +4,10 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from hierlearn.analysis.hypotheses import probability
+from hierlearn.analysis.means import contrasts, means
+from hierlearn.analysis.scoring import log_score
+from hierlearn.analysis.simulation import simulate
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
@@ -17,9 +21,6 @@ from hierlearn.errors import (
     StorageError,
 )
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.inference.hypotheses import probability
-from hierlearn.inference.means import contrasts, means
-from hierlearn.inference.simulation import simulate
 from hierlearn.loading import load
 from hierlearn.models.binomial import HierarchicalBinomial
 from hierlearn.models.learning import EstesLearning
@@ -27,7 +28,6 @@ from hierlearn.models.mass_at_chance import MassAtChance
 from hierlearn.models.normal import HierarchicalNormal
 from hierlearn.models.recognition import DualProcessRecognition
 from hierlearn.priors import Prior
-from hierlearn.scoring import log_score
 
 if TYPE_CHECKING:
     from hierlearn import datasets, plots

@@ -4,9 +4,9 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,31 +19,29 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from hierlearn import reports
+from hierlearn.analysis import summaries
+from hierlearn.arrays import Array, Arrays
 from hierlearn.callers import called_from
+from hierlearn.comparison.table import compare
 from hierlearn.design.formula import Formula
 from hierlearn.design.frames import as_frame, is_frame
 from hierlearn.design.syntax import parse
-from hierlearn.engine.values import Array
-from hierlearn.errors import DataError, FormulaError, HierlearnError, check_choice
-from hierlearn.family import Family, Outcome
-from hierlearn.family.response import Arrays
-from hierlearn.graph.model import Model
-from hierlearn.graph.plain import plain_model
-from hierlearn.graph.tracing import Statement, graph_of
-from hierlearn.idata import inference_data
+from hierlearn.errors import DataError, FormulaError, HierlearnError
+from hierlearn.family import Family, Outcome, Response
 from hierlearn.io import file
 from hierlearn.io.contents import Header
+from hierlearn.io.datatree import inference_data
+from hierlearn.model.pymc_graph import pymc_model
+from hierlearn.model.tracing import Quantity, graph_of
+from hierlearn.model.training import ReadingRules
+from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import log_densities, summarise
-from hierlearn.prediction.predictors import EffectsMode, Population
 from hierlearn.prediction.query import Query
 from hierlearn.priors import Prior, with_prior
-from hierlearn.resolution.exact_fit import check_noise
-from hierlearn.resolution.prior_book import PriorBook
-from hierlearn.resolution.resolve import default_model
+from hierlearn.resolution.definition import Definition
+from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.posterior import Posterior, sample_posterior
 from hierlearn.sampling.settings import Settings
-from hierlearn.training import Recipe, Training, read_training
 
 
 @dataclass(eq=False, repr=False)
@@ -100,6 +98,10 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     _many_classes: ClassVar[bool] = False
 
+    if TYPE_CHECKING:  # set by fit; as fields, they would be options
+        posterior_: Posterior = field(init=False)
+        fit_params_: dict[str, Any] = field(init=False)
+
     @abstractmethod
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         """The model's statement. `table` has the formula's columns and `_columns`.
@@ -133,9 +135,12 @@ class HierarchicalEstimator(BaseEstimator, ABC):
                 "RFE numbers the columns anew at each step, so a formula cannot name any. Use "
                 "'y ~ .', or SelectFromModel, which keeps the names."
             )
-        posterior = sample_posterior(self._build(X, y), settings)
+        posterior = sample_posterior(self.definition.build(X, y), settings)
         names = list(as_frame(X).columns)
-        self._adopt(posterior, len(names), names if is_frame(X) else None)
+        options = deepcopy(self.get_params())
+        header = Header(type(self).__name__, options, len(names), names if is_frame(X) else None)
+        # In one step, so that an interruption leaves nothing half done.
+        vars(self).update(header.attributes, posterior_=posterior)
         if posterior.problem:
             warnings.warn(posterior.problem, ConvergenceWarning, stacklevel=2)
         return self
@@ -149,53 +154,59 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         sampling = (self.draws, self.tune, self.chains, self.target_accept)
         return Settings(*sampling, self.n_jobs, self.verbose, int(seed))
 
-    def _read(self, X: Any, y: Any = None, to_fit: bool = False) -> Training:
-        check_choice("missing", self.missing, ("raise", "drop"))
-        recipe = Recipe(self.formula, self._columns, self._family, self.missing == "drop", to_fit)
-        return read_training(recipe, X, y)
-
-    def _build(self, X: Any, y: Any = None, to_fit: bool = True) -> Model:
-        model = default_model(self._read(X, y, to_fit), PriorBook(self.priors, self.prior_scale))
-        if to_fit:
-            check_noise(model)
-        return model
-
-    def _adopt(self, posterior: Posterior, width: int, names: list[str] | None) -> None:
-        """Become fitted in one step, so that an interruption leaves nothing half done."""
-        model, response = posterior.model, posterior.model.family.response
-        means = {
-            name: float(draws.mean())
-            for own in model.predictors
-            for name, draws in zip(
-                own.coefficient_names, posterior.draws.coefficients[own.name], strict=True
-            )
-        }
-        fitted = {
-            "posterior_": posterior,
-            "fit_params_": deepcopy(self.get_params()),
-            "intercept_": means.pop(model.predictors[0].parameter.spell("Intercept"), 0.0),
-            "coefficient_means_": means,
-            "priors_": model.priors,
-            "diagnostics_": posterior.diagnostics,
-            "n_dropped_": model.training.dropped,
-            "n_features_in_": width,
-            "feature_names_in_": None if names is None else np.array(names, dtype=object),
-            "classes_": response.classes,
-            "success_": response.success,
-        }
-        self.__dict__.update({name: value for name, value in fitted.items() if value is not None})
+    @property
+    def definition(self) -> Definition:
+        """What the options say about the model: `build(X, y)` gives it without sampling."""
+        rules = ReadingRules(self.formula, self._columns, self._family, self.missing)
+        return Definition(rules, self.priors, self.prior_scale, self._placeholder)
 
     @property
     def _posterior(self) -> Posterior:
-        check_is_fitted(self, "posterior_")
-        posterior: Posterior = self.posterior_
-        return posterior
+        check_is_fitted(self)
+        return self.posterior_
+
+    @property
+    def _response(self) -> Response:
+        return self._posterior.model.family.response
+
+    @property
+    def diagnostics_(self) -> Diagnostics:
+        """Whether the fit converged, and a record of each run that it made."""
+        return self._posterior.diagnostics
+
+    @property
+    def priors_(self) -> pd.DataFrame:
+        """The priors in force: each `prior`, what it `applies_to`, and its `source`."""
+        return self._posterior.model.priors
+
+    @property
+    def n_dropped_(self) -> int:
+        """The number of rows left out for missing values."""
+        return self._posterior.model.training.dropped
+
+    @property
+    def classes_(self) -> Array:
+        """For a discrete response, the columns of `predict_proba`."""
+        if (classes := self._response.classes) is None:
+            raise AttributeError("Only a discrete response has classes_.")
+        return classes
+
+    @property
+    def success_(self) -> Any:
+        """For successes and failures, the label or the column that counts as a success."""
+        if (success := self._response.success) is None:
+            raise AttributeError("Only a response of successes and failures has success_.")
+        return success
+
+    @property
+    def intercept_(self) -> float:
+        """The posterior mean of the first linear predictor's intercept, or 0."""
+        return summaries.coefficient_means(self._posterior)[0]
 
     @property
     def coef_(self) -> Array:
         """Posterior means of the fixed coefficients other than `intercept_`, in summary order."""
-        check_is_fitted(self)
-        means = self.coefficient_means_
+        means = summaries.coefficient_means(self._posterior)[1]
         # scikit-learn's selectors take coef_, if there is one, for a number for each column of X.
         if list(means) != self._features and called_from("sklearn.feature_selection"):
             raise AttributeError(
@@ -211,7 +222,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     @property
     def feature_importances_(self) -> Array:
         """For each column of X, the SD that its terms and groups give the linear predictors."""
-        return reports.importances(self._posterior, self._features)
+        return summaries.importances(self._posterior, self._features)
 
     def set_params(self, **params: Any) -> Self:
         """As usual; `priors__Days` sets one prior, and `priors__Days__sigma` one argument."""
@@ -229,7 +240,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     @property
     def model_(self) -> pm.Model:
         """The model as a plain PyMC graph, made anew each time it is asked for."""
-        return plain_model(self._posterior.model)
+        return pymc_model(self._posterior.model)
 
     def _query(self, X: Any, y: Any = None, **options: Any) -> Query:
         training = self._posterior.model.training
@@ -240,24 +251,19 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             )
         return Query.read(training, X, y, drop=self.missing == "drop", **options)
 
-    def _population(self, effects: EffectsMode = "fitted", **options: Any) -> Population:
-        posterior = self._posterior
-        return Population(
-            posterior.model, posterior.draws, posterior.settings.seed, effects, **options
-        )
-
     def _summarise(
         self,
         query: Query,
         effects: EffectsMode,
         reduce: Callable[[Arrays, Arrays], Array],
-        statement: Statement = "distribution",
+        quantity: Quantity = "distribution",
         steady: bool = False,
     ) -> Array:
-        return summarise(self._population(effects, steady=steady), query.table, statement, reduce)
+        population = Population.of(self._posterior, effects, steady=steady)
+        return summarise(population, query.table, quantity, reduce)
 
     def _estimates(self, query: Query, effects: EffectsMode) -> Array:
-        response = self._posterior.model.family.response
+        response = self._response
         return self._summarise(query, effects, response.estimate, steady=response.is_logged)
 
     def predict(self, X: Any, effects: EffectsMode = "fitted") -> Array:
@@ -267,12 +273,12 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         `"average"` integrates over all, and `"typical"` sets all to zero.
         """
         query = self._query(X, effects=effects)
-        response = self._posterior.model.family.response
+        response = self._response
         return query.aligned(response.present(self._estimates(query, effects)))
 
     def _has_classes(self) -> bool:
         if "posterior_" in vars(self):
-            return "classes_" in vars(self)
+            return self._response.classes is not None
         outcome = self._outcome()
         return outcome is not None and (outcome.is_counts or self._predicts_classes(outcome))
 
@@ -280,7 +286,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def predict_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
         """The probability of each of `classes_`; for counts, of failure and success."""
         query = self._query(X, effects=effects, counted=False)
-        response = self._posterior.model.family.response
+        response = self._response
         return query.aligned(
             self._summarise(query, effects, lambda own, _: response.probabilities(own))
         )
@@ -295,8 +301,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         self, X: Any, level: float = 0.95, effects: EffectsMode = "fitted"
     ) -> pd.DataFrame:
         """The `lower` and `upper` ends of a central interval for a new observation."""
-        query, ends = self._query(X, effects=effects), reports.tails(level)
-        response = self._posterior.model.family.response
+        query, ends = self._query(X, effects=effects), summaries.tails(level)
+        response = self._response
 
         def quantiles(distribution: Arrays, context: Arrays) -> Array:
             return np.column_stack([response.quantile(distribution, context, end) for end in ends])
@@ -313,17 +319,12 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
         names = graph_of(self._posterior.model, "describe").outputs
         found = dict(zip(names, self._summarise(query, effects, means, "describe").T, strict=True))
-        return reports.naming_success(query.frame(found), self._posterior.model)
+        return summaries.naming_success(query.frame(found), self._posterior.model)
 
     def log_density(self, X: Any, y: Any = None, effects: EffectsMode = "fitted") -> Array:
         """The log predictive density of each row, on the scale of the response column."""
         query = self._query(X, y, observed=True, effects=effects)
-        return query.aligned(log_densities(self._population(effects), query.table))
-
-    def _mean_log_density(self, X: Any, y: Any = None) -> float:
-        query = self._query(X, y, observed=True)
-        weights = query.weights(self._posterior.model.family)
-        return float(np.average(log_densities(self._population(), query.table), weights=weights))
+        return query.aligned(log_densities(Population.of(self._posterior, effects), query.table))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R^2 for a regressor, accuracy for a classifier. See also `hierlearn.log_score`."""
@@ -339,16 +340,14 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Each parameter's posterior mean, SD, central interval, ESS and R-hat."""
-        return reports.summary(self._posterior, level)
+        return summaries.summary(self._posterior, level)
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's departure from the fixed effects, on the linear predictor's scale."""
-        return reports.group_effects(self._posterior, level)
+        return summaries.group_effects(self._posterior, level)
 
     def compare(self, *others: "HierarchicalEstimator", **options: Any) -> pd.DataFrame:
         """`hierlearn.compare` with this model first."""
-        from hierlearn.comparison.table import compare  # it is built on this class
-
         return compare([self, *others], **options)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -387,10 +386,10 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         call = str(super().__repr__(N_CHAR_MAX))
         return (
-            f"{call}\n# {reports.status(self._posterior)}" if "posterior_" in vars(self) else call
+            f"{call}\n# {summaries.status(self._posterior)}" if "posterior_" in vars(self) else call
         )
 
     def _html_repr(self) -> str:
         if "posterior_" not in vars(self):
             return str(super()._html_repr())
-        return reports.as_html(super().__repr__(), self._posterior)
+        return summaries.as_html(super().__repr__(), self._posterior)

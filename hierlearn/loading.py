@@ -3,6 +3,8 @@
 import os
 import warnings
 from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
 
 from hierlearn.errors import StorageError
 from hierlearn.estimator import HierarchicalEstimator
@@ -25,12 +27,14 @@ def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
         estimator = known[header.estimator](**header.parameters)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit gave them
             if version == 1:
-                posterior = version_1.read(description, arrays, estimator, estimator._read)
+                posterior = version_1.read(description, arrays, estimator)
             else:
-                posterior = version_2.read(description, arrays, estimator._family)
+                posterior = version_2.read(description, arrays, estimator.definition.rules.family)
     except StorageError as error:
         raise StorageError(f"Cannot load {os.fspath(path)}: {error}.") from error.__cause__
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise StorageError(f"Cannot load {os.fspath(path)}: it is damaged ({error!r}).") from error
-    estimator._adopt(posterior, header.n_features_in, header.feature_names_in)
+    # A migration may have made some options explicit.
+    header = replace(header, parameters=deepcopy(estimator.get_params()))
+    vars(estimator).update(header.attributes, posterior_=posterior)
     return estimator

@@ -1,12 +1,31 @@
 """Finds hierlearn's estimator inside scikit-learn's wrappers, where its answers are theirs."""
 
-from typing import Any
+from typing import Any, Protocol, Self
 
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
+from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError
-from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.resolution.definition import Definition
+from hierlearn.sampling.posterior import Posterior
+
+
+class Estimator(Protocol):
+    """All that the functions of an estimator know about it."""
+
+    formula: str
+    missing: str
+    posterior_: Posterior
+    fit_params_: dict[str, Any]
+
+    @property
+    def definition(self) -> Definition: ...
+    def fit(self, X: Any, y: Any = None) -> Self: ...
+    def log_density(self, X: Any, y: Any = None) -> Array: ...
+    def get_params(self) -> dict[str, Any]: ...
+    def set_params(self, **params: Any) -> Self: ...
 
 
 def opened(model: Any) -> Any:
@@ -18,9 +37,9 @@ def opened(model: Any) -> Any:
     return opened(model.best_estimator_) if hasattr(model, "best_estimator_") else model
 
 
-def unwrapped(model: Any) -> HierarchicalEstimator:
+def unwrapped(model: Any) -> Estimator:
     """The estimator itself, or a refusal that says how to get at it."""
-    if isinstance(model := opened(model), HierarchicalEstimator):
+    if isinstance(getattr(model := opened(model), "definition", None), Definition):
         return model
     advice = "Pass one of hierlearn's estimators, or a fitted search over them."
     if isinstance(model, Pipeline):
@@ -32,3 +51,9 @@ def unwrapped(model: Any) -> HierarchicalEstimator:
             "Write the transform in the formula, as in 'log(y) ~ x', so that its Jacobian counts."
         )
     raise HierlearnError(f"This function cannot see through a {type(model).__name__}. {advice}")
+
+
+def posterior_of(model: Any) -> Posterior:
+    """The fit of an estimator, through any wrappers."""
+    check_is_fitted(estimator := unwrapped(model))
+    return estimator.posterior_

@@ -15,11 +15,11 @@ from sklearn.model_selection import (
 )
 
 import hierlearn as hl
+from hierlearn.comparison.bridge import solve
 from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.marginal import marginal_likelihood
-from hierlearn.criteria.bridge import solve
-from hierlearn.graph.latent import Latent
+from hierlearn.forms.latent import Latent
 from hierlearn.sampling.posterior import sample_posterior
 from tests.helpers import ESTIMATORS, SEED, binomial, draws, experiment, hasty, normal, small
 
@@ -116,7 +116,9 @@ def test_loo_refits_a_row_that_alone_informs_a_coefficient_of_the_default_prior(
 def test_sets_that_alone_inform_a_coefficient_are_those_whose_removal_lowers_the_rank(own_prior):
     data = experiment(7, "ab", 2).assign(site=np.repeat(list("pppqqrs"), 4))
     priors = {"site": hl.Prior("Normal")} if own_prior else None
-    model = hl.HierarchicalBinomial("hit ~ 0 + site + x + (1|subject)", priors=priors)._build(data)
+    model = hl.HierarchicalBinomial(
+        "hit ~ 0 + site + x + (1|subject)", priors=priors
+    ).definition.build(data)
     held = HeldOut.groups(model, group_codes(data, "subject"), "subject")
     design = pd.get_dummies(data[["site", "x"]], dtype=float)
     ranks = [np.linalg.matrix_rank(design[data.subject != own]) for own in data.subject.unique()]
@@ -274,7 +276,7 @@ def test_two_thousand_effects_left_in_the_graph_match_the_closed_form():
     }
     estimator = hl.HierarchicalNormal("y ~ 1 + (1|g)", priors=priors, random_state=SEED)
     form = Latent.search(
-        estimator._build(pd.DataFrame({"y": y.ravel(), "g": np.arange(8000) // 4}))
+        estimator.definition.build(pd.DataFrame({"y": y.ravel(), "g": np.arange(8000) // 4}))
     )
     found = marginal_likelihood(sample_posterior(form.model, estimator._settings(), form), form)
     sd, means = np.linspace(0.5, 1.5, 2001), y.mean(axis=1)

@@ -42,7 +42,7 @@ def test_variety_among_gradual_learners_is_no_evidence_for_jumps(truth):
 )
 def test_an_inherited_formula_gets_a_series_effect_unless_it_has_one(formula, options, expected):
     data = hl.datasets.make_learning(3, 2, 5).assign(pair=lambda t: 10 * t.subject + t.item)
-    names = hl.EstesLearning(formula, **SERIES | options)._build(data).names
+    names = hl.EstesLearning(formula, **SERIES | options).definition.build(data).names
     assert {n.split(".")[0] for n in names if n.endswith("sd(Intercept|subject:item)")} == expected
 
 

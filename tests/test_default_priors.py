@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.linear_model import BayesianRidge
 
 import hierlearn as hl
-from hierlearn.inference.sources import prior_draws
+from hierlearn.analysis.sources import prior_draws
 from tests import shared
 from tests.helpers import SEED, binomial, experiment, normal, with_t
 
@@ -171,7 +171,7 @@ def test_one_tasks_individual_differences_do_not_leak_into_anothers():
 
 
 def test_a_block_with_one_effect_a_level_has_lkj_on_those_effects():
-    model = hl.HierarchicalNormal(TASKS)._build(shared.data("two_tasks"))
+    model = hl.HierarchicalNormal(TASKS).definition.build(shared.data("two_tasks"))
     named = prior_draws(model, 100_000, np.random.default_rng(SEED)).named(model)
     correlation = named["cor(task[flanker]:inc,task[stroop]:inc|sub)"]
     assert model.priors.loc["cor(sub)", "prior"] == "LKJ(eta=2)"

@@ -9,12 +9,12 @@ import pytest
 
 import hierlearn as hl
 from hierlearn.comparison.marginal import marginal_likelihood
-from hierlearn.graph.clusters import find_clusters, single
-from hierlearn.graph.collapsed import Collapsed, Elimination
-from hierlearn.graph.latent import Latent
-from hierlearn.graph.plain import plain_model
+from hierlearn.forms.clusters import find_clusters, single
+from hierlearn.forms.collapsed import Collapsed, Elimination
+from hierlearn.forms.latent import Latent
+from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.sampling.posterior import sample_posterior
-from hierlearn.sampling.warp import Warp
 from tests.helpers import SEED, UNCOMPILED, experiment, jacobian, small
 
 TABLE = experiment(4, "abc", 3).assign(item=np.arange(36) % 5, n=3)
@@ -61,7 +61,7 @@ class Plain:
     """The plain graph on one vector: hyperparameters, coordinates, standardised effects."""
 
     def __init__(self, model):
-        graph = plain_model(model)
+        graph = pymc_model(model)
         by_name = {rv.name: graph.rvs_to_values[rv] for rv in graph.free_RVs}
         self.parts = [
             (by_name[own.name], np.array(i)) for i, own in enumerate(model.hyperparameters)
@@ -90,18 +90,18 @@ class Plain:
 
 @pytest.mark.parametrize(("estimator", "table"), [*((own, TABLE) for own in NORMALS), *OTHERS])
 def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
-    model, rng = estimator._build(table), np.random.default_rng(SEED)
+    model, rng = estimator.definition.build(table), np.random.default_rng(SEED)
     form, plain = Latent.search(model), Plain(model)
-    sites = [replace(s, fading=np.resize([0.6, 0, 1], len(s.fading))) for s in form.sketch.sites]
-    form = Latent(form.natural, replace(form.sketch, sites=sites), form.mode[: len(form.steps)])
+    sites = [replace(s, decay=np.resize([0.6, 0, 1], len(s.decay))) for s in form.laplace.sites]
+    form = Latent(form.joint, replace(form.laplace, sites=sites), form.mode[: len(form.steps)])
 
     def plain_point(point):
-        natural, draws = form.density(point)[1:], form.expand(point[None], rng)
+        joint, draws = form.density(point)[1:], form.expand(point[None], rng)
         for own, effects, factor in zip(model.effects, draws.effects, draws.factors, strict=True):
-            natural[form.natural.bounds[1] + own.positions] = np.linalg.solve(
+            joint[form.joint.bounds[1] + own.positions] = np.linalg.solve(
                 factor[..., 0], effects[..., 0]
             )
-        return natural
+        return joint
 
     def log_volume(point):
         return np.linalg.slogdet(jacobian(plain_point, point))[1]
@@ -120,7 +120,7 @@ def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
 
 @pytest.mark.parametrize("estimator", NORMALS)
 def test_collapsed_form_is_the_plain_graph_integrated(estimator):
-    model, rng = estimator._build(TABLE), np.random.default_rng(SEED)
+    model, rng = estimator.definition.build(TABLE), np.random.default_rng(SEED)
     plain, count = Plain(model), len(model.hyperparameters)
     clusters = [*map(single, model.effects), *find_clusters(model)]
     forms = [Collapsed(model, own) for own in (None, *(Elimination.of(model, c) for c in clusters))]
@@ -149,26 +149,30 @@ def test_collapsed_form_is_the_plain_graph_integrated(estimator):
 
 @pytest.mark.parametrize("distinct", [500, 4])
 def test_the_warp_is_an_invertible_change_of_variables(distinct):
-    form, rng = Latent.search(OTHERS[5][0]._build(LEARNING)), np.random.default_rng(SEED)
+    form, rng = Latent.search(OTHERS[5][0].definition.build(LEARNING)), np.random.default_rng(SEED)
     points = form.mode + rng.normal(size=(500, form.size))
     points[:, -1] *= 4
     points[:, -2] += 0.02 * points[:, -1] ** 2
-    warp, point = (
-        Warp.fit(form, np.resize(points[:distinct], points.shape)),
+    preconditioner, point = (
+        Preconditioner.fit(form, np.resize(points[:distinct], points.shape)),
         0.3 * rng.normal(size=form.size),
     )
-    assert len(warp.ridges.widths) and len(warp.stretch.factors)
-    inner = warp.to_form(point[None].copy())
-    volume = np.linalg.slogdet(jacobian(lambda x: warp.to_form(x[None].copy())[0], point))[1]
-    assert warp.density(point)[0] == pytest.approx(form.density(inner)[0, 0] + volume, abs=1e-6)
-    np.testing.assert_allclose(warp.from_form(inner)[0], point, atol=1e-9)
+    assert len(preconditioner.ridges.widths) and len(preconditioner.stretch.factors)
+    inner = preconditioner.to_form(point[None].copy())
+    volume = np.linalg.slogdet(
+        jacobian(lambda x: preconditioner.to_form(x[None].copy())[0], point)
+    )[1]
+    assert preconditioner.density(point)[0] == pytest.approx(
+        form.density(inner)[0, 0] + volume, abs=1e-6
+    )
+    np.testing.assert_allclose(preconditioner.from_form(inner)[0], point, atol=1e-9)
 
 
 def test_both_forms_give_one_marginal_likelihood_when_nested_groups_are_ragged():
     table = experiment(8).query("not (subject < 108 and cond == 'b')")
     fit = hl.HierarchicalNormal("y ~ x + (1|subject/cond)", random_state=SEED).fit(table)
     form = Latent.search(fit.posterior_.model)
-    assert (form.natural.clusters[0].positions < 0).any()
+    assert (form.joint.clusters[0].positions < 0).any()
     latent = marginal_likelihood(sample_posterior(form.model, fit.posterior_.settings, form), form)
     assert latent.value == pytest.approx(hl.log_marginal_likelihood(fit).value, abs=0.08)
 

@@ -33,7 +33,7 @@ def design(formula, table=TABLE):
 
 
 def names(formula, table=TABLE):
-    return hl.HierarchicalNormal(formula)._build(table).names
+    return hl.HierarchicalNormal(formula).definition.build(table).names
 
 
 def test_every_reference_formula_matches_r():
@@ -202,5 +202,5 @@ TREES = st.recursive(
 @given(st.one_of(st.text(), st.lists(st.sampled_from(PIECES), max_size=12).map(" ".join), TREES))
 def test_any_text_gives_a_design_or_our_own_error(right):
     with contextlib.suppress(hl.HierlearnError), warnings.catch_warnings(action="ignore"):
-        model = hl.HierarchicalNormal(f"y ~ {right}")._build(TABLE)
+        model = hl.HierarchicalNormal(f"y ~ {right}").definition.build(TABLE)
         assert np.isfinite(model.predictors[0].placed.matrices.fixed).all()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hierlearn as hl
-from hierlearn.inference.statements import Statement
+from hierlearn.analysis.statements import Statement
 from tests.helpers import ESTIMATORS, SEED, binomial, draws, experiment, normal, small
 
 

@@ -37,6 +37,6 @@ def test_a_version_1_file_keeps_its_numbers_also_when_saved_again(name, tmp_path
 @pytest.mark.parametrize("name", ["labels", "unequal_variance", "sudden", "gradual", "at_chance"])
 def test_the_options_of_a_version_1_file_give_its_structure_again(name):
     model = hl.load(FOLDER / f"{name}.nc")
-    again = clone(model)._build(golden.cases()[name][1])
+    again = clone(model).definition.build(golden.cases()[name][1])
     assert again.names == model.posterior_.model.names
     assert again.family.response.success == EXPECTED[name]["success"]

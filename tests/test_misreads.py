@@ -231,7 +231,8 @@ def test_polars_gives_y_and_may_hold_anything_unused():
 )
 def test_lme4s_spellings(theirs, ours):
     first, second = (
-        hl.HierarchicalNormal(own)._build(TABLE.assign(x=TABLE.x.abs())) for own in (theirs, ours)
+        hl.HierarchicalNormal(own).definition.build(TABLE.assign(x=TABLE.x.abs()))
+        for own in (theirs, ours)
     )
     np.testing.assert_allclose(
         *(own.predictors[0].placed.matrices.fixed for own in (first, second)), atol=1e-12

@@ -9,11 +9,11 @@ import pytest
 from scipy import integrate, stats
 
 import hierlearn as hl
+from hierlearn.analysis.sources import prior_draws
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import concatenate, inputs
-from hierlearn.graph.densities import DISTRIBUTIONS, constrain, draw, validate
-from hierlearn.inference.sources import prior_draws
+from hierlearn.model.densities import DISTRIBUTIONS, constrain, draw, validate
 from hierlearn.sampling.posterior import sample_posterior
 from tests.helpers import SEED, binomial, experiment, normal
 
@@ -30,7 +30,7 @@ ARGUMENTS = {
 
 
 def sampled_prior(formula, table, **options):
-    model = hl.HierarchicalNormal(formula, **options)._build(table)
+    model = hl.HierarchicalNormal(formula, **options).definition.build(table)
     return prior_draws(model, 40_000, np.random.default_rng(SEED)).named(model)
 
 
@@ -66,7 +66,7 @@ def test_whole_priors_integrate_to_one_and_their_densities_match_their_draws(eta
     """Where no row has a say, the marginal likelihood is the prior's integral."""
     priors = eta and {"cor(subject)": hl.Prior("LKJ", eta=eta)}
     estimator = hl.HierarchicalBinomial("hit ~ cond + (x|subject)", priors=priors)
-    model = estimator._build(experiment(2, "ab"))
+    model = estimator.definition.build(experiment(2, "ab"))
     silent = replace(model, weights=0 * model.weights)
     posterior = sample_posterior(silent, estimator.set_params(random_state=SEED)._settings())
     found = marginal_likelihood(posterior)

@@ -14,11 +14,11 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
-from hierlearn.comparison.predictive import waic
-from hierlearn.graph.natural import Natural
-from hierlearn.inference.sources import given_draws
+from hierlearn.analysis.sources import given_draws
+from hierlearn.comparison.criteria import waic
+from hierlearn.forms.joint import Joint
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
-from hierlearn.prediction.predictors import Population
 from tests import shared
 from tests.helpers import SEED, draws, hasty
 
@@ -73,7 +73,7 @@ def test_probabilities_match_scipy_and_sum_to_one(process, size):
 
 
 def test_log_probabilities_stay_exact_far_into_the_tails():
-    model = hl.DualProcessRecognition("rating ~ 1", subject=None)._build(DATA)
+    model = hl.DualProcessRecognition("rating ~ 1", subject=None).definition.build(DATA)
     values = {"new.Intercept": 300, "old.Intercept": -300, "recollection.Intercept": -200}
     given = given_draws(model, values | {f"gap[{k}]": 0 for k in (1, 2, 4, 5)})
     rows = pd.DataFrame({"studied": [False, True]})
@@ -212,10 +212,10 @@ def test_published_counts_fit_and_equal_their_trials():
     trials = counts.loc[counts.index.repeat(counts["count"])].drop(columns="count")
     model = hl.DualProcessRecognition(studied="old", count="count", random_state=SEED).fit(counts)
     assert len(model.classes_) == 8
-    expanded = hl.DualProcessRecognition(studied="old")._build(trials)
+    expanded = hl.DualProcessRecognition(studied="old").definition.build(trials)
     pd.testing.assert_frame_equal(expanded.priors, model.priors_)
     # Equal densities are the same posterior, and on the same draws WAIC must be equal too.
-    forms = [Natural(own) for own in (model.posterior_.model, expanded)]
+    forms = [Joint(own) for own in (model.posterior_.model, expanded)]
     points = forms[0].points_of(model.posterior_.draws.thinned(10))
     np.testing.assert_allclose(forms[0].slopes(points), forms[1].slopes(points), atol=1e-8)
     first, second = hl.waic(model), waic(replace(model.posterior_, model=expanded))

@@ -20,7 +20,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hierlearn as hl
 from hierlearn.engine.program import Program
-from hierlearn.graph.model import Model
+from hierlearn.model.model import Model
 from hierlearn.parallel import available_cores
 from hierlearn.sampling import nuts
 from tests import calibration

@@ -12,11 +12,11 @@ import hierlearn as hl
 from hierlearn.engine import values as v
 from hierlearn.engine.program import Program
 from hierlearn.family import Continuous, Family, Parameter
-from hierlearn.graph.draws import Draws
+from hierlearn.forms.stretch import matching_precision
+from hierlearn.model.draws import Draws
 from hierlearn.priors import DefaultPriors
 from hierlearn.sampling import chains, nuts, posterior, retries
 from hierlearn.sampling.diagnostics import Diagnostics
-from hierlearn.sampling.stretch import matching_precision
 from tests.helpers import SEED, draws, small
 
 GRID = np.linspace(-4, 4, 8001)
@@ -42,10 +42,12 @@ class SquaredModel(hl.HierarchicalEstimator):
 def two_modes(monkeypatch):
     """Fits with one of the first run's chains at -1 and three at 1, for a barrier of rows / 2."""
 
-    def split(warp):
+    def split(preconditioner):
         roots = {"root": np.array([[-1.01, 1.01, 1.02, 1.03]])}
-        ends = Draws.from_reported(warp.form.model, 4, {}, roots, [])
-        return warp.from_form(warp.form.locate(ends, np.random.default_rng(SEED)))
+        ends = Draws.from_reported(preconditioner.form.model, 4, {}, roots, [])
+        return preconditioner.from_form(
+            preconditioner.form.locate(ends, np.random.default_rng(SEED))
+        )
 
     def first_run_split(settings, rng, density, start, run, *rest):
         start = split(start.__self__) if run.depth == retries.FIRST_DEPTH else start

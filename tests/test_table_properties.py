@@ -149,7 +149,7 @@ def test_any_table_gives_a_result_or_our_own_error(case, source):
             )()
     with warnings.catch_warnings(action="ignore"):
         with contextlib.suppress(hl.HierlearnError):
-            built = small(kind)[0].set_params(missing="drop")._build(table)
+            built = small(kind)[0].set_params(missing="drop").definition.build(table)
             assert all(np.isfinite(own).all() for own in built.data.values())
         for method in (model.predict, model.log_density):
             with contextlib.suppress(hl.HierlearnError):

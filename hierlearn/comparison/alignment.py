@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_pandas_object
 
-from hierlearn.engine.values import Array
+from hierlearn.arrays import Array
 from hierlearn.errors import ComparisonError
-from hierlearn.graph.model import Model
+from hierlearn.model.model import Model
 
 REMEDY = "Fit all models to one table without missing values, or pass it as data=."
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array, concatenate, inputs, segment
-from hierlearn.graph.collapsed import Collapsed, Elimination
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.form import HALF_LOG_TWO_PI
-from hierlearn.graph.likelihood import LinearPredictor
+from hierlearn.engine.values import concatenate, inputs, segment
+from hierlearn.forms.collapsed import Collapsed, Elimination
+from hierlearn.forms.form import HALF_LOG_TWO_PI
+from hierlearn.forms.likelihood import LinearPredictor
+from hierlearn.model.draws import Draws
 
 FEWEST_DRAWS = 1000
 ROWS_PER_BLOCK = 500

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.model_selection import KFold, PredefinedSplit, check_cv
 
 from hierlearn import limits
+from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
-from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError
-from hierlearn.graph.model import Model
+from hierlearn.model.model import Model
 
 DEFAULT_FOLDS = 10
 MOST_TO_SHUFFLE = 100_000  # counted trials; more are dealt out at random

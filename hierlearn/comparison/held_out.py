@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
-from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, listing, suggestion
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import Evaluation
-from hierlearn.prediction.predictors import Population
 
 
 @dataclass(frozen=True)

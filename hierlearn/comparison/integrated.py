@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
-from hierlearn.comparison.own_parameters import Own, find_own
-from hierlearn.criteria.pointwise import log_mean
-from hierlearn.engine.values import Array
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.form import HALF_LOG_TWO_PI
+from hierlearn.comparison.local_parameters import LocalParameter, find_local
+from hierlearn.comparison.pointwise import log_mean
+from hierlearn.forms.form import HALF_LOG_TWO_PI
+from hierlearn.model.draws import Draws
 from hierlearn.prediction.kernel import Kernel
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import Evaluation
-from hierlearn.prediction.predictors import Population
 from hierlearn.sampling.posterior import Posterior
 
 DRAWS = 1000
@@ -30,11 +30,11 @@ def integrated_densities(
 ) -> Iterator[tuple[Array, Array]]:
     """As `exact_densities`. The full `posterior` only says where to put the points."""
     model = posterior.model
-    owned = find_own(model, held, sets, weights)
-    yield from held.given_effects(model, draws, sets[~np.isin(sets, list(owned))])
-    if owned:
+    local = find_local(model, held, sets, weights)
+    yield from held.given_effects(model, draws, sets[~np.isin(sets, list(local))])
+    if local:
         integrator = _Integrator(posterior, draws.thinned(DRAWS), inside=weights is None)
-        for number, own in owned.items():
+        for number, own in local.items():
             yield np.array([number]), integrator(own, *held.row(number))[None]
 
 
@@ -61,7 +61,7 @@ class _Integrator:
         )
         return right, (left / values).T @ ((draws - centre)[kept] / size[kept])
 
-    def _proposal(self, own: list[Own]) -> tuple[Array, Array]:
+    def _proposal(self, own: list[LocalParameter]) -> tuple[Array, Array]:
         """A mean for each draw, and a covariance root. Effects trade off against coefficients."""
         guide = np.vstack([each.current(self.guide) for each in own])
         mean = guide.mean(axis=1, keepdims=True)
@@ -76,7 +76,7 @@ class _Integrator:
             1 + 0.3 / len(guide) ** 0.5
         )
 
-    def __call__(self, own: list[Own], units: Array, counts: Array) -> Array:
+    def __call__(self, own: list[LocalParameter], units: Array, counts: Array) -> Array:
         draws, rng = self.draws, self.rng
         mean, root = self._proposal(own)
         current = [each.current(draws) for each in own]
@@ -109,7 +109,7 @@ class _Integrator:
         return log_mean(log_likelihood + log_prior - log_mixture)
 
     def _log_likelihood(
-        self, own: list[Own], moves: list[Array], units: Array, counts: Array
+        self, own: list[LocalParameter], moves: list[Array], units: Array, counts: Array
     ) -> Array:
         total = np.zeros(self.wide.lanes)
         for block in self.wide.blocks(len(units), self.evaluation.layout.rows.shape[1]):

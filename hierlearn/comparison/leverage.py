@@ -7,10 +7,10 @@ held-out one lies, and the Pareto check often fails to notice.
 import numpy as np
 from scipy import sparse
 
+from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
-from hierlearn.comparison.own_parameters import Coordinate, find_own
-from hierlearn.engine.values import Array
-from hierlearn.graph.model import Model, Predictor
+from hierlearn.comparison.local_parameters import Coordinate, find_local
+from hierlearn.model.model import Model, Predictor
 
 FULL_LEVERAGE = 1 - 1e-6
 
@@ -19,8 +19,8 @@ def must_be_refitted(model: Model, held: HeldOut) -> Array:
     """The sets that alone inform more directions than they have coordinates to integrate out."""
     directions = np.sum([_sole_directions(model, own, held) for own in model.predictors], axis=0)
     sets = np.flatnonzero(directions)
-    for number, owned in find_own(model, held, sets, None).items():
-        directions[number] -= sum(isinstance(own, Coordinate) for own in owned)
+    for number, local in find_local(model, held, sets, None).items():
+        directions[number] -= sum(isinstance(own, Coordinate) for own in local)
     return np.flatnonzero(directions > 0)
 
 

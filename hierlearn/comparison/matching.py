@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.comparison import predictive
+from hierlearn.arrays import Array
+from hierlearn.comparison import criteria
 from hierlearn.comparison.folds import make_folds, set_of_rows
 from hierlearn.comparison.held_out import HeldOut, by_columns, group_codes
 from hierlearn.comparison.results import Elpd
 from hierlearn.design import table as tables
 from hierlearn.design.frames import as_frame
-from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError
 from hierlearn.sampling.posterior import Posterior
 
@@ -68,11 +68,11 @@ class Matched:
             folds = make_folds(first.model, self.held[0], cv, first.settings.seed)
         for posterior, held, order in zip(self.posteriors, self.held, self.orders, strict=True):
             if method == "waic":
-                result = predictive.waic(posterior)
+                result = criteria.waic(posterior)
             elif method == "loo":
-                result = predictive.loo(posterior, held, max_refits, n_jobs)
+                result = criteria.loo(posterior, held, max_refits, n_jobs)
             else:
                 own = [(train[order.argsort()], test[order.argsort()]) for train, test in folds]
-                result = predictive.kfold(posterior, held, own, n_jobs)
+                result = criteria.kfold(posterior, held, own, n_jobs)
             results.append(replace(result, terms=result.terms[order], copies=result.copies[order]))
         return results

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from hierlearn import limits
-from hierlearn.criteria.pointwise import Noise, standard_error
-from hierlearn.engine.values import Array
+from hierlearn.arrays import Array
+from hierlearn.comparison.pointwise import Noise, standard_error
 
 NOISE_MULTIPLE = 4  # the units share their draws, so their noise may act as one normal variate
 

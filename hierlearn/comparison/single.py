@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from hierlearn.comparison import predictive
+from hierlearn.comparison import criteria
 from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import Dic, Elpd, MarginalLikelihood
-from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.wrappers import unwrapped
+from hierlearn.wrappers import Estimator, posterior_of
 
 
 def loo(
-    model: HierarchicalEstimator,
+    model: Estimator,
     by: Any = None,
     *,
-    max_refits: int = predictive.MOST_REFITS,
+    max_refits: int = criteria.MOST_REFITS,
     n_jobs: int | None = None,
 ) -> Elpd:
     """The log predictive density of each unit given all the others.
@@ -23,37 +22,33 @@ def loo(
     are integrated out, and units that still fail the Pareto check are refitted, if there are
     at most `max_refits` of them.
     """
-    model = unwrapped(model)
-    posterior = model._posterior
+    posterior = posterior_of(model)
     if by is None:
         held = HeldOut.units(posterior.model)
     else:
         codes = group_codes(posterior.model.training.table, by)
         held = HeldOut.groups(posterior.model, codes, by)
-    result = predictive.loo(posterior, held, max_refits, n_jobs)
+    result = criteria.loo(posterior, held, max_refits, n_jobs)
     result.warn("LOO")
     return result
 
 
-def waic(model: HierarchicalEstimator) -> Elpd:
+def waic(model: Estimator) -> Elpd:
     """The widely applicable information criterion, as an elpd, given the group effects."""
-    model = unwrapped(model)
-    result = predictive.waic(model._posterior)
+    result = criteria.waic(posterior_of(model))
     result.warn("WAIC")
     return result
 
 
-def dic(model: HierarchicalEstimator) -> Dic:
+def dic(model: Estimator) -> Dic:
     """The mean deviance plus p_D, which is its excess over the deviance at the posterior means."""
-    model = unwrapped(model)
-    result = predictive.dic(model._posterior)
+    result = criteria.dic(posterior_of(model))
     result.warn("DIC")
     return result
 
 
-def log_marginal_likelihood(model: HierarchicalEstimator) -> MarginalLikelihood:
+def log_marginal_likelihood(model: Estimator) -> MarginalLikelihood:
     """By bridge sampling, which takes more draws by itself if its standard error is too large."""
-    model = unwrapped(model)
-    result = marginal_likelihood(model._posterior)
+    result = marginal_likelihood(posterior_of(model))
     result.warn("The marginal likelihood")
     return result

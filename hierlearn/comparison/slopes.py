@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.design.coding import Atom, cross
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
@@ -13,7 +14,6 @@ from hierlearn.design.formula import GroupTerm, Term
 from hierlearn.design.predictor import Grouping
 from hierlearn.design.rank import regression
 from hierlearn.design.syntax import Node
-from hierlearn.engine.values import Array
 from hierlearn.resolution.centring import two_values
 from hierlearn.resolution.rows import ParameterRows
 

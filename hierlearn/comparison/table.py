@@ -11,21 +11,20 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 from sklearn.base import clone
 
-from hierlearn.comparison import predictive
+from hierlearn.arrays import Array
+from hierlearn.comparison import criteria
 from hierlearn.comparison.alignment import align, check_centred, check_proper
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
+from hierlearn.comparison.pointwise import stacking_weights
 from hierlearn.comparison.results import Elpd, MarginalLikelihood
-from hierlearn.criteria.pointwise import stacking_weights
 from hierlearn.design.frames import as_frame
-from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, check_choice
-from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.parallel import run_jobs
 from hierlearn.sampling.posterior import Posterior
-from hierlearn.wrappers import unwrapped
+from hierlearn.wrappers import Estimator, posterior_of, unwrapped
 
-type Models = Mapping[Any, HierarchicalEstimator] | Sequence[HierarchicalEstimator]
+type Models = Mapping[Any, Estimator] | Sequence[Estimator]
 
 POINTWISE = ("loo", "waic", "kfold")
 METHODS = (*POINTWISE, "dic", "bayes_factor")
@@ -38,7 +37,7 @@ def compare(
     by: Any = None,
     cv: Any = None,
     *,
-    max_refits: int = predictive.MOST_REFITS,
+    max_refits: int = criteria.MOST_REFITS,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Compare models of the same observations, best first by the first method.
@@ -82,9 +81,9 @@ def compare(
                 f"The models need different columns, so compare has {notes[0]}.", stacklevel=2
             )
         jobs = [(model, shared) for model in clones]
-        fits = run_jobs(HierarchicalEstimator.fit, jobs, "Fitting", None, n_jobs)
+        fits = run_jobs(_fitted, jobs, "Fitting", None, n_jobs)
         named = dict(zip(named, fits, strict=True))
-    posteriors = {name: model._posterior for name, model in named.items()}
+    posteriors = {name: posterior_of(model) for name, model in named.items()}
     orders = align({name: own.model for name, own in posteriors.items()})
     if "bayes_factor" in methods:
         check_proper([own.model for own in posteriors.values()])
@@ -98,7 +97,7 @@ def compare(
             results: list[Any] = held.evaluate(each, cv, max_refits, n_jobs)
             columns |= _pointwise_columns(each, results, "stacking_weight" not in columns)
         elif each == "dic":
-            results = list(map(predictive.dic, posteriors.values()))
+            results = list(map(criteria.dic, posteriors.values()))
             columns |= {"dic": [own.value for own in results], "p_dic": [own.p for own in results]}
         else:
             each_fit = [(own,) for own in posteriors.values()]
@@ -113,11 +112,15 @@ def compare(
     return _annotated(table, list(posteriors.values()), held.unit if held else None, notes)
 
 
-def _shared_rows(models: list[HierarchicalEstimator], data: Any) -> tuple[Any, int]:
+def _fitted(model: Estimator, data: Any) -> Estimator:
+    return model.fit(data)
+
+
+def _shared_rows(models: list[Estimator], data: Any) -> tuple[Any, int]:
     """The data, with no response in any row that some model drops but another would keep."""
     if all(model.missing != "drop" for model in models):
         return data, 0
-    trainings = [model._read(data) for model in models]
+    trainings = [model.definition.read(data) for model in models]
     kept = [set(own.source.index) for own in trainings]
     shared = set.intersection(*kept)
     if all(own == shared for own in kept):
@@ -140,7 +143,7 @@ def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
         raise ComparisonError("cv= is for method='kfold'.")
 
 
-def _named(models: Models) -> dict[Any, HierarchicalEstimator]:
+def _named(models: Models) -> dict[Any, Estimator]:
     given = list(models.values()) if isinstance(models, Mapping) else models
     if not (isinstance(given, Sequence) and given and all(hasattr(own, "fit") for own in given)):
         raise ComparisonError("compare() takes a dict or a list of hierlearn estimators.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hierlearn import reports
+from hierlearn.analysis import summaries
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.comparison.slopes import missing_slopes
@@ -17,24 +17,23 @@ from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
 from hierlearn.design.formula import Formula, GroupTerm, Term, term_label
 from hierlearn.errors import ComparisonError, check_choice, listing
-from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model, Predictor
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model, Predictor
 from hierlearn.parallel import run_jobs
 from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.coefficients import Hypothesis, centred_terms
-from hierlearn.resolution.prior_book import PriorBook
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.rows import ParameterRows
+from hierlearn.resolution.user_priors import UserPriors
 from hierlearn.sampling.posterior import Posterior, sample_posterior
-from hierlearn.wrappers import unwrapped
+from hierlearn.wrappers import Estimator, posterior_of, unwrapped
 
 MOST_SLOPES = 12  # to add for all terms together; with more, each test gets its own alone
 
 
 def term_tests(
-    model: HierarchicalEstimator,
+    model: Estimator,
     prior_scales: Sequence[float] | None = None,
     *,
     terms: str | Sequence[str] | None = None,
@@ -84,7 +83,7 @@ def term_tests(
     check_choice("slopes", slopes, ("auto", "as_written"))
     if not (intercept is None or (isinstance(intercept, Real) and math.isfinite(intercept))):
         raise ComparisonError(f"intercept must be the null value, a number, not {intercept!r}.")
-    posterior, options = model._posterior, model.fit_params_
+    posterior, options = posterior_of(model), model.fit_params_
     scales = [options["prior_scale"]] if prior_scales is None else np.ravel(prior_scales).tolist()
     tests = list(_tests(posterior.model, slopes == "auto", intercept, parameter))
     if terms is not None:
@@ -97,8 +96,8 @@ def term_tests(
     jobs = [(posterior, options["priors"], side, number) for number, side in enumerate(distinct)]
     found = run_jobs(_evidence, jobs, "Testing terms", posterior.settings.verbose, n_jobs)
     results, rows = dict(zip(distinct, found, strict=True)), []
-    book = PriorBook(options["priors"], options["prior_scale"], strict=False)
-    is_current = _has_these_priors(posterior, default_model(posterior.model.training, book))
+    user_priors = UserPriors(options["priors"], options["prior_scale"], strict=False)
+    is_current = _has_these_priors(posterior, default_model(posterior.model.training, user_priors))
     for (test, scale), pair in sides.items():
         full, null = (results[side] for side in pair)
         notes, problem = test.notes(prior_scales is not None), test.problem or null.problem
@@ -108,7 +107,7 @@ def term_tests(
             notes.append("tested under today's default priors, not those in priors_")
         described = {"full": test.full, "null": test.null, "note": "; ".join(notes)}
         rows.append({"term": test.label, "prior_scale": scale} | _factor(full, null) | described)
-    return reports.naming_success(pd.DataFrame(rows).set_index("term"), posterior.model)
+    return summaries.naming_success(pd.DataFrame(rows).set_index("term"), posterior.model)
 
 
 def _factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:
@@ -144,7 +143,7 @@ class _Test:
 
     def __post_init__(self) -> None:
         self.term, coding = self.hypothesis.term, self.predictor.design.fixed
-        self.label = self.predictor.parameter.spell(term_label(self.term))
+        self.label = self.predictor.parameter.full_name(term_label(self.term))
         self.atoms = [atom for atom in coding.atoms if self.hypothesis.covers(atom)]
         # Another term's missing slope would inflate the noise that this one is judged against.
         everything = {group for own in self.missing.values() for group in own}
@@ -274,7 +273,7 @@ def _evidence(posterior: Posterior, priors: Any, side: _Side, number: int) -> Ma
     training = replace(training, formulas=dict(zip(training.formulas, side.formulas, strict=True)))
     try:
         model = default_model(
-            training, PriorBook(priors, side.scale, strict=False), side.hypothesis
+            training, UserPriors(priors, side.scale, strict=False), side.hypothesis
         )
     except ComparisonError as error:
         return MarginalLikelihood(math.nan, math.nan, problem=str(error))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import expit, logit, ndtr, ndtri
 
+from hierlearn.arrays import Array
 from hierlearn.errors import check_choice
 
 
@@ -24,7 +24,7 @@ class _Study:
         self.ids = {"subject": subject, "item": item}
         self.truth: dict[str, float] = {}
 
-    def predictor(self, prefix: str, mean: float, **sds: float) -> NDArray[Any]:
+    def predictor(self, prefix: str, mean: float, **sds: float) -> Array:
         self.truth[f"{prefix}Intercept"] = float(mean)
         values = np.full(len(self.ids["item"]), float(mean))
         for group, sd in sds.items():

@@ -14,14 +14,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.linalg import helmert
 
 from hierlearn import limits
+from hierlearn.arrays import Array, row_blocks
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Term, term_label
 from hierlearn.design.labels import Levels
-from hierlearn.design.rank import row_blocks
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError
 
@@ -40,7 +39,7 @@ class Atom:
         return frozenset(self.variables) - self.factors
 
     @property
-    def places(self) -> NDArray[Any]:
+    def places(self) -> Array:
         return np.array(self.span)
 
     @property
@@ -54,10 +53,10 @@ class _Part:
 
     term: Term
     contrasted: frozenset[Node]
-    kept: NDArray[Any]
+    kept: Array
 
 
-def cross(matrices: Sequence[NDArray[Any]], rows: int) -> NDArray[Any]:
+def cross(matrices: Sequence[Array], rows: int) -> Array:
     """Row-wise products of all columns, the first matrix varying fastest as in R."""
     result = np.ones((rows, 1))
     for matrix in matrices:
@@ -65,7 +64,7 @@ def cross(matrices: Sequence[NDArray[Any]], rows: int) -> NDArray[Any]:
     return result
 
 
-def _independent_columns(matrix: NDArray[Any]) -> NDArray[Any]:
+def _independent_columns(matrix: Array) -> Array:
     """The earliest columns that span a structural matrix, which is lme4's choice."""
     if matrix.shape[0] == matrix.shape[1]:
         return np.arange(matrix.shape[1])
@@ -141,7 +140,7 @@ class Coding:
             and factor not in self.by_level(atom.term)
         }
 
-    def _add(self, term: Term) -> NDArray[Any]:
+    def _add(self, term: Term) -> Array:
         factors = [node for node in term if node in self.levels]
         contrasted = frozenset(f for f in factors if self.atom(set(term) - {f}))
         start = end = len(self)
@@ -174,7 +173,7 @@ class Coding:
             return [node.label]
         return [f"{node.label}[{place + 1}]" for place in range(self.widths[node])]
 
-    def _in_atom(self, term: Term, contrasted: frozenset[Node], atom: Atom) -> NDArray[Any]:
+    def _in_atom(self, term: Term, contrasted: frozenset[Node], atom: Atom) -> Array:
         """A level's indicator is 1/K times the constant plus its row of each contrast."""
         factors: list[Any] = []
         for node in term:
@@ -186,11 +185,11 @@ class Coding:
                 factors.append(np.eye(self.widths[node]))
         return np.asarray(reduce(np.kron, [np.ones((1, 1)), *factors[::-1]]))
 
-    def codes(self, scope: Scope) -> dict[Node, NDArray[Any]]:
+    def codes(self, scope: Scope) -> dict[Node, Array]:
         """Each factor's level on each row; -1 for one that was declared but not seen."""
         return {node: known.encode_known(scope.labels(node)) for node, known in self.levels.items()}
 
-    def matrix(self, scope: Scope, codes: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
+    def matrix(self, scope: Scope, codes: dict[Node, Array] | None = None) -> Array:
         """The reported columns for a table. An unseen level is the average of the others."""
         codes = self.codes(scope) if codes is None else codes
         numbers = {node: scope.numbers(node) for node in self.widths}
@@ -207,11 +206,11 @@ class Coding:
                 result[rows, span.start : span.stop] = own[:, part.kept]
         return result
 
-    def _indicators(self, node: Node, codes: NDArray[Any], contrasted: bool) -> NDArray[Any]:
+    def _indicators(self, node: Node, codes: Array, contrasted: bool) -> Array:
         count = len(self.levels[node])
         return np.asarray((codes == np.arange(int(contrasted), count)) + (codes < 0) / count)
 
-    def positions(self, variables: Term, among: Collection[Node]) -> NDArray[Any]:
+    def positions(self, variables: Term, among: Collection[Node]) -> Array:
         """For each column of an atom, its place among the products of some of its variables."""
         stride, place = 1, np.zeros(1, dtype=int)
         for node in variables:

@@ -1,13 +1,13 @@
 """Finds the rows of some columns that are alike."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from hierlearn.arrays import Array
 
 
-def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
+def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
     """Number the distinct rows of some columns in sorted order.
 
     Returns each row's number and, for each number, a row that has it.

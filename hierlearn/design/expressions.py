@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from hierlearn import limits
+from hierlearn.arrays import Array
 from hierlearn.design import transforms
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
@@ -150,12 +150,12 @@ class Scope:
         self,
         table: pd.DataFrame,
         learned: dict[str, Any] | None = None,
-        frequencies: NDArray[Any] | None = None,
+        frequencies: Array | None = None,
     ) -> None:
         self.table, self.frequencies = table, frequencies
         self.learned, self.is_training = {} if learned is None else learned, learned is None
 
-    def variable(self, node: Node) -> "pd.Series[Any] | NDArray[Any]":
+    def variable(self, node: Node) -> "pd.Series[Any] | Array":
         """A Series of labels if the variable is a factor, or else columns of numbers."""
         result = self._evaluate(node)
         if isinstance(result, pd.Series) and result.dtype.kind in "bO":
@@ -170,7 +170,7 @@ class Scope:
             return result
         return pd.Series(self.vector(node, result))
 
-    def numbers(self, node: Node, result: Any = None) -> NDArray[Any]:
+    def numbers(self, node: Node, result: Any = None) -> Array:
         """The variable as finite floats, one row for each of the table's."""
         numbers = self._floats(node, self._evaluate(node) if result is None else result)
         numbers = np.broadcast_to(numbers, (len(self.table), numbers.shape[1]))
@@ -183,14 +183,14 @@ class Scope:
             )
         return numbers
 
-    def vector(self, node: Node, result: Any = None) -> NDArray[Any]:
+    def vector(self, node: Node, result: Any = None) -> Array:
         """The variable as one finite float for each row."""
         numbers = self.numbers(node, result)
         if numbers.shape[1] != 1:
             raise FormulaError(f"{node.text} has several columns where one is needed.")
         return numbers[:, 0]
 
-    def _floats(self, node: Node, result: Any) -> NDArray[Any]:
+    def _floats(self, node: Node, result: Any) -> Array:
         if isinstance(result, str) or result is None:
             raise FormulaError(f"{node.text} is not a number.")
         if isinstance(result, pd.Series):
@@ -210,7 +210,7 @@ class Scope:
         numbers = np.asarray(result, dtype=float)
         return numbers if numbers.ndim == 2 else numbers.reshape(-1, 1)
 
-    def _operand(self, node: Node) -> NDArray[Any]:
+    def _operand(self, node: Node) -> Array:
         result = self._evaluate(node)
         return self.vector(node, result)[:, None]
 
@@ -281,9 +281,7 @@ class Scope:
             raise FormulaError(f"Two combinations in {node.text} have one name. Write a:b instead.")
         return pd.Series(pd.Categorical.from_codes(cells, pd.Index(names)))
 
-    def learn(
-        self, name: str, x: NDArray[Any], counts: NDArray[Any], options: dict[str, Any]
-    ) -> Any:
+    def learn(self, name: str, x: Array, counts: Array, options: dict[str, Any]) -> Any:
         return LEARNED[name](x, counts, **options)
 
     def _with_options(self, node: Node) -> Any:

@@ -1,15 +1,15 @@
 """Indicator columns that together are one factor, as `pandas.get_dummies` makes them."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from hierlearn.arrays import Array
 
 
-def exclusive_sets[T](indicators: Mapping[T, NDArray[Any]]) -> list[tuple[list[T], int]]:
+def exclusive_sets[T](indicators: Mapping[T, Array]) -> list[tuple[list[T], int]]:
     """Sets of which no two are ever true together, each with the number of levels that it makes."""
-    sets: list[tuple[list[T], NDArray[Any]]] = []
+    sets: list[tuple[list[T], Array]] = []
     for key, own in indicators.items():
         for members, covered in sets:
             if not (covered & own).any():

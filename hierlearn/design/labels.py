@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array
 from hierlearn.errors import DataError
 
 LARGEST_EXACT_FLOAT = 2**53
@@ -118,12 +118,12 @@ class Levels:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def array(self, as_float: bool = False) -> NDArray[Any]:
+    def array(self, as_float: bool = False) -> Array:
         """The labels as an array; text stays Python's."""
         text = any(isinstance(label, str) for label in self.labels)
         return np.array(self.labels, dtype=object if text else float if as_float else None)
 
-    def encode(self, values: "pd.Series[Any]") -> NDArray[Any]:
+    def encode(self, values: "pd.Series[Any]") -> Array:
         """Each row's position among the labels. New labels, and each gap, count on past the end."""
         codes, found = pd.factorize(values)
         _check_exact(pd.Index(found), self.name)
@@ -143,7 +143,7 @@ class Levels:
         result[gaps] = len(self) + new.size + np.arange(gaps.size)
         return np.asarray(result)
 
-    def encode_known(self, values: "pd.Series[Any]") -> NDArray[Any]:
+    def encode_known(self, values: "pd.Series[Any]") -> Array:
         """As `encode`, but with -1 for an unseen label. Any other new one is an error."""
         if values.hasnans:
             raise DataError(f"{self.name!r} has a missing value where a level is needed.")

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from hierlearn import limits
+from hierlearn.arrays import Array
 from hierlearn.design.coding import Coding
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import Scope
@@ -22,7 +22,7 @@ class Grouping:
 
     factors: Term
     levels: tuple[Levels, ...]
-    combinations: NDArray[Any]
+    combinations: Array
 
     @classmethod
     def learn(cls, factors: Term, scope: Scope) -> Self:
@@ -52,7 +52,7 @@ class Grouping:
             return self.components[0]
         return [":".join(map(str, parts)) for parts in zip(*self.components, strict=True)]
 
-    def encode(self, scope: Scope) -> NDArray[Any]:
+    def encode(self, scope: Scope) -> Array:
         """Each row's group. Each new group gets a number of its own past the known ones."""
         codes = list(map(Levels.encode, self.levels, map(scope.labels, self.factors)))
         if len(codes) == 1:
@@ -78,18 +78,18 @@ class Matrices:
     row's unseen levels add. It is None if there are none.
     """
 
-    fixed: NDArray[Any]
-    offset: NDArray[Any]
-    slopes: tuple[NDArray[Any], ...]
-    codes: tuple[NDArray[Any], ...]
-    novelty: NDArray[Any] | None = None
+    fixed: Array
+    offset: Array
+    slopes: tuple[Array, ...]
+    codes: tuple[Array, ...]
+    novelty: Array | None = None
 
     def __getitem__(self, rows: Any) -> "Matrices":
         slopes, codes = (tuple(x[rows] for x in each) for each in (self.slopes, self.codes))
         novelty = None if self.novelty is None else self.novelty[rows]
         return Matrices(self.fixed[rows], self.offset[rows], slopes, codes, novelty)
 
-    def columns(self) -> list[NDArray[Any]]:
+    def columns(self) -> list[Array]:
         """Everything that tells one row from another."""
         return [*self.codes, *self.fixed.T, self.offset, *(x for z in self.slopes for x in z.T)]
 
@@ -130,7 +130,7 @@ class Design:
     def scope(self, table: pd.DataFrame) -> Scope:
         return Scope(table, self.learned)
 
-    def covers(self, table: pd.DataFrame) -> NDArray[Any]:
+    def covers(self, table: pd.DataFrame) -> Array:
         """Which rows it can encode: those without a gap or a new fixed level."""
         nodes = (*self.formula.variables, *self.formula.offsets)
         covered = (

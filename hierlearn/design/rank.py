@@ -1,21 +1,13 @@
 """Linear algebra on a design's columns, a block of rows at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Array = NDArray[Any]
+from hierlearn.arrays import Array, row_blocks
 
 RANK_TOLERANCE = 1e-7  # R's
-CELLS_PER_BLOCK = 4_000_000
-
-
-def row_blocks(rows: int, columns: int) -> Iterator[slice]:
-    """Blocks that are small enough to copy."""
-    step = max(1, CELLS_PER_BLOCK // max(columns, 1))
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def root_mean_squares(columns: Array, shares: Array) -> Array:

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas.util import hash_array, hash_pandas_object
+
+from hierlearn.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,8 @@ class RowMarks:
     position. They show when a column that no model uses has been reordered.
     """
 
-    labels: NDArray[Any]
-    contents: NDArray[Any] = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
+    labels: Array
+    contents: Array = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     columns: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     @classmethod

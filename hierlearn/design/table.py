@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array
 from hierlearn.design.labels import LARGEST_EXACT_FLOAT, tidy
 from hierlearn.errors import DataError, listing, suggestion
 
@@ -135,7 +135,7 @@ def _clean_objects(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     return _clean(result.astype(float), name)
 
 
-def blank_rows(frame: pd.DataFrame, suspects: NDArray[Any]) -> NDArray[Any]:
+def blank_rows(frame: pd.DataFrame, suspects: Array) -> Array:
     """Which of the suspect rows hold nothing in any column."""
     blank = suspects.copy()
     if suspects.any():
@@ -145,9 +145,7 @@ def blank_rows(frame: pd.DataFrame, suspects: NDArray[Any]) -> NDArray[Any]:
     return blank
 
 
-def gaps(
-    table: pd.DataFrame, names: Iterable[str], among: NDArray[Any], drop: bool
-) -> NDArray[Any]:
+def gaps(table: pd.DataFrame, names: Iterable[str], among: Array, drop: bool) -> Array:
     """Which of the rows `among` lack one of the columns. Unless `drop`, any is an error."""
     lacking = np.zeros(len(table), dtype=bool)
     for name in names:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.interpolate import BSpline
+
+from hierlearn.arrays import Array
 
 HIGHEST_DEGREE = 20
 MOST_BASIS_FUNCTIONS = 200
@@ -22,12 +23,12 @@ class Standardised:
     centre: float
     spread: float
 
-    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, x: Array) -> Array:
         return (x - self.centre) / self.spread
 
 
 def learn_scale(
-    x: NDArray[Any], counts: NDArray[Any], center: bool | float = True, scale: bool | float = True
+    x: Array, counts: Array, center: bool | float = True, scale: bool | float = True
 ) -> Any:
     """Subtract the mean and divide by the SD; a number in place of TRUE is used as given."""
     centre = np.average(x, weights=counts) if center is True else float(center)
@@ -48,18 +49,18 @@ class Polynomials:
     links: tuple[float, ...] = ()
     norms: tuple[float, ...] = ()
 
-    def columns(self, x: NDArray[Any]) -> list[NDArray[Any]]:
+    def columns(self, x: Array) -> list[Array]:
         """Zero, the constant, and then each degree."""
         found = [np.zeros(len(x)), np.full(len(x), self.first)]
         for centre, link, norm in zip(self.centres, self.links, self.norms, strict=True):
             found.append(((x - centre) * found[-1] - link * found[-2]) / norm)
         return found
 
-    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, x: Array) -> Array:
         return np.column_stack(self.columns(x)[2:])
 
 
-def learn_poly(x: NDArray[Any], counts: NDArray[Any], degree: int = 1, *, raw: bool = False) -> Any:
+def learn_poly(x: Array, counts: Array, degree: int = 1, *, raw: bool = False) -> Any:
     """Polynomials that are orthonormal on the training rows, or plain powers."""
     _check_whole("degree", degree, 1, HIGHEST_DEGREE)
     if raw:
@@ -79,11 +80,11 @@ def learn_poly(x: NDArray[Any], counts: NDArray[Any], degree: int = 1, *, raw: b
 
 @dataclass(frozen=True)
 class Spline:
-    knots: NDArray[Any]
+    knots: Array
     degree: int
     intercept: bool
 
-    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, x: Array) -> Array:
         if x.min() < self.knots[0] or x.max() > self.knots[-1]:
             warnings.warn(
                 f"bs() is extrapolating beyond {self.knots[0]:g} to {self.knots[-1]:g}.",
@@ -94,14 +95,14 @@ class Spline:
 
 
 def _knots(
-    x: NDArray[Any],
-    counts: NDArray[Any],
+    x: Array,
+    counts: Array,
     df: Any,
     fewest: int,
     knots: Any,
     boundary: Any,
     degree: int,
-) -> NDArray[Any]:
+) -> Array:
     """All knots, each end repeated. `df` less `fewest` lie at quantiles within the boundary."""
     lower, upper = (x.min(), x.max()) if boundary is None else map(float, boundary)
     inner = np.sort(np.ravel(np.array(() if knots is None else knots, dtype=float)))
@@ -124,8 +125,8 @@ def _knots(
 
 
 def learn_bs(
-    x: NDArray[Any],
-    counts: NDArray[Any],
+    x: Array,
+    counts: Array,
     df: int | None = None,
     knots: Any = None,
     degree: int = 3,
@@ -142,10 +143,10 @@ def learn_bs(
 class NaturalSpline:
     """Cubic B-splines, combined so that they run straight beyond the outer knots."""
 
-    knots: NDArray[Any]
+    knots: Array
     intercept: bool
 
-    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, x: Array) -> Array:
         basis = BSpline(self.knots, np.eye(len(self.knots) - 4)[:, 0 if self.intercept else 1 :], 3)
         straight = np.linalg.qr(basis(self.knots[[0, -1]], 2).T, mode="complete")[0][:, 2:]
         inside = x.clip(self.knots[0], self.knots[-1])
@@ -153,8 +154,8 @@ class NaturalSpline:
 
 
 def learn_ns(
-    x: NDArray[Any],
-    counts: NDArray[Any],
+    x: Array,
+    counts: Array,
     df: int | None = None,
     knots: Any = None,
     intercept: bool = False,

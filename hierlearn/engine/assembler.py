@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.engine import instructions as ins
-from hierlearn.engine.values import Array, Operand, Value, positions
+from hierlearn.engine.values import Operand, Value, positions
 
 # These fill a whole vector of the workspace; everything else works lane by lane.
 WHOLE = frozenset({"input", "assemble", "product", "integral"})

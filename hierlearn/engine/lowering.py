@@ -19,7 +19,8 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.special import LogAddExp, LogSumExp, XLog1PY, XLogY
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 
-from hierlearn.engine.values import Array, Operand, Value, apply, power
+from hierlearn.arrays import Array
+from hierlearn.engine.values import Operand, Value, apply, power
 
 _exp, _log, _select = partial(apply, "exp"), partial(apply, "log"), partial(apply, "select")
 _less, _equal = partial(apply, "less"), partial(apply, "equal")

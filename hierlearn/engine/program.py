@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.engine.assembler import WHOLE, Code
 from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, evaluator
 from hierlearn.engine.tightening import tighten
-from hierlearn.engine.values import Array, Value
+from hierlearn.engine.values import Value
 
 BLOCK_BUDGET = 4000  # numbers in a block's registers, to stay in the fastest caches
 NARROWEST, WIDEST = 64, 496  # lanes in a block
@@ -25,7 +26,7 @@ class Program:
     def __init__(self, source: Value, result: Value, *, differentiable: bool = False) -> None:
         if result.op != "assemble":
             raise ValueError("A program's result must come from assemble, concatenate or total.")
-        layout = _Layout(source, result, differentiable)
+        layout = _Plan(source, result, differentiable)
         self._differentiable = differentiable
         self.size, self.result_size, self.cost = source.size, result.size, layout.cost
         self._arrays = layout.arrays  # the plan holds their addresses
@@ -89,7 +90,7 @@ def _distinct(result: Value) -> list[Value]:
     return list(merged.values())
 
 
-class _Layout:
+class _Plan:
     """Runs each operation as late as possible, so that work on rows fuses into one stage."""
 
     def __init__(self, source: Value, result: Value, differentiable: bool) -> None:

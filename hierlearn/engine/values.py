@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import special
 
-type Array = NDArray[Any]
+from hierlearn.arrays import Array
+
 type Operand = Value | float
-type Term = tuple[Operand, int]  # with the length that it broadcasts to
+type Summand = tuple[Operand, int]  # with the length that it broadcasts to
 
 
 class Value:
@@ -264,7 +265,7 @@ def concatenate(parts: Sequence[Operand], sizes: Sequence[int] | int = 1) -> Val
     return assemble(int(ends[-1]), zip(spans, parts, strict=True))
 
 
-def total(terms: Iterable[Term], *after: Term) -> Value:
+def total(terms: Iterable[Summand], *after: Summand) -> Value:
     """The sum of all entries of the terms, and then any further vectors as they are."""
     parts: list[tuple[Array, Operand]] = [(np.zeros(size, dtype=int), x) for x, size in terms]
     end = 1

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.family.functions import IDENTITY, Link, Tensor
@@ -50,7 +50,7 @@ class Parameter:
     per_unit: bool = False
     optional: bool = False
 
-    def spell(self, name: str) -> str:
+    def full_name(self, name: str) -> str:
         """The full name of one of its coefficients, SDs or correlations."""
         if self.auxiliary:
             return name.replace("Intercept", self.name, 1)
@@ -97,17 +97,17 @@ class Family(ABC):
         """The column that says how many identical units a row stands for."""
         return None
 
-    def covariates(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def covariates(self, table: pd.DataFrame) -> dict[str, Array]:
         """Numbers for each row that the distribution needs besides its parameters."""
         return {}
 
-    def frequencies(self, table: pd.DataFrame) -> NDArray[Any]:
+    def frequencies(self, table: pd.DataFrame) -> Array:
         """How many identical units each row stands for."""
         if self.frequency is None or self.frequency not in table:
             return np.ones(len(table))
         return whole_numbers(table, column(self.frequency))
 
-    def affected(self, only: str | None, table: pd.DataFrame) -> NDArray[Any]:
+    def affected(self, only: str | None, table: pd.DataFrame) -> Array:
         """The rows on which a covariate is true; all of them for None."""
         if only is None:
             return np.ones(len(table), dtype=bool)
@@ -117,9 +117,7 @@ class Family(ABC):
         """What is independent given the parameters, learned from the training rows."""
         return Rows()
 
-    def check(
-        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
-    ) -> None:
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         """Refuse training rows, with their frequencies, or formulas that cannot identify it."""
         return
 
@@ -139,6 +137,6 @@ class Family(ABC):
         """What `predict_parameters` reports, given each parameter on its natural scale."""
         return natural
 
-    def summaries(self, draws: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def summaries(self, draws: Mapping[str, Array]) -> dict[str, Array]:
         """Further rows for the summary, from the draws of its other rows."""
         return {}

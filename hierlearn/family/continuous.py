@@ -3,21 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
+from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor
-from hierlearn.family.response import LOGARITHMS, Arrays, Response
+from hierlearn.family.response import LOGARITHMS, Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
 
@@ -35,13 +35,13 @@ class Continuous(Response):
     def _stretch(self) -> float:
         return (self.outcome.logarithm or (0.0, 1.0))[1]
 
-    def _undo(self, y: NDArray[Any]) -> NDArray[Any]:
+    def _undo(self, y: Array) -> Array:
         if self.outcome.logarithm is None:
             return y
         shift, stretch = self.outcome.logarithm
         return np.asarray(np.expm1(y * stretch) if shift == 1 else np.exp(y * stretch) - shift)
 
-    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
         value = Scope(table).vector(column(self.outcome.name))
         if self.outcome.logarithm is None:
             return {"value": value, "y": value, "log_jacobian": np.zeros(len(value))}
@@ -71,25 +71,25 @@ class Continuous(Response):
         squared = pt.sqr((data["y"] - distribution["mean"]) * (math.sqrt(0.5) / sd))
         return (data["log_jacobian"] - (pt.log(sd) + math.log(2 * math.pi) / 2)) - squared
 
-    def mean(self, distribution: Arrays) -> NDArray[Any]:
+    def mean(self, distribution: Arrays) -> Array:
         if not self.is_logged:
             return distribution["mean"]
         # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
         variance = np.median(distribution["sd"], axis=-1, keepdims=True) ** 2
         return self._undo(distribution["mean"] + self._stretch * variance / 2)
 
-    def exact_mean(self, distribution: Arrays) -> NDArray[Any]:
+    def exact_mean(self, distribution: Arrays) -> Array:
         if not self.is_logged:
             return distribution["mean"]
         logs = distribution["mean"] + self._stretch * distribution["sd"] ** 2 / 2
         return self._undo(np.minimum(logs, HIGHEST_LOG / self._stretch))
 
-    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         mean, sd = distribution["mean"], distribution["sd"]
         each = mean + ndtri(probability) * sd
         origin, unit = each.mean(axis=1), sd.mean(axis=1)
 
-        def excess(x: NDArray[Any], row: NDArray[Any]) -> NDArray[Any]:
+        def excess(x: Array, row: Array) -> Array:
             y = (origin[row] + unit[row] * x)[:, None]
             return np.asarray(ndtr((y - mean[row]) / sd[row]).mean(axis=1) - probability)
 
@@ -97,5 +97,5 @@ class Continuous(Response):
         root = find_root(excess, bracket, args=(np.arange(len(mean)),), tolerances={"xatol": 1e-9})
         return self._undo(origin + unit * root.x)
 
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
         return self._undo(rng.normal(distribution["mean"], distribution["sd"]))

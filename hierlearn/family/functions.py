@@ -7,8 +7,9 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from hierlearn.arrays import Array
 from hierlearn.engine.lowering import lower, mark_primitive
-from hierlearn.engine.values import Array, as_numbers, data
+from hierlearn.engine.values import as_numbers, data
 
 type Tensor = Any  # PyTensor's operators carry no usable annotations
 

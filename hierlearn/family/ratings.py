@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 
 from hierlearn import limits
+from hierlearn.arrays import Array, Arrays
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
 from hierlearn.family.functions import Tensor
-from hierlearn.family.response import Arrays, Outcome, Response
+from hierlearn.family.response import Outcome, Response
 
 
 def _range_seen(values: "pd.Series[Any]", name: str) -> range:
@@ -63,10 +63,10 @@ class Ratings(Response):
         return cls(outcome, Levels(outcome.name, tuple(map(tidy, declared))))
 
     @property
-    def classes(self) -> NDArray[Any]:
+    def classes(self) -> Array:
         return np.sort(self.scale.array())
 
-    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
         values = table[self.outcome.name]
         places = self.scale.encode(values)
         if places.max() >= len(self.scale):
@@ -83,32 +83,32 @@ class Ratings(Response):
             chosen = pt.switch(pt.eq(data["value"], place), distribution[str(place)], chosen)
         return chosen
 
-    def _chances(self, distribution: Arrays) -> NDArray[Any]:
+    def _chances(self, distribution: Arrays) -> Array:
         """Places by rows by draws."""
         return np.asarray(np.exp([distribution[str(place)] for place in range(len(self.scale))]))
 
-    def mean(self, distribution: Arrays) -> NDArray[Any]:
+    def mean(self, distribution: Arrays) -> Array:
         labels = self.scale.array()
         points = labels if labels.dtype.kind in "biuf" else np.arange(1, len(labels) + 1)
         return np.tensordot(points.astype(float), self._chances(distribution), axes=1)
 
-    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+    def probabilities(self, distribution: Arrays) -> Array:
         return np.asarray(
             self._chances(distribution).mean(axis=2)[np.argsort(self.scale.array())].T
         )
 
-    def estimate(self, distribution: Arrays, context: Arrays) -> NDArray[Any]:
+    def estimate(self, distribution: Arrays, context: Arrays) -> Array:
         return np.asarray(self._chances(distribution).mean(axis=2).argmax(axis=0))
 
-    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         below = self._chances(distribution).mean(axis=2).cumsum(axis=0)[:-1]
         labels = self.scale.array()
         descending = labels.dtype.kind in "iuf" and labels[0] > labels[-1]
         return np.asarray((below < (1 - probability if descending else probability)).sum(axis=0))
 
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
         below = self._chances(distribution).cumsum(axis=0)[:-1]
         return np.asarray((below < rng.random(below.shape[1:])).sum(axis=0))
 
-    def present(self, values: NDArray[Any]) -> NDArray[Any]:
+    def present(self, values: Array) -> Array:
         return np.asarray(self.scale.array()[values.astype(int)])

@@ -8,14 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import check_expression
 from hierlearn.design.syntax import Node
 from hierlearn.errors import FormulaError
 from hierlearn.family.functions import Tensor
-
-type Arrays = Mapping[str, NDArray[Any]]
 
 LOGARITHMS = ("log", "log2", "log10", "log1p")
 COUNTS = ("p", "cbind")
@@ -112,7 +110,7 @@ class Response(ABC):
     measure: ClassVar[str]
 
     @property
-    def classes(self) -> NDArray[Any] | None:
+    def classes(self) -> Array | None:
         """The columns of `probabilities`, if there are any."""
         return None
 
@@ -129,12 +127,12 @@ class Response(ABC):
     def is_logged(self) -> bool:
         return self.outcome.function in LOGARITHMS
 
-    def context(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def context(self, table: pd.DataFrame) -> dict[str, Array]:
         """Per row: at least `trials`, the number of observations that it holds."""
         return {"trials": np.ones(len(table))}
 
     @abstractmethod
-    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
         """The response as numbers; `value` is what `score` holds against `estimate`."""
 
     @abstractmethod
@@ -142,33 +140,33 @@ class Response(ABC):
         """The log density of what `read` gave, on the scale of the response column."""
 
     @abstractmethod
-    def mean(self, distribution: Arrays) -> NDArray[Any]:
+    def mean(self, distribution: Arrays) -> Array:
         """The mean of one trial under each draw, in the response's units."""
 
-    def exact_mean(self, distribution: Arrays) -> NDArray[Any]:
+    def exact_mean(self, distribution: Arrays) -> Array:
         """As `mean`, even if it has quantiles over the draws but no mean."""
         return self.mean(distribution)
 
     @abstractmethod
-    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         """A quantile of each row's mixture over the draws, as a value."""
 
     @abstractmethod
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
         """One value for each row and draw."""
 
-    def estimate(self, distribution: Arrays, context: Arrays) -> NDArray[Any]:
+    def estimate(self, distribution: Arrays, context: Arrays) -> Array:
         """The point prediction for each row, as a value."""
         return np.asarray(self.mean(distribution).mean(axis=-1) * context["trials"])
 
-    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+    def probabilities(self, distribution: Arrays) -> Array:
         """Rows by `classes`."""
         raise NotImplementedError(f"{self.outcome.node.text} has no classes.")
 
-    def present(self, values: NDArray[Any]) -> NDArray[Any]:
+    def present(self, values: Array) -> Array:
         """Values as the response column would hold them."""
         return values
 
-    def columns_for(self, values: NDArray[Any], context: Arrays) -> dict[str, Any]:
+    def columns_for(self, values: Array, context: Arrays) -> dict[str, Any]:
         """The columns of a table that has these values."""
         return {self.outcome.name: self.present(values)}

@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import betainc, gammaln
 
+from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing
 from hierlearn.family.functions import Tensor
-from hierlearn.family.response import COUNTS, Arrays, Outcome, Response
+from hierlearn.family.response import COUNTS, Outcome, Response
 
 # One of these decides; the weaker words, which may be mere labels, must come as a pair.
 _SUCCESSES = "correct corr accurate hit success successful succeeded passed".split()
@@ -45,7 +45,7 @@ def usual_success(labels: Sequence[Any]) -> Any:
     return None if abs(lead) < 2 else labels[lead < 0]
 
 
-def whole_numbers(table: pd.DataFrame, node: Node) -> NDArray[Any]:
+def whole_numbers(table: pd.DataFrame, node: Node) -> Array:
     """A column or expression that counts something."""
     numbers = Scope(table).vector(node)
     whole = np.round(numbers)
@@ -69,14 +69,14 @@ class _Successes(Response):
             + data["log_orders"]
         )
 
-    def mean(self, distribution: Arrays) -> NDArray[Any]:
+    def mean(self, distribution: Arrays) -> Array:
         return np.asarray(np.exp(distribution["log_success"]))
 
-    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+    def probabilities(self, distribution: Arrays) -> Array:
         each = [np.exp(distribution[name]).mean(axis=1) for name in ("log_failure", "log_success")]
         return np.column_stack(each)
 
-    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> NDArray[Any]:
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         chance, trials = self.mean(distribution), context["trials"].astype(int)
         low, high = np.zeros_like(trials), trials.copy()
         while (low < high).any():
@@ -87,7 +87,7 @@ class _Successes(Response):
             low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
         return np.asarray(low)
 
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> NDArray[Any]:
+    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
         return np.asarray(
             rng.binomial(context["trials"].astype(int)[:, None], self.mean(distribution))
         )
@@ -101,7 +101,7 @@ class Counts(_Successes):
         self.outcome.require(COUNTS, "p(successes, trials) or cbind(successes, failures)")
 
     @property
-    def classes(self) -> NDArray[Any]:
+    def classes(self) -> Array:
         return np.array([0, 1])
 
     @property
@@ -123,11 +123,11 @@ class Counts(_Successes):
     def context_columns(self) -> tuple[str, ...]:
         return (self._trials or self.outcome.node).columns
 
-    def context(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def context(self, table: pd.DataFrame) -> dict[str, Array]:
         parts = [self._trials] if self._trials else self.outcome.node.children
         return {"trials": np.sum([whole_numbers(table, node) for node in parts], axis=0)}
 
-    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
         successes = whole_numbers(table, self.outcome.node.children[0])
         trials = self.context(table)["trials"]
         failures = trials - successes
@@ -141,7 +141,7 @@ class Counts(_Successes):
         orders = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
         return {"value": successes, "failures": failures, "log_orders": orders}
 
-    def columns_for(self, values: NDArray[Any], context: Arrays) -> dict[str, Any]:
+    def columns_for(self, values: Array, context: Arrays) -> dict[str, Any]:
         columns = {self.outcome.name: values}
         second = self.outcome.node.children[1]
         if self._trials is None and second.kind == "name":
@@ -181,28 +181,28 @@ class Binary(_Successes):
         return cls(outcome, levels, values.dtype.kind == "f")
 
     @property
-    def _labels(self) -> NDArray[Any]:
+    def _labels(self) -> Array:
         return self.levels.array(self.is_float)
 
     @property
-    def classes(self) -> NDArray[Any]:
+    def classes(self) -> Array:
         return np.sort(self._labels)
 
     @property
     def success(self) -> Any:
         return self.levels.labels[1]
 
-    def read(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
         value = self.levels.encode_known(table[self.outcome.name]).astype(float)
         return {"value": value, "failures": 1 - value, "log_orders": np.zeros(len(value))}
 
-    def probabilities(self, distribution: Arrays) -> NDArray[Any]:
+    def probabilities(self, distribution: Arrays) -> Array:
         return super().probabilities(distribution)[:, np.argsort(self._labels)]
 
-    def estimate(self, distribution: Arrays, context: Arrays) -> NDArray[Any]:
+    def estimate(self, distribution: Arrays, context: Arrays) -> Array:
         return np.asarray(super().probabilities(distribution).argmax(axis=1))
 
-    def present(self, values: NDArray[Any]) -> NDArray[Any]:
+    def present(self, values: Array) -> Array:
         return np.asarray(self._labels[values.astype(int)])
 
 

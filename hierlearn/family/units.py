@@ -1,13 +1,13 @@
 """Units of observation: single rows, or series of trials."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from hierlearn import limits
+from hierlearn.arrays import Array
 from hierlearn.design import table as tables
 from hierlearn.design.expressions import Scope
 from hierlearn.design.predictor import Grouping
@@ -25,17 +25,17 @@ class Layout:
     """
 
     tables: tuple[pd.DataFrame, ...]
-    rows: NDArray[Any]
-    observed: NDArray[Any]
+    rows: Array
+    observed: Array
     trial: str | None = None
 
     @property
-    def examples(self) -> NDArray[Any]:
+    def examples(self) -> Array:
         """One row of each unit."""
         return np.asarray(self.rows.max(axis=1))
 
     @property
-    def asked(self) -> NDArray[Any]:
+    def asked(self) -> Array:
         """Which slots hold a row of the first table."""
         return (self.rows >= 0) & (self.rows < len(self.tables[0]))
 
@@ -95,7 +95,7 @@ class Series:
     def columns(self) -> tuple[str, ...]:
         return tuple(factor.value for factor in self.grouping.factors)
 
-    def _locate(self, table: pd.DataFrame) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _locate(self, table: pd.DataFrame) -> tuple[Array, Array]:
         """Each row's series and slot."""
         trials = Scope(table).vector(column(self.trial))
         wrong = (trials % 1 != 0) | (trials < self.origin)
@@ -112,12 +112,12 @@ class Series:
             )
         return self.grouping.encode(Scope(table)), (trials - self.origin).astype(int)
 
-    def _grid(self, units: NDArray[Any], slots: NDArray[Any], width: int) -> NDArray[Any]:
+    def _grid(self, units: Array, slots: Array, width: int) -> Array:
         rows = np.full((units.max() + 1, width), -1)
         rows[units, slots] = np.arange(len(units))
         return rows
 
-    def _history(self, series: NDArray[Any], width: int, training: pd.DataFrame) -> NDArray[Any]:
+    def _history(self, series: Array, width: int, training: pd.DataFrame) -> Array:
         """The training rows of each of these series."""
         known, slots = self._locate(training)
         rows = self._grid(known, slots, max(width, slots.max() + 1))

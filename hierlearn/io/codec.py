@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.design.coding import Coding
 from hierlearn.design.formula import Formula, GroupTerm
 from hierlearn.design.labels import Levels
 from hierlearn.design.predictor import Block, Design, Grouping
 from hierlearn.design.syntax import Node, column
 from hierlearn.design.transforms import NaturalSpline, Polynomials, Spline, Standardised
-from hierlearn.engine.values import Array
 from hierlearn.family import Family, Outcome, Parameter, Response, Rows, Series
-from hierlearn.graph.covariance import Covariance
-from hierlearn.graph.densities import FLAT, Hyperparameter, validate
-from hierlearn.graph.specification import (
+from hierlearn.model.covariance import Covariance
+from hierlearn.model.densities import FLAT, Hyperparameter, validate
+from hierlearn.model.specification import (
     Coefficients,
     Competitor,
     Coordinates,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.arrays import Array
 from hierlearn.design.labels import tidy
-from hierlearn.engine.values import Array
 from hierlearn.errors import StorageError
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
 from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.posterior import Posterior
@@ -25,6 +25,14 @@ class Header:
     parameters: dict[str, Any]
     n_features_in: int
     feature_names_in: list[str] | None
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """As a fitted estimator holds them."""
+        attributes = {"fit_params_": self.parameters, "n_features_in_": self.n_features_in}
+        if self.feature_names_in is None:
+            return attributes
+        return attributes | {"feature_names_in_": np.array(self.feature_names_in, dtype=object)}
 
 
 def stored_column(values: "pd.Series[Any]") -> tuple[dict[str, Any], Array]:

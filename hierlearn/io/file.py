@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hierlearn.engine.values import Array
+from hierlearn.arrays import Array
 from hierlearn.errors import StorageError
 from hierlearn.io import version_2
 from hierlearn.io.contents import Header

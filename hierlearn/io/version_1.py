@@ -5,35 +5,35 @@ today's defaults.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hierlearn.arrays import Array
 from hierlearn.design.coding import Coding, cross
 from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
 from hierlearn.design.numerals import check_not_numbers
 from hierlearn.design.row_marks import RowMarks
-from hierlearn.engine.values import Array
 from hierlearn.errors import DataError
 from hierlearn.family import Binary, Continuous, Parameter, Ratings
-from hierlearn.graph.covariance import Covariance
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
-from hierlearn.graph.specification import Coefficients, Competitor
 from hierlearn.io.contents import checked_posterior, restored_column
+from hierlearn.model.covariance import Covariance
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+from hierlearn.model.specification import Coefficients, Competitor
+from hierlearn.model.training import Training
 from hierlearn.priors import DefaultPriors, Prior
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.coefficients import CoefficientPriors
 from hierlearn.resolution.covariances import CovariancePriors
-from hierlearn.resolution.prior_book import PriorBook
 from hierlearn.resolution.resolve import resolve
 from hierlearn.resolution.rows import ParameterRows
+from hierlearn.resolution.user_priors import UserPriors
 from hierlearn.sampling.posterior import Posterior
-from hierlearn.training import Training
 
 ESTIMATORS = (
     "HierarchicalNormal",
@@ -86,17 +86,12 @@ def _each(arrays: dict[str, Array], prefix: str, keys: Collection[Any]) -> dict[
     return {key: arrays[f"{prefix}_{place}"] for place, key in enumerate(keys)}
 
 
-def read(
-    description: dict[str, Any],
-    arrays: dict[str, Array],
-    estimator: Any,
-    read_training: Callable[[pd.DataFrame], Training],
-) -> Posterior:
+def read(description: dict[str, Any], arrays: dict[str, Array], estimator: Any) -> Posterior:
     """Also sets the estimator's options to those that now give the saved model's structure."""
     source, kinds = table(description, arrays), {own.__name__ for own in type(estimator).__mro__}
     kind = next((name for name in ESTIMATORS if name in kinds), None)
-    estimator.set_params(**_options(kind, estimator, source, read_training))
-    training, positions = read_training(source), arrays["positions"]
+    estimator.set_params(**_options(kind, estimator, source))
+    training, positions = estimator.definition.read(source), arrays["positions"]
     training = replace(
         training,
         table=training.table.set_axis(positions[training.table.index]),
@@ -107,13 +102,13 @@ def read(
             replace(own, priors=_defaults(kind, own, training)) for own in training.parameters
         ],
     )
-    book = PriorBook(estimator.priors, estimator.prior_scale, strict=False)
+    user_priors = UserPriors(estimator.priors, estimator.prior_scale, strict=False)
     scalars = {}
     if kind and isinstance(response := training.family.response, Continuous):
         spread = response.centre_and_spread(training.table, training.formula)[1]
         scalars = {"sigma": Prior("HalfStudentT", nu=4.0, sigma=spread)}
     model = Model.build(
-        resolve(training, book, _coefficients, _covariance, scalars, _Scope), training
+        resolve(training, user_priors, _coefficients, _covariance, scalars, _Scope), training
     )
     draws = Draws.from_reported(
         model,
@@ -138,19 +133,14 @@ class _Scope(Scope):
         return super().learn(name, x, counts, options)
 
 
-def _options(
-    kind: str | None,
-    estimator: Any,
-    source: pd.DataFrame,
-    read_training: Callable[[pd.DataFrame], Training],
-) -> dict[str, Any]:
+def _options(kind: str | None, estimator: Any, source: pd.DataFrame) -> dict[str, Any]:
     """The choices that version 1 made silently, where today's would differ."""
     options: dict[str, Any] = {}
     if kind == "DualProcessRecognition" and estimator.process == "unequal_variance":
         options["old_sd"] = estimator.old_sd or "~ 1"
     if kind not in ("HierarchicalBinomial", "EstesLearning"):
         return options
-    training = read_training(source)
+    training = estimator.definition.read(source)
     for parameter in training.parameters if kind == "EstesLearning" else ():
         formula = training.formulas[parameter.name]
         if formula.implied:
@@ -213,13 +203,13 @@ def _centred(coding: Coding, reported: Array, rows: ParameterRows) -> Centred:
     return Centred(coding.to_atoms + moved @ coding.to_atoms, columns, sizes, frozenset())
 
 
-def _coefficients(rows: ParameterRows, book: PriorBook) -> Coefficients:
+def _coefficients(rows: ParameterRows, user_priors: UserPriors) -> Coefficients:
     """All numeric terms shared one g, and a normal model's unit was the SD of a whole row."""
-    coding, defaults, spell = rows.design.fixed, rows.parameter.priors, rows.parameter.spell
+    coding, defaults, full_name = rows.design.fixed, rows.parameter.priors, rows.parameter.full_name
     centred = _centred(coding, rows.matrices.fixed, rows)
-    priors = CoefficientPriors(rows.parameter, centred.from_reported, book)
+    priors = CoefficientPriors(rows.parameter, centred.from_reported, user_priors)
     unit: dict[str, Any] = {"noise": defaults.noise or defaults.unit}
-    if defaults.noise and not book.is_jzs:
+    if defaults.noise and not user_priors.is_jzs:
         unit["competitors"] = tuple(
             Competitor(place, (slopes.T * rows.shares) @ slopes, 1.0)
             for place, slopes in enumerate(rows.matrices.slopes)
@@ -232,21 +222,21 @@ def _coefficients(rows: ParameterRows, book: PriorBook) -> Coefficients:
         elif not atom.numerics:
             scale = defaults.factor_scale
             text = priors.add_effects(atom.label, atom.places, scale, defaults.tails, **unit)
-            book.record(spell(atom.label), text, "sum-to-zero contrasts", user=False)
+            user_priors.record(full_name(atom.label), text, "sum-to-zero contrasts", user=False)
     if numeric := [atom for atom in atoms if atom.numerics]:
         places, scale = np.concatenate([atom.places for atom in numeric]), defaults.numeric_scale
         priors.whiten(places, centred.columns[:, places], centred.sizes[places], rows.shares)
         text = priors.add_effects("numeric terms", places, scale, defaults.tails, **unit)
         for atom in numeric:
             on = "all numeric columns, centred and whitened"
-            book.record(spell(atom.label), text, on, user=False)
+            user_priors.record(full_name(atom.label), text, on, user=False)
     return priors.finish()
 
 
-def _covariance(rows: ParameterRows, place: int, book: PriorBook) -> Covariance:
+def _covariance(rows: ParameterRows, place: int, user_priors: UserPriors) -> Covariance:
     """Under || nothing was recoded, and under | everything was, into atoms."""
-    priors = CovariancePriors(rows, place, book)
-    if book.is_jzs:
+    priors = CovariancePriors(rows, place, user_priors)
+    if user_priors.is_jzs:
         return priors.jzs()
     if priors.any_given or not priors.block.correlated:
         return priors.as_reported()

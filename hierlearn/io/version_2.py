@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.arrays import Array
 from hierlearn.design import table as tables
 from hierlearn.design.formula import Formula
 from hierlearn.design.row_marks import RowMarks
-from hierlearn.engine.values import Array
 from hierlearn.errors import StorageError
 from hierlearn.family import Family, Outcome
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
-from hierlearn.graph.specification import Specification
 from hierlearn.io import codec
 from hierlearn.io.contents import checked_posterior, fingerprint, restored_column, stored_column
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+from hierlearn.model.specification import Specification
 from hierlearn.sampling.posterior import Posterior
 
 type FamilyMaker = Callable[[Outcome, Formula, pd.DataFrame], Family]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 from scipy.special import logit
 
+from hierlearn.arrays import Array
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.labels import tidy
@@ -30,8 +30,10 @@ from hierlearn.family import (
     Tensors,
 )
 from hierlearn.family.functions import Tensor
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import hidden_state_probabilities
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
+from hierlearn.wrappers import posterior_of
 
 ACCURACY_PRIORS = DefaultPriors.around(0, 1.5, unit=1.0)
 RATE_PRIORS = DefaultPriors.around(-1.5, 1.2, unit=1.0)
@@ -84,9 +86,7 @@ class Learning(Family):
             return {"sigma": half_t(self.response.centre_and_spread(table, formula)[1])}
         return {}
 
-    def check(
-        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
-    ) -> None:
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         if (series := self.units(table)).start_late(table):
             warnings.warn(
                 f"Most series begin long after {self.trial!r} = {series.origin}, and count as "
@@ -119,9 +119,7 @@ class PowerLearning(Learning):
     def _log_unlearned(self, p: Tensors, data: Tensors) -> Tensor:
         return LOGIT.function(-p["rate"]) * (pt.log(_trial_numbers(data)) / math.log(2))
 
-    def check(
-        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
-    ) -> None:
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         super().check(table, formulas, weights)
         if self.trial in formulas["rate"].columns:
             raise FormulaError(
@@ -238,7 +236,7 @@ class EstesLearning(HierarchicalEstimator):
         formulas = (self.start, self.end, self.rate)
         return CURVES[self.curve](response, self.trial, self._series(formula), formulas)
 
-    def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> NDArray[Any]:
+    def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> Array:
         if (
             given is not None
             and outcome.function is None
@@ -252,11 +250,11 @@ class EstesLearning(HierarchicalEstimator):
 
         `trial` is numbered as in the data. It is infinite for "not yet, by the series' last trial".
         """
-        model = self._posterior.model
+        model = posterior_of(self).model
         series = model.training.units
         if not isinstance(model.family, SuddenLearning) or not isinstance(series, Series):
             raise HierlearnError("Only curve='all_at_once' has transitions.")
-        chances = hidden_state_probabilities(self._population())
+        chances = hidden_state_probabilities(Population.of(posterior_of(self)))
         states = np.arange(chances.shape[1])
         last = (model.layout.observed * states).max(axis=1, keepdims=True)
         chances = np.where(states == last, chances[:, ::-1].cumsum(axis=1)[:, ::-1], chances)

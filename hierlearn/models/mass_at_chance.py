@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula, GroupTerm
 from hierlearn.errors import DataError, HierlearnError, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import LOG, Binary, Family, Outcome, Parameter, Tensors, log_ndtr
 from hierlearn.family.successes import learn_successes, usual_success
-from hierlearn.prediction.predictors import EffectsMode
+from hierlearn.prediction.population import EffectsMode
 from hierlearn.priors import DefaultPriors
 
 ABILITY_PRIORS = DefaultPriors.around(0, 0.8, unit=0.5)
@@ -109,6 +109,6 @@ class MassAtChance(HierarchicalEstimator):
         slope = _person_slopes(formula, table) if is_implied else self.slope
         return AtChance(response, float(self.chance), slope, is_implied)
 
-    def prob_at_chance(self, X: Any, effects: EffectsMode = "fitted") -> NDArray[Any]:
+    def prob_at_chance(self, X: Any, effects: EffectsMode = "fitted") -> Array:
         """For each row, the posterior probability that its ability is at most 0."""
         return self.predict_parameters(X, effects)["at_chance"].to_numpy(copy=True)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.design.labels import tidy
 from hierlearn.design.syntax import column
@@ -56,7 +56,7 @@ class Recognition(Family):
     def frequency(self) -> str | None:
         return self.count
 
-    def covariates(self, table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    def covariates(self, table: pd.DataFrame) -> dict[str, Array]:
         codes, labels = pd.factorize(table[self.studied])
         meanings = [STUDIED.get(str(tidy(label)).strip().casefold()) for label in labels]
         if None in meanings:
@@ -141,7 +141,7 @@ class Recognition(Family):
             **{f"criterion[{k}]": value for k, value in criteria.items()},
         }
 
-    def summaries(self, draws: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def summaries(self, draws: Mapping[str, Array]) -> dict[str, Array]:
         def mean_gap(k: int) -> Any:
             return np.exp(
                 draws[f"gap[{k}]"] + draws.get(f"sd(gap[{k}]|{self.subject})", 0) ** 2 / 2
@@ -150,9 +150,7 @@ class Recognition(Family):
         zeros = np.zeros(len(next(iter(draws.values()))))
         return {f"criterion[{k}]": zeros + value for k, value in self._criteria(mean_gap).items()}
 
-    def check(
-        self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: NDArray[Any]
-    ) -> None:
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         places, studied = self.response.read(table)["value"], self.covariates(table)["studied"] > 0
         if studied.all() or not studied.any():
             raise self._one_kind(bool(studied[0]))
@@ -242,7 +240,7 @@ class DualProcessRecognition(HierarchicalEstimator):
     def _predicts_classes(self, outcome: Outcome) -> bool:
         return True
 
-    def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> NDArray[Any]:
+    def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> Array:
         if self.ratings is None:
             raise DataError(f"Without a column {outcome.name!r}, give the scale in ratings=[...].")
         return np.resize(np.array(list(self.ratings), dtype=object), rows)

@@ -9,26 +9,28 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.analysis.simulation import simulate
+from hierlearn.arrays import Array
 from hierlearn.comparison.table import POINTWISE
-from hierlearn.engine.values import Array
 from hierlearn.errors import check_choice
-from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.inference.simulation import simulate
 from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, listed, plain
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
-from hierlearn.wrappers import unwrapped
+from hierlearn.wrappers import Estimator, posterior_of
 
 MOST_BINS = 60
 
 
-def _replicate(model: HierarchicalEstimator, rng: np.random.Generator) -> tuple[Array, Array]:
+def _replicate(model: Estimator, rng: np.random.Generator) -> tuple[Array, Array]:
     """Simulated values of the response, and how often each occurs. Counts are never spelled out."""
-    training, draws = model._posterior.model.training, model._posterior.draws
+    training, draws = posterior_of(model).model.training, posterior_of(model).draws
     response = training.family.response
     if not (training.family.frequency and response.is_class):
         values = response.read(simulate(model, training.table, random_state=rng))["value"]
         return values, np.ones(len(values))
-    population = replace(model._population(), draws=draws[[rng.integers(draws.count)]])
+    population = replace(
+        Population.of(posterior_of(model)), draws=draws[[rng.integers(draws.count)]]
+    )
     chances = summarise(
         population, training.table, "distribution", lambda own, _: response.probabilities(own)
     )
@@ -39,12 +41,9 @@ def _replicate(model: HierarchicalEstimator, rng: np.random.Generator) -> tuple[
     return response.read(classes)["value"], counts.sum(axis=0)
 
 
-def predictive_check(
-    model: HierarchicalEstimator, *, replicates: int = 50, ax: Axes | None = None
-) -> Figure:
+def predictive_check(model: Estimator, *, replicates: int = 50, ax: Axes | None = None) -> Figure:
     """The distribution of the training response, among those of simulated replicates."""
-    model = unwrapped(model)
-    posterior = model._posterior
+    posterior = posterior_of(model)
     training, response = posterior.model.training, posterior.model.family.response
     rng = posterior.generator("check")
     values, frequencies = response.read(training.table)["value"], training.frequencies

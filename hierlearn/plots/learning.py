@@ -11,7 +11,9 @@ from hierlearn.errors import HierlearnError
 from hierlearn.family import Series
 from hierlearn.models.learning import EstesLearning, SuddenLearning
 from hierlearn.plots.canvas import DATA, MODEL, canvas, plain, require
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
+from hierlearn.wrappers import posterior_of
 
 
 def learning_curves(
@@ -23,7 +25,7 @@ def learning_curves(
     `ax` is one Axes for all of them, or one for each.
     """
     model = require(model, EstesLearning)
-    built = model._posterior.model
+    built = posterior_of(model).model
     units, response = built.training.units, built.family.response
     assert isinstance(units, Series)
     groups = dict(iter(built.training.table.groupby(list(units.columns), observed=True)))
@@ -34,7 +36,7 @@ def learning_curves(
         found = model.transitions()
         learned = found[np.isfinite(found.iloc[:, -2])]
         transitions = learned.groupby(list(units.columns), observed=True)
-    population = model._population(steady=response.is_logged)
+    population = Population.of(posterior_of(model), steady=response.is_logged)
     for key, panel in zip(keys, np.resize(panels, len(keys)), strict=True):
         own = groups[key].sort_values(units.trial)
         name = plain(", ".join(map("{} {}".format, units.columns, key)))

@@ -7,28 +7,26 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.analysis.sources import prior_draws
+from hierlearn.analysis.summaries import describe
 from hierlearn.errors import HierlearnError, check_choice
-from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.inference.sources import prior_draws
 from hierlearn.plots.canvas import FAINT, MODEL, canvas, listed, plain, scale_label
-from hierlearn.reports import describe
-from hierlearn.wrappers import unwrapped
+from hierlearn.wrappers import Estimator, posterior_of
 
 
 def coefficients(
-    model: HierarchicalEstimator,
+    model: Estimator,
     parameters: Sequence[str] | None = None,
     *,
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Figure:
     """Posterior means with 50% and `level` intervals; by default, of all effects but intercepts."""
-    model = unwrapped(model)
-    built = model._posterior.model
-    named = model._posterior.draws.named(built)
+    built = posterior_of(model).model
+    named = posterior_of(model).draws.named(built)
     if parameters is None:
         every = [name for own in built.predictors for name in own.coefficient_names]
-        intercepts = [own.parameter.spell("Intercept") for own in built.predictors]
+        intercepts = [own.parameter.full_name("Intercept") for own in built.predictors]
         parameters = [name for name in every if name not in intercepts] or every
     names = [parameters] if isinstance(parameters, str) else list(parameters)
     for name in names:
@@ -49,12 +47,9 @@ def coefficients(
     return figure
 
 
-def prior_posterior(
-    model: HierarchicalEstimator, parameter: str, *, ax: Axes | None = None
-) -> Figure:
+def prior_posterior(model: Estimator, parameter: str, *, ax: Axes | None = None) -> Figure:
     """The prior and posterior densities of one row of the summary."""
-    model = unwrapped(model)
-    posterior = model._posterior
+    posterior = posterior_of(model)
     named = posterior.draws.named(posterior.model)
     check_choice("parameter", parameter, named)
     after = named[parameter]

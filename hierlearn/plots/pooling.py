@@ -6,19 +6,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.analysis.summaries import describe
+from hierlearn.analysis.unpooled import unpooled_effects
 from hierlearn.errors import HierlearnError, check_choice
-from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.graph.model import Model
-from hierlearn.inference.unpooled import unpooled_effects
+from hierlearn.model.model import Model
 from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, plain, scale_label
-from hierlearn.reports import describe
-from hierlearn.wrappers import unwrapped
+from hierlearn.wrappers import Estimator, posterior_of
 
 MOST_TICKS = 40
 
 
 def shrinkage(
-    model: HierarchicalEstimator,
+    model: Estimator,
     group: str | None = None,
     term: str | None = None,
     *,
@@ -32,8 +31,7 @@ def shrinkage(
     factor and its last term. Both include the fixed coefficient of the same name, and those of
     terms that differ between groups.
     """
-    model = unwrapped(model)
-    posterior = model._posterior
+    posterior = posterior_of(model)
     built, draws = posterior.model, posterior.draws
     parameter, group, term, number, column = _chosen(built, parameter, group, term)
     predictor, labels = built.effects[number].predictor, built.effects[number].block.grouping.labels

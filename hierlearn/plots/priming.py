@@ -4,10 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.analysis.grid import predictor_columns
 from hierlearn.design.distinct import distinct_rows
-from hierlearn.inference.grid import predictor_columns
 from hierlearn.models.mass_at_chance import MassAtChance
 from hierlearn.plots.canvas import FAINT, canvas, plain, require
+from hierlearn.wrappers import posterior_of
 
 MOST_COLOURS = 10
 
@@ -15,7 +16,7 @@ MOST_COLOURS = 10
 def at_chance(model: MassAtChance, *, ax: Axes | None = None) -> Figure:
     """Each person-by-condition cell's probability of being at chance, against its accuracy."""
     model = require(model, MassAtChance)
-    built = model._posterior.model
+    built = posterior_of(model).model
     cells, examples = distinct_rows(
         [0 * built.weights, *built.predictors[0].placed.matrices.columns()]
     )

@@ -7,10 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
-from hierlearn.engine.values import Array
+from hierlearn.arrays import Array
 from hierlearn.models.recognition import DualProcessRecognition
 from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, require
+from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
+from hierlearn.wrappers import posterior_of
 
 DRAWS = 200
 
@@ -18,7 +20,7 @@ DRAWS = 200
 def _operating_points(model: DualProcessRecognition) -> tuple[Array, Array]:
     """False-alarm and hit rates at each criterion, pooled over rows: observed, and fitted."""
     model = require(model, DualProcessRecognition)
-    training, population = model._posterior.model.training, model._population()
+    training, population = posterior_of(model).model.training, Population.of(posterior_of(model))
     table, places = training.table, np.arange(len(model.classes_))
     population = replace(population, draws=population.draws.thinned(DRAWS))
     fitted = summarise(

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array, concatenate, data, inputs, segment, take
-from hierlearn.graph.model import Model
-from hierlearn.graph.tracing import Statement, case_names, graph_of
+from hierlearn.engine.values import concatenate, data, inputs, segment, take
+from hierlearn.model.model import Model
+from hierlearn.model.tracing import Quantity, case_names, graph_of
 
 
 class Kernel:
@@ -21,13 +22,13 @@ class Kernel:
     def __init__(
         self,
         model: Model,
-        statement: Statement,
+        quantity: Quantity,
         scalars: Mapping[str, Array],
         running: bool = False,
     ) -> None:
         self.model, self.scalars, self.running = model, scalars, running
-        self.graph = graph_of(model, statement)
-        self._each_slot = running or statement != "log_density"
+        self.graph = graph_of(model, quantity)
+        self._each_slot = running or quantity != "log_density"
         self._programs: dict[Any, Program] = {}
 
     def __call__(

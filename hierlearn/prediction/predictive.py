@@ -7,18 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from hierlearn.design.rank import row_blocks
-from hierlearn.engine.values import Array
+from hierlearn.arrays import Array, Arrays, row_blocks
 from hierlearn.errors import DataError
-from hierlearn.family.response import Arrays
 from hierlearn.family.units import Layout
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
-from hierlearn.graph.placement import Placed, place, place_data
-from hierlearn.graph.tracing import Statement
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+from hierlearn.model.placement import Placed, place, place_data
+from hierlearn.model.tracing import Quantity
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.prediction.kernel import Kernel
-from hierlearn.prediction.predictors import Population
+from hierlearn.prediction.population import Population
 
 POINTS_FOR_NEW_GROUPS = 16_000
 
@@ -27,11 +25,11 @@ class Evaluation:
     """One of the family's statements on a layout."""
 
     def __init__(
-        self, population: Population, layout: Layout, statement: Statement, running: bool = False
+        self, population: Population, layout: Layout, quantity: Quantity, running: bool = False
     ) -> None:
         model = population.model
         self.population, self.layout = population, layout
-        self.kernel = Kernel(model, statement, population.scalars, running)
+        self.kernel = Kernel(model, quantity, population.scalars, running)
         self.placed: dict[str, Placed | None] = {}
         if layout is model.layout:
             self.data, self.placed = model.data, {p.name: p.placed for p in model.predictors}
@@ -44,7 +42,7 @@ class Evaluation:
                 own.design,
                 own.coefficients,
                 layout,
-                statement == "describe",
+                quantity == "describe",
             )
 
     def blocks(self) -> Iterator[slice]:
@@ -89,16 +87,16 @@ def _in_blocks(population: Population, table: pd.DataFrame) -> list[pd.DataFrame
 def summarise(
     population: Population,
     table: pd.DataFrame,
-    statement: Statement,
+    quantity: Quantity,
     reduce: Callable[[Arrays, Arrays], Array],
 ) -> Array:
-    """Reduce each row's lanes of a statement; `reduce` also gets the rows' context."""
+    """Reduce each row's lanes of a quantity; `reduce` also gets the rows' context."""
     if len(parts := _in_blocks(population, table)) > 1:
-        return np.concatenate([summarise(population, own, statement, reduce) for own in parts])
+        return np.concatenate([summarise(population, own, quantity, reduce) for own in parts])
     model = population.model
     apart = bool(_changing_columns(model, table))
     layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
-    evaluation = Evaluation(population, layout, statement)
+    evaluation = Evaluation(population, layout, quantity)
     hidden = None
     if "state" in evaluation.kernel.graph.parameters:
         hidden = Evaluation(population, history, "hidden_states")

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hierlearn.arrays import Array
 from hierlearn.design import table as tables
 from hierlearn.design.expressions import LABELLING
 from hierlearn.design.frames import as_frame, with_response
 from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Family
-from hierlearn.prediction.predictors import EFFECTS_MODES
-from hierlearn.training import Training
+from hierlearn.model.training import Training
+from hierlearn.prediction.population import EFFECTS_MODES
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Query:
     """The clean, complete rows of a table; `complete` marks them among all of its rows."""
 
     table: pd.DataFrame
-    complete: NDArray[Any]
+    complete: Array
     index: "pd.Index[Any]"
 
     @classmethod
@@ -71,7 +71,7 @@ class Query:
             table = tables.clean(table[complete], table.columns)
         return cls(table, complete, X.index if isinstance(X, pd.DataFrame) else frame.index)
 
-    def weights(self, family: Family, sample_weight: Any = None) -> NDArray[Any]:
+    def weights(self, family: Family, sample_weight: Any = None) -> Array:
         """How much each complete row counts in a score."""
         weights = family.frequencies(self.table)
         if sample_weight is not None:
@@ -86,7 +86,7 @@ class Query:
             )
         return weights
 
-    def aligned(self, values: NDArray[Any]) -> NDArray[Any]:
+    def aligned(self, values: Array) -> Array:
         """Results for every row that the user gave: NaN where one was blank or dropped."""
         if self.complete.all():
             return values
@@ -95,7 +95,7 @@ class Query:
         result[self.complete] = values
         return result
 
-    def frame(self, columns: dict[str, NDArray[Any]]) -> pd.DataFrame:
+    def frame(self, columns: dict[str, Array]) -> pd.DataFrame:
         return pd.DataFrame({name: self.aligned(x) for name, x in columns.items()}, self.index)
 
 

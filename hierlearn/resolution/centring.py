@@ -14,14 +14,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from hierlearn.arrays import Array, row_blocks
 from hierlearn.design.coding import Atom, Coding, cross
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import Scope
 from hierlearn.design.indicators import exclusive_sets
-from hierlearn.design.rank import regression, row_blocks
+from hierlearn.design.rank import regression
 from hierlearn.design.syntax import Node
-from hierlearn.engine.values import Array
 from hierlearn.errors import DataError
 
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.design.coding import Atom, Coding
 from hierlearn.design.formula import Term, term_label
 from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
-from hierlearn.engine.values import Array
 from hierlearn.errors import ComparisonError, PriorError, listing
 from hierlearn.family import Parameter
-from hierlearn.graph.densities import FLAT, Hyperparameter
-from hierlearn.graph.specification import Coefficients, Coordinates
+from hierlearn.model.densities import FLAT, Hyperparameter
+from hierlearn.model.specification import Coefficients, Coordinates
 from hierlearn.priors import Prior
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.competition import Competition
-from hierlearn.resolution.prior_book import Choice, PriorBook
 from hierlearn.resolution.rows import ParameterRows
+from hierlearn.resolution.user_priors import Choice, UserPriors
 
 MEAN_TEST_SCALE = math.sqrt(2) / 2  # of the Cauchy prior in the JZS t-test
 
@@ -41,16 +41,16 @@ class Hypothesis:
 class CoefficientPriors:
     """Each of `rows` @ reported coefficients is a mean plus a scale times a coordinate."""
 
-    def __init__(self, parameter: Parameter, from_reported: Array, book: PriorBook) -> None:
-        self.parameter, self.book, self.rows = parameter, book, from_reported.copy()
+    def __init__(self, parameter: Parameter, from_reported: Array, user_priors: UserPriors) -> None:
+        self.parameter, self.user_priors, self.rows = parameter, user_priors, from_reported.copy()
         self.means, self.scales = np.zeros(len(self.rows)), np.ones(len(self.rows))
         self.sets: list[Coordinates] = []
 
     def given(self, coding: Coding, term: Term) -> list[Any]:
         """The user's prior for each of a term's coefficients, or an empty list."""
-        key = self.parameter.spell(term_label(term))
-        names = [self.parameter.spell(coding.names[place]) for place in coding.spans[term]]
-        choices = [self.book.get(name, key) for name in names]
+        key = self.parameter.full_name(term_label(term))
+        names = [self.parameter.full_name(coding.names[place]) for place in coding.spans[term]]
+        choices = [self.user_priors.get(name, key) for name in names]
         lacking = [name for name, own in zip(names, choices, strict=True) if own is None]
         if 0 < len(lacking) < len(names):
             raise PriorError(
@@ -61,16 +61,16 @@ class CoefficientPriors:
 
     def add_given(self, coding: Coding, term: Term) -> bool:
         """Take the user's priors for a term, if there are any."""
-        span, key = coding.spans[term], self.parameter.spell(term_label(term))
+        span, key = coding.spans[term], self.parameter.full_name(term_label(term))
         shared: dict[Choice, list[int]] = {}
         for place, choice in zip(span, self.given(coding, term), strict=False):
             shared.setdefault(choice, []).append(place)
         for choice, places in shared.items():
             self.rows[places] = np.arange(len(coding)) == np.array(places)[:, None]
-            names = [self.parameter.spell(coding.names[place]) for place in places]
+            names = [self.parameter.full_name(coding.names[place]) for place in places]
             self.add(key if len(shared) == 1 else names[0], np.array(places), choice)
             for label in [key] if len(shared) == 1 else names:
-                self.book.record(label, choice, user=True)
+                self.user_priors.record(label, choice, user=True)
         return bool(shared)
 
     def add(self, name: str, places: Array, choice: Choice, **options: Any) -> None:
@@ -86,19 +86,19 @@ class CoefficientPriors:
         self.sets.append(Coordinates(name, places, **options))
 
     def add_mean(self, places: Array) -> None:
-        defaults, name = self.parameter.priors, self.parameter.spell("Intercept")
-        prior = FLAT if self.book.is_jzs else defaults.mean
+        defaults, name = self.parameter.priors, self.parameter.full_name("Intercept")
+        prior = FLAT if self.user_priors.is_jzs else defaults.mean
         self.add(name, places, prior, centred_on_data=defaults.centred_on_data and prior != FLAT)
-        self.book.record(name, prior, "the grand mean", user=False)
+        self.user_priors.record(name, prior, "the grand mean", user=False)
 
     def add_effects(
         self, label: str, places: Array, scale: float, tails: float, **unit: Any
     ) -> str:
         """Add a g-prior, and describe it."""
-        r = scale * self.book.scale
+        r = scale * self.user_priors.scale
         prior = Prior("InverseGamma", alpha=tails / 2, beta=tails * r**2 / 2)
-        g = Hyperparameter(self.parameter.spell(f"g({label})"), prior, r**2)
-        self.sets.append(Coordinates(self.parameter.spell(label), places, g=g, **unit))
+        g = Hyperparameter(self.parameter.full_name(f"g({label})"), prior, r**2)
+        self.sets.append(Coordinates(self.parameter.full_name(label), places, g=g, **unit))
         return f"Normal(0, g s^2), g ~ {prior}, r={r:.4g}"
 
     def whiten(
@@ -128,12 +128,12 @@ def centred_terms(rows: ParameterRows, is_jzs: bool) -> Centred:
 
 
 def choose_coefficients(
-    rows: ParameterRows, book: PriorBook, hypothesis: Hypothesis | None = None
+    rows: ParameterRows, user_priors: UserPriors, hypothesis: Hypothesis | None = None
 ) -> Coefficients:
     """The user's priors in reported coding, and for the other terms the defaults."""
-    coding, centred = rows.design.fixed, centred_terms(rows, book.is_jzs)
-    priors = CoefficientPriors(rows.parameter, centred.from_reported, book)
-    if book.is_jzs and book.strict:
+    coding, centred = rows.design.fixed, centred_terms(rows, user_priors.is_jzs)
+    priors = CoefficientPriors(rows.parameter, centred.from_reported, user_priors)
+    if user_priors.is_jzs and user_priors.strict:
         _check_marginality(coding)
     if hypothesis and hypothesis.parameter != rows.parameter.name:
         hypothesis = None
@@ -151,13 +151,13 @@ def choose_coefficients(
             _add_remainder(priors, atom, choices)
         elif not atom.variables:
             defaults.add_mean(atom)
-        elif book.is_jzs and atom.numerics:
+        elif user_priors.is_jzs and atom.numerics:
             pooled.append(atom)
         else:
             defaults.add_effects(atom.label, [atom])
     if pooled:  # BayesFactor gives all of these one g
         defaults.add_effects("numeric terms", pooled)
-    if book.strict:
+    if user_priors.strict:
         _warn_undetermined(rows, centred)
     return priors.finish()
 
@@ -175,7 +175,7 @@ def _check_marginality(coding: Coding) -> None:
 
 def _add_remainder(priors: CoefficientPriors, atom: Atom, choices: list[Choice]) -> None:
     """Cell means that a null makes equal keep the prior that the user gave to each."""
-    key = priors.parameter.spell(term_label(atom.term))
+    key = priors.parameter.full_name(term_label(atom.term))
     if atom.variables or len(set(choices)) > 1:
         raise ComparisonError(
             f"The priors given for {key!r} do not say what its null's should be. Fit that model "
@@ -191,7 +191,7 @@ class _Defaults:
             rows.parameter.priors,
             centred.means(rows.design.fixed, rows.shares),
         )
-        self.competition = None if priors.book.is_jzs else Competition(rows)
+        self.competition = None if priors.user_priors.is_jzs else Competition(rows)
 
     def _unit(self, atom: Atom) -> dict[str, Any]:
         noise, centred = self.defaults.noise or self.defaults.unit, self.centred
@@ -216,11 +216,13 @@ class _Defaults:
         if atoms[0].numerics - centred.two_valued:
             columns = centred.columns[:, places]
             priors.whiten(places, columns, centred.sizes[places], shares, self.means[places])
-            whose = "all numeric" if priors.book.is_jzs else "its"
+            whose = "all numeric" if priors.user_priors.is_jzs else "its"
             scale, on = self.defaults.numeric_scale, f"{whose} columns, centred and whitened"
         text = priors.add_effects(label, places, scale, self.defaults.tails, **self._unit(atoms[0]))
         for atom in atoms:
-            priors.book.record(self.rows.parameter.spell(atom.label), text, on, user=False)
+            priors.user_priors.record(
+                self.rows.parameter.full_name(atom.label), text, on, user=False
+            )
 
     def add_tested(self, atom: Atom, hypothesis: Hypothesis) -> None:
         """At the null value or, for the mean's alternative, around it and not around the data."""
@@ -242,7 +244,7 @@ def _warn_undetermined(rows: ParameterRows, centred: Centred) -> None:
     moves = np.abs(np.linalg.solve(centred.from_reported, free.T))
     moves *= np.where(sizes > 1e-12, sizes, 1.0)[:, None]
     involved = (moves > 1e-6 * moves.max(axis=0)).any(axis=1)
-    names = [parameter.spell(name) for name in np.array(coding.names)[involved].tolist()]
+    names = [parameter.full_name(name) for name in np.array(coding.names)[involved].tolist()]
     warnings.warn(
         f"The design is collinear, so the data do not determine {listing(names)} separately; "
         "the priors do. Drop a redundant column or merge empty cells to interpret them.",

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from hierlearn.design.rank import RANK_TOLERANCE, row_blocks, singular_values
-from hierlearn.engine.values import Array
-from hierlearn.graph.specification import Competitor
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.design.rank import RANK_TOLERANCE, singular_values
+from hierlearn.model.specification import Competitor
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.rows import ParameterRows
 

@@ -10,36 +10,36 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, helmert
 
+from hierlearn.arrays import Array
 from hierlearn.design.coding import Atom, Coding
 from hierlearn.design.formula import Term, term_label
 from hierlearn.design.syntax import Node
-from hierlearn.engine.values import Array
 from hierlearn.errors import PriorError
-from hierlearn.graph.covariance import Covariance, correlation_names, sd_name
-from hierlearn.graph.densities import Hyperparameter, validate
+from hierlearn.model.covariance import Covariance, correlation_names, sd_name
+from hierlearn.model.densities import Hyperparameter, validate
 from hierlearn.priors import Prior, half_t
 from hierlearn.resolution.centring import Centred
-from hierlearn.resolution.prior_book import Choice, PriorBook
 from hierlearn.resolution.rows import ParameterRows
+from hierlearn.resolution.user_priors import Choice, UserPriors
 
 DEFAULT_CORRELATION = Prior("LKJ", eta=2)
 WISHART_EXTRA_DEGREES = 3
 
 
 class CovariancePriors:
-    """Collects the priors of one block, and records them in the book."""
+    """Collects the priors of one block, and records them in the user_priors."""
 
-    def __init__(self, rows: ParameterRows, place: int, book: PriorBook) -> None:
-        self.rows, self.place, self.book = rows, place, book
+    def __init__(self, rows: ParameterRows, place: int, user_priors: UserPriors) -> None:
+        self.rows, self.place, self.user_priors = rows, place, user_priors
         self.parameter, self.block = rows.parameter, rows.design.blocks[place]
         self.slopes = rows.matrices.slopes[place]
-        self.key = self.parameter.spell(f"cor({self.block.grouping.name})")
+        self.key = self.parameter.full_name(f"cor({self.block.grouping.name})")
         self.scales: list[str | float] = []
         self.entries: dict[tuple[int, int], str | float] = {}
         self.hyperparameters: dict[str, Hyperparameter] = {}
         self.shape, self.degrees, self.is_g = "fixed", 1, False
         self.given_sds = [
-            book.get(
+            user_priors.get(
                 *(self._sd(name) for name in (self.block.coding.names[i], term_label(term))),
                 positive=True,
             )
@@ -48,7 +48,7 @@ class CovariancePriors:
         ]
         pairs = list(correlation_names(self.parameter, self.block).values())
         self.given_correlation = (
-            book.unchecked(*pairs[: len(pairs) == 1], self.key) if pairs else None
+            user_priors.unchecked(*pairs[: len(pairs) == 1], self.key) if pairs else None
         )
 
     @property
@@ -84,11 +84,11 @@ class CovariancePriors:
             unit = self.parameter.priors.unit / (size or 1.0)
             prior = half_t(unit) if choice is None else choice
             self.scales.append(self._add(self._sd(effect), prior, unit / 2))
-            self.book.record(self._sd(effect), prior, user=choice is not None)
+            self.user_priors.record(self._sd(effect), prior, user=choice is not None)
         if self.block.correlated:
             key, prior = self.given_correlation or (self.key, DEFAULT_CORRELATION)
             self._correlate(key, prior)
-            self.book.record(key, prior, user=self.given_correlation is not None)
+            self.user_priors.record(key, prior, user=self.given_correlation is not None)
         return self._finish(np.eye(len(names)))
 
     def jzs(self) -> Covariance:
@@ -102,7 +102,7 @@ class CovariancePriors:
         prior, self.is_g = Prior("InverseGamma", alpha=0.5, beta=0.5), True
         for name in coding.names:
             self.scales.append(self._add(f"g({coding.names[0]}|{group})", prior, 1.0))
-            self.book.record(self._sd(name), f"sqrt(g) sigma, g ~ {prior}", user=False)
+            self.user_priors.record(self._sd(name), f"sqrt(g) sigma, g ~ {prior}", user=False)
         sizes = np.sqrt(np.average(self.slopes**2, axis=0, weights=self.rows.trials))
         return self._finish(np.diag(1 / np.where(sizes, sizes, 1.0)))
 
@@ -115,17 +115,17 @@ class CovariancePriors:
         within = "" if names[0] == "Intercept" else f" with {names[0]}"
         for label, size in zip(labels, sizes, strict=True):
             unit = self.parameter.priors.unit / size
-            name = self.parameter.spell(f"scale({label}{within}|{group})")
+            name = self.parameter.full_name(f"scale({label}{within}|{group})")
             if name not in self.scales:
-                self.book.record(self._sd(label), half_t(unit), on, user=False)
+                self.user_priors.record(self._sd(label), half_t(unit), on, user=False)
             self.scales.append(self._add(name, half_t(unit), unit / 2))
         if self.block.correlated and len(set(labels)) < len(labels):
             self._wishart()
             text = f"Wishart({self.degrees}, I/{self.degrees})"
-            self.book.record(self.key, text, on, user=False)
+            self.user_priors.record(self.key, text, on, user=False)
         elif self.block.correlated:
             self._correlate(self.key, DEFAULT_CORRELATION)
-            self.book.record(self.key, DEFAULT_CORRELATION, on, user=False)
+            self.user_priors.record(self.key, DEFAULT_CORRELATION, on, user=False)
         return self._finish(basis)
 
     def _wishart(self) -> None:
@@ -135,7 +135,7 @@ class CovariancePriors:
         for row, column in np.argwhere(np.tri(len(names))).tolist():
             free = int(self.degrees - row) if row == column else 0
             prior = Prior("ChiSquared", nu=free) if free else Prior("Normal", mu=0, sigma=1)
-            name = self.parameter.spell(f"bartlett({names[column]},{names[row]}|{group})")
+            name = self.parameter.full_name(f"bartlett({names[column]},{names[row]}|{group})")
             self.entries[row, column] = self._add(name, prior, free)
 
     def _correlate(self, key: str, choice: Choice) -> None:
@@ -161,7 +161,7 @@ class CovariancePriors:
                 self.entries[row, column] = self._add(f"vine({name})", prior, 0.5)
         elif size == 2:
             try:
-                validate(key, choice, *(-1, 1) if self.book.strict else ())
+                validate(key, choice, *(-1, 1) if self.user_priors.strict else ())
             except PriorError as error:
                 raise PriorError(
                     f"{error} A correlation's usual prior is Prior('LKJ', eta=2)."
@@ -172,11 +172,11 @@ class CovariancePriors:
             raise PriorError(f"The prior for {key!r} must be Prior('LKJ', eta=...) or a number.")
 
 
-def choose_covariance(rows: ParameterRows, place: int, book: PriorBook) -> Covariance:
+def choose_covariance(rows: ParameterRows, place: int, user_priors: UserPriors) -> Covariance:
     """The user's priors in reported coding or, if there are none, the default."""
-    priors = CovariancePriors(rows, place, book)
+    priors = CovariancePriors(rows, place, user_priors)
     coding, correlated = priors.block.coding, priors.block.correlated
-    if book.is_jzs:
+    if user_priors.is_jzs:
         return priors.jzs()
     if priors.any_given or len(coding) == 1:
         return priors.as_reported()

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsmr
 
+from hierlearn.arrays import Array
 from hierlearn.design.rank import root_mean_squares
-from hierlearn.engine.values import Array
 from hierlearn.errors import DataError
-from hierlearn.graph.densities import Hyperparameter
-from hierlearn.graph.model import Model, Predictor
+from hierlearn.model.densities import Hyperparameter
+from hierlearn.model.model import Model, Predictor
 
 EXACT = 1e-6  # of the response's SD; below it, rounding swamps the likelihood
 MOST_ITERATIONS = 500

@@ -7,40 +7,44 @@ from functools import partial
 
 from hierlearn.design.expressions import Scope
 from hierlearn.errors import DataError, PriorError
-from hierlearn.graph.covariance import Covariance
-from hierlearn.graph.densities import FLAT, Hyperparameter
-from hierlearn.graph.model import Model
-from hierlearn.graph.specification import Coefficients, ResolvedParameter, Specification
+from hierlearn.model.covariance import Covariance
+from hierlearn.model.densities import FLAT, Hyperparameter
+from hierlearn.model.model import Model
+from hierlearn.model.specification import Coefficients, ResolvedParameter, Specification
+from hierlearn.model.training import Training
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.priors import Prior
 from hierlearn.resolution.coefficients import Hypothesis, choose_coefficients
 from hierlearn.resolution.covariances import choose_covariance
-from hierlearn.resolution.prior_book import PriorBook
 from hierlearn.resolution.rows import ParameterRows
-from hierlearn.training import Training
+from hierlearn.resolution.user_priors import UserPriors
 
 
 def resolve(
     training: Training,
-    book: PriorBook,
-    coefficients: Callable[[ParameterRows, PriorBook], Coefficients] = choose_coefficients,
-    covariance: Callable[[ParameterRows, int, PriorBook], Covariance] = choose_covariance,
+    user_priors: UserPriors,
+    coefficients: Callable[[ParameterRows, UserPriors], Coefficients] = choose_coefficients,
+    covariance: Callable[[ParameterRows, int, UserPriors], Covariance] = choose_covariance,
     scalars: dict[str, Prior] | None = None,
     evaluator: type[Scope] = Scope,
 ) -> Specification:
     """The last four arguments stand in for today's defaults."""
     family, layout = training.family, training.units.arrange(training.table)
-    if book.is_jzs and family.residual_sd is None:
+    if user_priors.is_jzs and family.residual_sd is None:
         raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
     parameters, covariances = [], []
     for parameter in training.parameters:
         rows = ParameterRows.learn(training, parameter, layout, evaluator)
-        parameters.append(ResolvedParameter(parameter, rows.design, coefficients(rows, book)))
-        covariances += [covariance(rows, place, book) for place in range(len(rows.design.blocks))]
+        parameters.append(
+            ResolvedParameter(parameter, rows.design, coefficients(rows, user_priors))
+        )
+        covariances += [
+            covariance(rows, place, user_priors) for place in range(len(rows.design.blocks))
+        ]
     defaults = family.scalars(training.table, training.formula)
     resolved = {
         name: _scalar(
-            name, (scalars or {}).get(name, prior), prior.arguments.get("sigma", 1.0), book
+            name, (scalars or {}).get(name, prior), prior.arguments.get("sigma", 1.0), user_priors
         )
         for name, prior in defaults.items()
     }
@@ -51,24 +55,26 @@ def resolve(
         tuple(parameters),
         tuple(covariances),
         resolved,
-        book.close(),
-        book.is_jzs,
+        user_priors.close(),
+        user_priors.is_jzs,
     )
 
 
-def _scalar(name: str, default: Prior, guess: float, book: PriorBook) -> Hyperparameter | float:
-    given = book.get(name, positive=True)
-    if given is None and (book.is_jzs or default == FLAT):
-        book.record(name, f"proportional to 1/{name}", user=False)
+def _scalar(
+    name: str, default: Prior, guess: float, user_priors: UserPriors
+) -> Hyperparameter | float:
+    given = user_priors.get(name, positive=True)
+    if given is None and (user_priors.is_jzs or default == FLAT):
+        user_priors.record(name, f"proportional to 1/{name}", user=False)
         return Hyperparameter(f"log({name})", FLAT, math.log(guess))
     choice = default if given is None else given
-    book.record(name, choice, user=given is not None)
+    user_priors.record(name, choice, user=given is not None)
     return Hyperparameter(name, choice, guess) if isinstance(choice, Prior) else choice
 
 
 @on_one_blas_thread
 def default_model(
-    training: Training, book: PriorBook, hypothesis: Hypothesis | None = None
+    training: Training, user_priors: UserPriors, hypothesis: Hypothesis | None = None
 ) -> Model:
     """Resolve under today's defaults, and then build."""
     scalars = {}
@@ -76,7 +82,7 @@ def default_model(
         # The spread about the mean sets sigma's default, which would count against the null.
         scalars = {str(training.family.residual_sd): FLAT}
     coefficients = partial(choose_coefficients, hypothesis=hypothesis)
-    model = Model.build(resolve(training, book, coefficients, scalars=scalars), training)
+    model = Model.build(resolve(training, user_priors, coefficients, scalars=scalars), training)
     for names in (model.names, [own.name for own in model.hyperparameters]):
         for name in (name for name, count in Counter(names).items() if count > 1):
             raise DataError(f"Two parameters would be named {name!r}. Rename that column.")

@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.design.expressions import Scope
 from hierlearn.design.predictor import Design, Matrices
-from hierlearn.engine.values import Array
 from hierlearn.errors import DataError
 from hierlearn.family import Parameter
 from hierlearn.family.units import Layout
-from hierlearn.graph.placement import select_rows
-from hierlearn.training import Training
+from hierlearn.model.placement import select_rows
+from hierlearn.model.training import Training
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hierlearn.arrays import Array, spaced
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array
 
 SEPARATION = 1.5  # the SD of the chains' means, over their own SDs
 DRAWS_TO_WEIGH = 100
@@ -33,8 +33,3 @@ def are_separated(points: Array) -> bool:
 def _lie_apart(points: Array) -> bool:
     within = np.mean([chain.std(axis=0) for chain in points], axis=0)
     return bool((points.mean(axis=1).std(axis=0) > SEPARATION * within).any())
-
-
-def spaced(points: Array, most: int = 2000) -> Array:
-    """Evenly spaced points, enough to learn from."""
-    return points[:: -(-len(points) // most)]

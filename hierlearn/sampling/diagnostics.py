@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from hierlearn.design.rank import row_blocks
-from hierlearn.engine.values import Array
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.model import Model
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
 
 HIGHEST_R_HAT = 1.01
 LOWEST_ESS = 400

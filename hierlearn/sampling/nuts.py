@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
@@ -17,9 +18,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hierlearn.arrays import Array
 from hierlearn.engine.machine import machine
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array
 
 STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept")
 # The steps are exact for a standard normal, so on one they would grow to half a turn and only
@@ -31,17 +32,21 @@ MILLISECONDS_PER_REPORT = 100
 type Start = Callable[[np.random.Generator], Array] | Array  # random, or a point for each chain
 
 
+@cache
 def _extension(name: str = "nutpie._lib") -> Any:
-    """Without its package, whose import of ArviZ's plots would be a fifth of a script's start."""
+    """Loaded when first needed, so that saved models work without it.
+
+    It comes without its package, whose import of ArviZ's plots would be a fifth of a script's start.
+    """
     if name not in sys.modules:
-        package: Any = find_spec("nutpie")
-        spec: Any = PathFinder.find_spec(name, package.submodule_search_locations)
-        sys.modules[name] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
+        folders = getattr(find_spec("nutpie"), "submodule_search_locations", None)
+        spec: Any = folders and PathFinder.find_spec(name, folders)
+        if not spec:
+            raise ImportError("Sampling needs nutpie, which was not found. Install it with pip.")
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        sys.modules[name] = module
     return sys.modules[name]
-
-
-_lib = _extension()
 
 
 def _launch(
@@ -53,11 +58,11 @@ def _launch(
 ) -> Any:
     """One chain, running in the background. `start` makes a point from a seed."""
     size, plan, routines = program.size, program.address, machine()
-    axes = {"axis": size}
-    model = _lib.PyMcModel(
-        _lib.LogpFunc(routines.evaluate.address, plan, program),
-        _lib.ExpandFunc(size, size, routines.identity.address, plan, program),
-        _lib.PyVariable.new_variables(
+    axes, nutpie = {"axis": size}, _extension()
+    model = nutpie.PyMcModel(
+        nutpie.LogpFunc(routines.evaluate.address, plan, program),
+        nutpie.ExpandFunc(size, size, routines.identity.address, plan, program),
+        nutpie.PyVariable.new_variables(
             ["point"], ["float64"], [(size,)], axes, {"point": ("axis",)}
         ),
         size,
@@ -66,10 +71,10 @@ def _launch(
         start,
         None,
     )
-    settings = _lib.PyNutsSettings.Diag(seed)
+    settings = nutpie.PyNutsSettings.Diag(seed)
     settings.update(options | {"num_chains": 1})
-    progress = (_lib.ProgressType.none(), tell, MILLISECONDS_PER_REPORT)
-    return _lib.PySampler.from_pymc(settings, 1, model, *progress, _lib.PyStorage.arrow())
+    progress = (nutpie.ProgressType.none(), tell, MILLISECONDS_PER_REPORT)
+    return nutpie.PySampler.from_pymc(settings, 1, model, *progress, nutpie.PyStorage.arrow())
 
 
 def _trace(sampler: Any, stopped: threading.Event) -> Any:
@@ -144,6 +149,7 @@ def sample(
         trace = _trace(sampler, stopped)
         return {} if trace is None else _keep(trace, run, points[number], usable)
 
+    _extension()  # once, before the threads
     pool = ThreadPoolExecutor(cores)
     try:
         futures = pending = [pool.submit(chain, number) for number in range(run.chains)]

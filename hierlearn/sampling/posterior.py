@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from hierlearn import limits
+from hierlearn.arrays import Array
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array
-from hierlearn.graph.choice import choose_form
-from hierlearn.graph.draws import Draws
-from hierlearn.graph.form import Form
-from hierlearn.graph.model import Model
+from hierlearn.forms.choice import choose_form
+from hierlearn.forms.form import Form
+from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
 from hierlearn.parallel import available_cores, on_one_blas_thread
 from hierlearn.progress import progress_bar
 from hierlearn.sampling import nuts, retries
@@ -20,7 +21,6 @@ from hierlearn.sampling.chains import are_separated, serious_chains
 from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.settings import Settings
 from hierlearn.sampling.tempering import LEAST_THINNING, Sampler, Tempering
-from hierlearn.sampling.warp import Warp
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         statistics = {"diverging": nothing > 0, "n_steps": nothing}
         return posterior(form, nothing.reshape(-1, 1), statistics)
     sample = partial(sample_density, settings, rng)
-    warp, tempering, budget = Warp.fit(form), None, 0.0
-    points, statistics = sample(warp.density, warp.start, run)
-    result = posterior(form, warp.to_form(points), statistics)
+    preconditioner, tempering, budget = Preconditioner.fit(form), None, 0.0
+    points, statistics = sample(preconditioner.density, preconditioner.start, run)
+    result = posterior(form, preconditioner.to_form(points), statistics)
     for left in range(retries.MOST_RETRIES if settings.target_accept is None else 0, 0, -1):
-        spent = retries.work(warp.density, statistics["n_steps"])
+        spent = retries.work(preconditioner.density, statistics["n_steps"])
         budget = budget or retries.budget(spent)
         step = float(np.median(statistics["step_size"]))
         longer = retries.next_run(run, result.diagnostics, step, spent, budget)
@@ -83,19 +83,21 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
             break
         run = longer
         if tempering is None:
-            warp, tempering = _learn_from(result, warp.form, points, sample, rng)
+            preconditioner, tempering = _learn_from(
+                result, preconditioner.form, points, sample, rng
+            )
         if tempering is None:
-            points, statistics = sample(warp.density, warp.start, run)
+            points, statistics = sample(preconditioner.density, preconditioner.start, run)
         else:
             run = replace(run, thin=max(run.thin, LEAST_THINNING))
             points, statistics = tempering.sample(sample, run)
-        result = posterior(warp.form, warp.to_form(points), statistics)
+        result = posterior(preconditioner.form, preconditioner.to_form(points), statistics)
     return result
 
 
 def _learn_from(
     last: Posterior, form: Form, points: Array, sample: Sampler, rng: np.random.Generator
-) -> tuple[Warp, Tempering | None]:
+) -> tuple[Preconditioner, Tempering | None]:
     """Coordinates that suit a run's draws, and tempering if its chains lie in separate modes."""
     chains, length = last.settings.chains, last.settings.draws
     serious, draws = serious_chains(form.density, points.reshape(chains, length, -1)), last.draws
@@ -103,11 +105,13 @@ def _learn_from(
         draws = draws[(serious[:, None] * length + np.arange(length)).ravel()]
     form = form.refined(draws)
     points = form.locate(draws, rng)
-    warp = Warp.fit(form, points)
+    preconditioner = Preconditioner.fit(form, points)
     if not are_separated(points.reshape(len(serious), length, -1)):
-        return warp, None
-    points = warp.from_form(points)
-    return warp, Tempering.fit(warp, points, chains, points[length - 1 :: length], sample)
+        return preconditioner, None
+    points = preconditioner.from_form(points)
+    return preconditioner, Tempering.fit(
+        preconditioner, points, chains, points[length - 1 :: length], sample
+    )
 
 
 def sample_density(

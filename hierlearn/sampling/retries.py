@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hierlearn.arrays import Array
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array
 from hierlearn.sampling.diagnostics import LOWEST_ESS, Diagnostics
 from hierlearn.sampling.nuts import DEEPEST_TREE, Run
 

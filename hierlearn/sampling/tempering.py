@@ -15,11 +15,12 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from sklearn.linear_model import Ridge
 
+from hierlearn.arrays import Array, spaced
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Array, Operand, apply, data, inputs, segment, take, total
-from hierlearn.sampling.chains import are_separated, spaced
+from hierlearn.engine.values import Operand, apply, data, inputs, segment, take, total
+from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.sampling.chains import are_separated
 from hierlearn.sampling.nuts import Run
-from hierlearn.sampling.warp import Warp
 
 # The density is raised to exp(-level). Much further, a default prior would have no integral.
 LEVELS, FEWEST_LEVELS = np.linspace(0, 1.5, 7), 4
@@ -32,13 +33,13 @@ type Sampler = Callable[..., tuple[Array, dict[str, Array]]]  # from a density, 
 
 @dataclass(frozen=True)
 class Tempering:
-    """A warp's density with a heat after its other coordinates.
+    """A preconditioner's density with a heat after its other coordinates.
 
     At a level t, a point y stands for y exp(t `growth`) + t `drift`, which keeps it typical.
     `cost` is about the log of the tempered density's integral, so that all levels get visits.
     """
 
-    warp: Warp
+    preconditioner: Preconditioner
     starts: Array
     top: float
     growth: Array
@@ -47,20 +48,27 @@ class Tempering:
     hottest: float
 
     @classmethod
-    def fit(cls, warp: Warp, points: Array, chains: int, ends: Array, sample: Sampler) -> Self:
-        """From the warp's draws, and short runs at rising levels until their chains meet.
+    def fit(
+        cls,
+        preconditioner: Preconditioner,
+        points: Array,
+        chains: int,
+        ends: Array,
+        sample: Sampler,
+    ) -> Self:
+        """From the preconditioner's draws, and short runs at rising levels until their chains meet.
 
         Chains start from the `ends` of earlier ones, so no mode is lost even if none can cross.
         """
         starts = np.resize(ends, (chains, points.shape[1]))
         points = spaced(points)
-        (values, slopes), size = warp.density.gradient(points), points.shape[1]
+        (values, slopes), size = preconditioner.density.gradient(points), points.shape[1]
         # The heat moves freely if the slope along it varies little. These are its parts.
         outward = points * slopes
         fit = Ridge(len(points) / 2).fit(np.hstack([outward, slopes]), values - outward.sum(1) / 2)
         growth, drift = np.split(fit.coef_, 2)
         top = float(values.mean() + size / 2)
-        draft = cls(warp, starts, top, growth + 0.5, drift, Polynomial([0.0]), 0.0)
+        draft = cls(preconditioner, starts, top, growth + 0.5, drift, Polynomial([0.0]), 0.0)
         source, means = inputs(size + 1), []
         by_level = draft._program(source, take(source, size))
         pilot = Run(PILOT_DRAWS, PILOT_DRAWS, chains, target_accept=0.8)
@@ -75,23 +83,23 @@ class Tempering:
         return replace(draft, cost=slope.integ(), hottest=level)
 
     def _program(self, source: Operand, level: Operand, prior: Operand = 0.0) -> Program:
-        point = segment(source, 0, self.warp.form.size)
+        point = segment(source, 0, self.preconditioner.form.size)
         moved = point * apply("exp", data(self.growth) * level) + data(self.drift) * level
-        height = take(total(self.warp.terms(moved)), 0) - self.top
+        height = take(total(self.preconditioner.terms(moved)), 0) - self.top
         cost = sum(float(own) * level**power for power, own in enumerate(self.cost.coef))
         value = height * apply("exp", -level) + level * float(self.growth.sum()) - cost + prior
         return Program(source, total([(value, 1)]), differentiable=True)  # type: ignore[arg-type]
 
     @cached_property
     def density(self) -> Program:
-        source = inputs(self.warp.form.size + 1)
-        heat = take(source, self.warp.form.size)
+        source = inputs(self.preconditioner.form.size + 1)
+        heat = take(source, self.preconditioner.form.size)
         above = apply("select", apply("less", heat, 0.0), 0.0, heat)
         level = (1.0 - apply("exp", -(above * above))) * self.hottest
         return self._program(source, level, (heat - TYPICAL_HEAT) ** 2 * -0.5)
 
     def sample(self, sample: Sampler, run: Run) -> tuple[Array, dict[str, Array]]:
-        """Cold draws in the warp's coordinates, and statistics that include their `heat`."""
+        """Cold draws in the preconditioner's coordinates, and statistics that include their `heat`."""
         starts = np.pad(self.starts, ((0, 0), (0, 1)), constant_values=-0.5)
         points, statistics = sample(self.density, starts, run, _cold)
         heat = points[:, -1].reshape(run.chains, -1).copy()

@@ -137,9 +137,8 @@ def measure(name):
     call, start = CASES[name](0), time.process_time()
     call()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(
-        f"{name}: {time.process_time() - start:.0f} CPU-s and {peak:.1f} GB; refused in {refusal:.2f} s"
-    )
+    seconds = time.process_time() - start
+    print(f"{name}: {seconds:.0f} CPU-s and {peak:.1f} GB; refused in {refusal:.2f} s")
     return peak < MOST_GIGABYTES and refusal < SECONDS_TO_REFUSE
 
 

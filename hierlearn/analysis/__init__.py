@@ -1,0 +1,1 @@
+"""Questions to one fit: summaries, means, contrasts, hypotheses, scores and simulation."""

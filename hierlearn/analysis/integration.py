@@ -1,0 +1,60 @@
+"""Each draw's mean over the population of groups, with an error far below the draws' spread."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn.arrays import Array, Arrays, row_blocks
+from hierlearn.model.tracing import Quantity
+from hierlearn.prediction.population import Population
+from hierlearn.prediction.predictive import summarise
+
+POINTS = (16, 64, 256, 1024)  # for each draw
+TOLERATED_NOISE = 0.1  # of the posterior SD, which it then inflates by half a percent
+PILOT_DRAWS = 50
+MOST_EVALUATIONS = 5e8
+LANES_PER_CHUNK = 2**16
+
+
+def population_means(
+    population: Population,
+    table: pd.DataFrame,
+    weights: Any,
+    quantity: Quantity,
+    value: Callable[[Arrays], Array],
+) -> Array:
+    """Cells by draws, given the sparse `weights` of the table's rows in each cell."""
+
+    def integrate(own: Population) -> Array:
+        def per_draw(outputs: Arrays, _: Arrays) -> Array:
+            values = value(outputs).reshape(-1, *own.weights.shape)
+            return np.asarray((values * own.weights).sum(axis=2))
+
+        total = np.zeros((weights.shape[0], own.draws.count))
+        for rows in row_blocks(len(table), own.draws.count):
+            part = weights[:, rows].tocsr()
+            cells = np.flatnonzero(np.diff(part.indptr))
+            total[cells] += part[cells] @ summarise(own, table.iloc[rows], quantity, per_draw)
+        return total
+
+    if population.model.family.residual_sd:  # its residual takes up the unknown effects exactly
+        return integrate(population)
+    draws = population.draws
+    for points in POINTS:
+        population = replace(population, replicates=points, quadrature=True)
+        pilot = replace(population, draws=draws.thinned(PILOT_DRAWS))
+        first, second = (integrate(replace(pilot, seed=pilot.seed + i)) for i in (1, 2))
+        noisy = (first - second).std(axis=1) > TOLERATED_NOISE * (first + second).std(
+            axis=1
+        ) / 2**0.5
+        if not noisy.any() or 4 * points * draws.count * len(table) > MOST_EVALUATIONS:
+            break
+    step = LANES_PER_CHUNK // points
+    chunks = (
+        replace(population, draws=draws[start : start + step], seed=population.seed + start)
+        for start in range(0, draws.count, step)
+    )
+    return np.hstack(list(map(integrate, chunks)))

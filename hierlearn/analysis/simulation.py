@@ -1,0 +1,118 @@
+"""New data from the posterior, the prior or given values."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn import limits
+from hierlearn.analysis.sources import given_draws, prior_draws
+from hierlearn.design import table as tables
+from hierlearn.design.frames import as_frame
+from hierlearn.design.syntax import parse
+from hierlearn.errors import DataError, check_choice
+from hierlearn.family import Outcome
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+from hierlearn.prediction.population import EffectsMode, Population
+from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.query import Query
+from hierlearn.wrappers import Estimator, posterior_of, unwrapped
+
+
+def simulate(
+    model: Estimator,
+    X: Any,
+    source: Any = "posterior",
+    *,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """A copy of X with a new response, from one draw of the parameters.
+
+    Parameters
+    ----------
+    source : "posterior", "prior" or dict
+        A dict gives a value for each parameter, named as in `summary`; correlations default to
+        0. The prior and a dict need no fit. From the posterior, known groups keep their effects;
+        every other group gets new ones.
+    random_state : int or Generator, optional
+        None gives other data on each call.
+
+    Returns
+    -------
+    DataFrame
+        Its `attrs["parameters"]` holds the values that were drawn. A row that stood for several
+        trials through `count` becomes a row for each.
+    """
+    model = unwrapped(model)
+    rng = np.random.default_rng(random_state)
+    source = source.to_dict() if isinstance(source, pd.Series) else source
+    if not isinstance(source, Mapping):
+        check_choice("source", source, ("posterior", "prior"))
+    effects: EffectsMode = "average"
+    if source == "posterior":
+        built, draws = posterior_of(model).model, posterior_of(model).draws
+        draws, effects = draws[[rng.integers(draws.count)]], "fitted"
+    else:
+        built, draws = _without_fit(model, X, source, rng)
+    family = built.family
+    frame = X.copy() if isinstance(X, pd.DataFrame) else as_frame(X)
+    if family.frequency in frame:
+        counted = tables.clean(as_frame(frame), [str(family.frequency)]).dropna()
+        counts = np.zeros(len(frame))
+        counts[counted.index] = family.frequencies(counted)
+        limits.check_expansion(counts.sum(), "simulate")
+        frame = frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
+        frame = frame.assign(**{str(family.frequency): 1}).reset_index(drop=True)
+    query = Query.read(built.training, frame, drop=model.missing == "drop")
+    seed = int(rng.integers(2**63))
+    population = Population(built, draws, seed, effects, independent=True, recalls_series=False)
+    response = family.response
+    values = summarise(population, query.table, "distribution", partial(response.draw, rng=rng))
+    for name, column in response.columns_for(values[:, 0], response.context(query.table)).items():
+        new = pd.Series(query.aligned(column), frame.index)
+        # A Categorical's order says which label is the success, or how the scale runs.
+        declared = name in frame and isinstance(frame[name].dtype, pd.CategoricalDtype)
+        frame[name] = new.astype(frame[name].dtype) if declared else new
+    with np.errstate(invalid="ignore"):  # a correlation with an SD of 0
+        frame.attrs["parameters"] = {
+            name: float(own[0]) for name, own in draws.named(built).items()
+        }
+    return frame
+
+
+def _without_fit(
+    model: Estimator, X: Any, source: Any, rng: np.random.Generator
+) -> tuple[Model, Draws]:
+    seed = int(rng.integers(2**63))
+
+    def drawn(built: Model) -> tuple[Model, Draws]:
+        if isinstance(source, Mapping):
+            return built, given_draws(built, source)
+        return built, prior_draws(built, 1, np.random.default_rng(seed))
+
+    if hasattr(model, "posterior_"):
+        return drawn(posterior_of(model).model)
+    frame, outcome = as_frame(X), Outcome.parse(parse(model.formula)[0])
+    if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
+        return drawn(model.definition.build(frame, to_fit=False))
+    placeholder = model.definition.placeholder(
+        outcome, len(frame), None if source == "prior" else source
+    )
+    declared = getattr(frame[outcome.name].dtype, "categories", ()) if outcome.name in frame else ()
+    if len(declared) == 2:
+        placeholder = pd.Categorical.from_codes(
+            np.arange(len(frame)) % 2, dtype=frame[outcome.name].dtype
+        )  # type: ignore[assignment, arg-type]
+    built, draws = drawn(model.definition.build(frame, placeholder, to_fit=False))
+    if source == "prior" and built.family.response.classes is None:
+        other = drawn(model.definition.build(frame, 2 * placeholder**2, to_fit=False))
+        ours, theirs = draws.named(built), other[1].named(other[0])
+        if scaled := [name for name in ours if not np.allclose(ours[name], theirs[name], 1e-9, 0)]:
+            raise DataError(
+                f"The default prior of {scaled[0]!r} is scaled by the response, and X has no "
+                f"varying column {outcome.name!r}. Add it, or give that prior in priors=."
+            )
+    return built, draws

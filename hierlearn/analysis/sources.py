@@ -1,0 +1,122 @@
+"""Draws of a model's parameters from its prior, or at given values."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from hierlearn.arrays import Array
+from hierlearn.errors import PriorError, listing, suggestion
+from hierlearn.model.densities import FLAT, draw
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Effects, Model
+
+
+def prior_draws(
+    model: Model,
+    count: int,
+    rng: np.random.Generator,
+    flat: float | None = None,
+    shift: float = 0.0,
+) -> Draws:
+    """Without group effects. An improper prior has no draws, so `flat` stands in for them.
+
+    `shift` moves each mean whose prior is centred on the data, by so many of its units.
+    """
+    if model.specification.is_jzs and flat is None:
+        raise PriorError("priors='jzs' is improper and cannot be drawn from. Use the defaults.")
+    values = {
+        own.name: np.full(count, flat) if own.prior == FLAT else draw(own.prior, count, rng)
+        for own in model.hyperparameters
+    }
+    coordinates = np.empty((model.coordinate_count, count))
+    for (own, places), spread in zip(
+        model.coordinate_sets, model.scales(values).spreads, strict=True
+    ):
+        if own.prior is not None:
+            coordinates[places] = draw(own.prior, len(places) * count, rng).reshape(-1, count)
+        else:
+            coordinates[places] = (
+                flat if own.flat else spread * rng.standard_normal((len(places), count))
+            )
+    coefficients = model.coefficients(coordinates)
+    for predictor in model.predictors:
+        prior = predictor.coefficients
+        if shift and any(own.centred_on_data for own in prior.sets):
+            (place,) = next(own.places for own in prior.sets if own.centred_on_data)
+            move = prior.basis[:, place] / np.abs(prior.basis[:, place]).max()
+            # Rounding must not carry so large a shift into the other coefficients.
+            coefficients[predictor.name] += (
+                shift * predictor.parameter.priors.unit * move.round(9)[:, None]
+            )
+    return Draws.from_reported(model, count, values, coefficients, [])
+
+
+def _optional(model: Model) -> Iterator[str]:
+    """What a model has by default, so that the user's values need not mention it."""
+    for own in (own for own in model.predictors if own.parameter.optional):
+        yield from {*own.coefficient_names} - {own.parameter.full_name("Intercept")}
+    for effects in model.effects:
+        written = effects.predictor.design.formula.as_written().groups
+        if effects.predictor.parameter.optional or effects.place >= len(written):
+            yield from effects.sd_names
+
+
+def _implied_correlations(effects: Effects, sds: Array) -> Array:
+    """Effects that are independent in sum-to-zero coding are correlated as they are reported."""
+    basis, scales = effects.covariance.basis, effects.covariance.scales
+    if effects.block.correlated or np.array_equal(basis, np.diag(np.diag(basis))):
+        return np.eye(len(sds))
+    sharing = np.array([[own == scale for scale in dict.fromkeys(scales)] for own in scales], float)
+    covariance = basis * (sharing @ nnls(basis**2 @ sharing, sds**2)[0]) @ basis.T
+    sizes = np.sqrt(np.diag(covariance)) + 1e-150
+    return np.where(np.eye(len(sds)), 1.0, covariance / np.outer(sizes, sizes))
+
+
+def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
+    """One draw, without group effects. Correlations that are not given are 0."""
+    values = dict.fromkeys(
+        (n for own in model.effects for n in own.correlation_names.values()), 0.0
+    )
+    values |= dict.fromkeys(_optional(model), 0.0)
+    values |= {name: own for name, own in model.scalars.items() if isinstance(own, float)}
+    for predictor in model.predictors:
+        prior = predictor.coefficients
+        fixed = np.abs(prior.basis).sum(axis=1) == 0
+        values |= zip(
+            np.array(predictor.coefficient_names)[fixed].tolist(), prior.origin[fixed], strict=True
+        )
+    for name, value in given.items():
+        if name not in model.names:
+            raise PriorError(
+                f"The model has no parameter {name!r}.{suggestion(str(name), model.names)} "
+                f"Its parameters are {listing(model.names)}."
+            )
+        if not (isinstance(value, Real) and np.isfinite(float(value))):
+            raise PriorError(f"The value of {name!r} must be a finite number, not {value!r}.")
+        values[name] = float(value)
+    if lacking := [name for name in model.names if name not in values]:
+        raise PriorError(f"Give values for {listing(lacking)} too.")
+
+    def vector(names: Any) -> Array:
+        return np.array([values[name] for name in names]).reshape(-1, 1)
+
+    for name in [*model.scalars, *(name for own in model.effects for name in own.sd_names)]:
+        if values[name] < 0:
+            raise PriorError(f"{name!r} cannot be negative.")
+    factors = []
+    for effects in model.effects:
+        correlations = _implied_correlations(effects, vector(effects.sd_names)[:, 0])
+        for place, name in effects.correlation_names.items():
+            correlations[place] = values[name]
+        sizes, vectors = np.linalg.eigh(correlations)
+        if sizes.min() < -1e-9:
+            raise PriorError(
+                f"{listing(effects.correlation_names.values())} cannot have those values."
+            )
+        factors.append((vector(effects.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
+    scalars = {name: np.array([values[name]]) for name in model.scalars}
+    coefficients = {own.name: vector(own.coefficient_names) for own in model.predictors}
+    return Draws(1, {}, scalars, coefficients, [], factors)

@@ -1,0 +1,22 @@
+"""Names for arrays, and the size of the blocks in which large ones are handled."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+type Array = NDArray[Any]
+type Arrays = Mapping[str, Array]
+
+NUMBERS_PER_BLOCK = 4_000_000
+
+
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+    """Blocks that are small enough to copy."""
+    step = max(1, NUMBERS_PER_BLOCK // max(columns, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def spaced(rows: Array, most: int = 2000) -> Array:
+    """Evenly spaced rows, enough to learn from."""
+    return rows[:: -(-len(rows) // most)]

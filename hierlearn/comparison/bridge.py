@@ -1,0 +1,119 @@
+"""Bridge sampling (Meng and Wong 1996) with a symmetrised target (Meng and Schilling 2002)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.linalg import solve_triangular
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from hierlearn.arrays import Array
+
+DRAWS_PER_DENSE_COORDINATE = 20
+NUMBERS_PER_CHUNK = 2_000_000
+
+
+class Estimate(NamedTuple):
+    """A log normalising constant; `se` is infinite if the two samples do not overlap."""
+
+    value: float
+    se: float
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    """A normal distribution: correlated in its first coordinates and independent in the rest."""
+
+    mean: Array
+    root: Array
+    sds: Array
+
+    @classmethod
+    def fit(cls, points: Array, dense: int) -> Self:
+        dense = min(dense, len(points) // DRAWS_PER_DENSE_COORDINATE)
+        centred = points - points.mean(axis=0)
+        root = np.linalg.cholesky(centred[:, :dense].T @ centred[:, :dense] / len(points))
+        # With thousands of coordinates, noise in their SDs adds up. So pull them together by
+        # as much as two halves of the draws disagree.
+        halves = np.log([(half**2).mean(axis=0) for half in np.array_split(centred[:, dense:], 2)])
+        logs = halves.mean(axis=0)
+        if len(logs) > 10:
+            noise = np.mean((halves[0] - halves[1]) ** 2) / 4
+            departures = logs - np.median(logs)
+            logs = logs - departures * np.minimum(
+                1, noise / np.maximum(departures**2 / 9, logs.var())
+            )
+        return cls(points.mean(axis=0), root, np.exp(logs / 2))
+
+    def standardise(self, points: Array) -> Array:
+        centred, dense = points - self.mean, len(self.root)
+        leading = solve_triangular(self.root, centred[:, :dense].T, lower=True).T
+        return np.hstack([leading, centred[:, dense:] / self.sds])
+
+    def log_ratios(self, log_density: Callable[[Array], Array], noise: Array) -> Array:
+        """The target, averaged with its mirror image, over the proposal."""
+        dense = len(self.root)
+        moves = np.hstack([noise[:, :dense] @ self.root.T, noise[:, dense:] * self.sds])
+        sides = [
+            np.nan_to_num(log_density(self.mean + x), nan=-1e300, neginf=-1e300)
+            for x in (moves, -moves)
+        ]
+        log_volume = np.log(np.diag(self.root)).sum() + np.log(self.sds).sum()
+        constant = log_volume + noise.shape[1] * math.log(2 * math.pi) / 2 - math.log(2)
+        return np.asarray(np.logaddexp(*sides) + (noise**2).sum(axis=1) / 2 + constant)
+
+
+def bridge_sample(
+    log_density: Callable[[Array], Array],
+    points: Array,
+    dense: int,
+    proposals: int,
+    rng: np.random.Generator,
+) -> Estimate:
+    """The log integral of a density, from draws of it as chains by draws by coordinates.
+
+    Coordinates past the first `dense` should be close to independent.
+    """
+    chains, length, size = points.shape
+    # Draws that shaped the proposal would bias the estimate if they were used again.
+    proposal = _Proposal.fit(points[:, : length // 2].reshape(-1, size), dense)
+    chunk = max(1, NUMBERS_PER_CHUNK // size)
+    from_target = [
+        proposal.log_ratios(log_density, proposal.standardise(chain[start : start + chunk]))
+        for chain in points
+        for start in range(length // 2, length, chunk)
+    ]
+    from_proposal = [
+        proposal.log_ratios(log_density, rng.standard_normal((min(chunk, proposals - start), size)))
+        for start in range(0, proposals, chunk)
+    ]
+    return solve(np.concatenate(from_target).reshape(chains, -1), np.concatenate(from_proposal))
+
+
+def solve(from_target: Array, from_proposal: Array) -> Estimate:
+    """The optimal bridge, from log ratios at the target's draws (by chain) and the proposal's.
+
+    Its equation is monotone, so a bracketing search always ends. The error is that of
+    Fruehwirth-Schnatter (2004), with the chains' autocorrelation.
+    """
+    odds = math.log(from_target.size / from_proposal.size)
+
+    def shares(value: float) -> tuple[Array, Array]:
+        return expit(value - from_target - odds), expit(from_proposal - value + odds)
+
+    def imbalance(value: float) -> float:
+        target, proposal = shares(value)
+        return float(target.sum() - proposal.sum())
+
+    low = min(from_target.min(), max(from_proposal.max(), from_target.min() - 600)) - 50
+    value = float(brentq(imbalance, low, max(from_target.max(), from_proposal.max()) + 50))
+    target, proposal = shares(value)
+    if min(target.sum(), proposal.sum()) < 1:  # not one draw's worth in common
+        return Estimate(value, math.inf)
+    effective = float(array_stats.ess(target, method="mean"))
+    variance = proposal.var() / proposal.mean() ** 2 / proposal.size
+    return Estimate(value, math.sqrt(variance + target.var() / target.mean() ** 2 / effective))

@@ -1,0 +1,161 @@
+"""WAIC, DIC, leave-one-out and k-fold cross-validation of one posterior."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.comparison import pointwise
+from hierlearn.comparison.exact import exact_densities, is_affordable
+from hierlearn.comparison.held_out import HeldOut
+from hierlearn.comparison.integrated import integrated_densities
+from hierlearn.comparison.leverage import must_be_refitted
+from hierlearn.comparison.results import Dic, Elpd
+from hierlearn.forms.choice import collapsed_form
+from hierlearn.forms.collapsed import Collapsed
+from hierlearn.model.draws import Draws
+from hierlearn.parallel import on_one_blas_thread, run_jobs
+from hierlearn.prediction.predictive import log_likelihood
+from hierlearn.progress import progress_bar
+from hierlearn.sampling.posterior import Posterior, sample_posterior
+
+MOST_REFITS = 50
+FEWEST_EFFECTIVE_DRAWS = 5  # behind a refit's estimate for one unit: an error of about 0.5
+
+
+def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]]:
+    return held.given_effects(posterior.model, posterior.draws, np.arange(len(held)))
+
+
+@on_one_blas_thread
+def waic(posterior: Posterior) -> Elpd:
+    held = HeldOut.units(posterior.model)
+    terms, meter = [], pointwise.NoiseMeter()
+    for sets, densities in _fitted(posterior, held):
+        *own, influence = pointwise.waic_terms(densities)
+        terms.append(own)
+        meter.add(influence, held.copies[sets])
+    elpd, p = np.hstack(terms)
+    problem = None
+    if influential := int(held.copies @ (p > pointwise.HIGHEST_WAIC_VARIANCE)):
+        problem = (
+            f"The log likelihood of {influential} of {held.copies.sum()} units has a posterior "
+            f"variance above {pointwise.HIGHEST_WAIC_VARIANCE}, which makes WAIC too optimistic. "
+            "Use loo instead."
+        )
+    problem = posterior.problem or problem
+    return Elpd(elpd, held.copies, float(held.copies @ p), held.unit, meter.read(), problem=problem)
+
+
+def dic(posterior: Posterior) -> Dic:
+    both = (posterior.draws, posterior.draws.mean())
+    mean, at_mean = (-2 * log_likelihood(posterior.model, draws) for draws in both)
+    problem = None
+    if mean < at_mean:
+        problem = "Its p_D is negative, so the posterior mean is a poor summary. Use loo instead."
+    return Dic(2 * mean - at_mean, mean - at_mean, problem=posterior.problem or problem)
+
+
+def _exact_form(posterior: Posterior, held: HeldOut) -> Collapsed | None:
+    form = collapsed_form(posterior.model)
+    return form if form is not None and is_affordable(form, held) else None
+
+
+def _held_out_densities(
+    posterior: Posterior,
+    form: Collapsed | None,
+    draws: Draws,
+    held: HeldOut,
+    sets: Array,
+    weights: Array | None = None,
+) -> Iterator[tuple[Array, Array]]:
+    if form is not None:
+        return exact_densities(form, draws, held, sets, weights)
+    return integrated_densities(posterior, draws, held, sets, weights)
+
+
+class _Refit(NamedTuple):
+    elpd: Array
+    noise: pointwise.Noise
+    problem: str | None
+
+
+@on_one_blas_thread
+def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, number: int) -> _Refit:
+    """Each set's log density under a fit with the same design and priors, but these weights."""
+    seed = int(posterior.generator(f"refit {number}").integers(2**31))
+    settings = replace(posterior.settings, seed=seed, verbose=False)
+    refit = sample_posterior(replace(posterior.model, weights=weights), settings)
+    elpd, problem = np.empty(len(held)), refit.problem
+    form, meter = _exact_form(posterior, held), pointwise.NoiseMeter()
+    for own, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
+        elpd[own], influence = pointwise.log_mean_and_influence(densities)
+        meter.add(influence, held.copies[own])
+        share = pointwise.effective_share(influence)
+        if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
+            problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
+    return _Refit(elpd[sets], meter.read(), problem and f"In a refit: {problem}")
+
+
+def _result(
+    posterior: Posterior,
+    held: HeldOut,
+    elpd: Array,
+    copies: Array,
+    refits: list[_Refit],
+    meter: pointwise.NoiseMeter,
+    problem: str | None = None,
+) -> Elpd:
+    fitted = np.concatenate([pointwise.log_mean(own) for _, own in _fitted(posterior, held)])
+    problem = next(
+        filter(None, [posterior.problem, problem, *(own.problem for own in refits)]), None
+    )
+    p, noise = float(copies @ (fitted - elpd)), meter.read(*(own.noise for own in refits))
+    return Elpd(elpd, copies, p, held.unit, noise, len(refits), problem=problem)
+
+
+@on_one_blas_thread
+def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
+    elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
+    form, verbose = _exact_form(posterior, held), posterior.settings.verbose
+    meter = pointwise.NoiseMeter()
+    with progress_bar(len(held), "Leaving out", verbose) as bar:
+        for sets, densities in _held_out_densities(
+            posterior, form, posterior.draws, held, np.arange(len(held))
+        ):
+            elpd[sets], passed[sets], influence = pointwise.loo_terms(densities)
+            meter.add(influence, held.copies[sets] * passed[sets])
+            bar.update(len(sets))
+    if form is None:
+        passed[must_be_refitted(posterior.model, held)] = False
+    failed = np.flatnonzero(~passed)
+    refits, problem = [], None
+    if len(failed) > most_refits:
+        problem = (
+            f"Importance sampling failed for {len(failed)} of {len(held)} units, more than "
+            f"max_refits={most_refits}. Use method='kfold', or raise max_refits."
+        )
+    elif len(failed):
+        weights = posterior.model.weights
+        jobs = [(posterior, held, np.array([n]), weights - held.weights(n), n) for n in failed]
+        refits = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
+        elpd[failed] = [own.elpd[0] for own in refits]
+    return _result(posterior, held, elpd, held.copies, refits, meter, problem)
+
+
+def kfold(
+    posterior: Posterior, held: HeldOut, folds: Sequence[tuple[Array, Array]], n_jobs: int | None
+) -> Elpd:
+    """Folds count the copies of each set on each side. A set tested often counts as its mean."""
+    jobs = [
+        (posterior, held, np.flatnonzero(test), held.members.T @ train, number)
+        for number, (train, test) in enumerate(folds)
+    ]
+    results = run_jobs(_refit, jobs, "Folds", posterior.settings.verbose, n_jobs)
+    total, times = np.zeros(len(held)), sum(test for _, test in folds)
+    for (_, test), result in zip(folds, results, strict=True):
+        total[test > 0] += result.elpd * test[test > 0]
+    elpd, copies = total / np.maximum(times, 1), np.minimum(times, held.copies)
+    return _result(posterior, held, elpd, copies, results, pointwise.NoiseMeter())

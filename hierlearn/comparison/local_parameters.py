@@ -1,0 +1,133 @@
+"""Parameters that only a held-out set informs: a level's effects, or a coefficient."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hierlearn.arrays import Array
+from hierlearn.comparison.held_out import HeldOut
+from hierlearn.design.predictor import Matrices
+from hierlearn.engine.values import as_numbers, data
+from hierlearn.forms.clusters import incidence
+from hierlearn.forms.form import HALF_LOG_TWO_PI
+from hierlearn.model.densities import constrain, draw, unconstrain
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model, Predictor
+from hierlearn.priors import Prior
+
+STANDARD_NORMAL = Prior("Normal", mu=0.0, sigma=1.0)
+
+
+@dataclass(frozen=True)
+class LocalParameter(ABC):
+    """Its values are unconstrained, with axes for its own entries, draws and replicates."""
+
+    predictor: Predictor
+
+    @abstractmethod
+    def current(self, draws: Draws) -> Array:
+        """Entries by draws."""
+
+    @abstractmethod
+    def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array: ...
+
+    @abstractmethod
+    def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
+        """What multiplies its `columns`, and the log prior."""
+
+    @abstractmethod
+    def columns(self, rows: Matrices) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Level(LocalParameter):
+    number: int  # in Model.effects
+    place: int  # among the predictor's blocks
+    level: int
+
+    def current(self, draws: Draws) -> Array:
+        return draws.effects[self.number][:, self.level]
+
+    def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
+        factor = draws.factors[self.number]
+        noise = rng.standard_normal((*factor.shape[1:], replicates))
+        return np.asarray(np.einsum("abs,bsm->asm", factor, noise))
+
+    def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
+        factor = draws.factors[self.number].transpose(2, 0, 1)
+        unit = np.linalg.inv(factor) @ values.transpose(1, 0, 2)
+        constant = np.linalg.slogdet(factor)[1] + len(values) * HALF_LOG_TWO_PI
+        return values, -(unit**2).sum(axis=1) / 2 - constant[:, None]
+
+    def columns(self, rows: Matrices) -> Array:
+        return np.asarray(rows.slopes[self.place] * (rows.codes[self.place] == self.level)[:, None])
+
+
+@lru_cache(maxsize=16)
+def _pool(distribution: str, **arguments: float) -> Array:
+    prior = Prior(distribution, **arguments)
+    return unconstrain(prior, draw(prior, 100_000, np.random.default_rng(0)))
+
+
+@dataclass(frozen=True)
+class Coordinate(LocalParameter):
+    place: int  # among the predictor's coordinates
+    prior: Prior
+
+    def current(self, draws: Draws) -> Array:
+        own = self.predictor.coefficients
+        coefficients = draws.coefficients[self.predictor.name] - own.origin[:, None]
+        return unconstrain(self.prior, own.to_coordinates[[self.place]] @ coefficients)
+
+    def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
+        pool = _pool(self.prior.distribution, **self.prior.arguments)
+        return np.asarray(rng.choice(pool, (1, draws.count, replicates)))
+
+    def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
+        natural, log_prior = constrain(self.prior, data(values))
+        return as_numbers(natural, values.shape), as_numbers(log_prior, values.shape[1:])
+
+    def columns(self, rows: Matrices) -> Array:
+        return np.asarray(rows.fixed @ self.predictor.coefficients.basis[:, [self.place]])
+
+
+def find_local(
+    model: Model, held: HeldOut, sets: Array, weights: Array | None
+) -> dict[int, list[LocalParameter]]:
+    """For each of the sets that has any, the parameters that the other units leave to the prior.
+
+    The other units are all that remain or, with `weights`, those of a refit.
+    """
+    members = held.members[sets]
+
+    def pairs(touches: Any) -> Iterator[tuple[int, int]]:
+        inside = (members @ touches).tocoo()
+        support = touches.T @ (model.weights if weights is None else weights)
+        alone = support[inside.col] == (inside.data if weights is None else 0)
+        return zip(sets[inside.row[alone]].tolist(), inside.col[alone].tolist(), strict=True)
+
+    found: dict[int, list[LocalParameter]] = defaultdict(list)
+    for number, effects in enumerate(model.effects):
+        for owner, level in pairs(incidence(effects)):
+            found[owner].append(Level(effects.predictor, number, effects.place, level))
+    for predictor in model.predictors:
+        index = predictor.placed.index
+        for own in predictor.coefficients.sets:
+            if own.g is None and not own.flat:
+                sizes = np.abs(
+                    predictor.placed.matrices.fixed @ predictor.coefficients.basis[:, own.places]
+                )
+                touches = (
+                    (sizes > 1e-10 * sizes.max(axis=0))[index] & (index >= 0)[..., None]
+                ).any(axis=1)
+                for owner, place in pairs(sparse.csr_array(touches.astype(float))):
+                    found[owner].append(
+                        Coordinate(predictor, own.places[place], own.prior or STANDARD_NORMAL)
+                    )
+    return dict(found)

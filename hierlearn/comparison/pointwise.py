@@ -1,0 +1,115 @@
+"""Predictive criteria from log densities, given as units by draws."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.optimize import minimize
+
+from hierlearn.arrays import Array
+
+HIGHEST_WAIC_VARIANCE = 0.4  # Vehtari, Gelman and Gabry (2017)
+EVEN_WEIGHTS = 0.7  # an effective share of the draws at which smoothing changes nothing
+
+
+class Noise(NamedTuple):
+    """The Monte Carlo error of a sum over units, and the root of their summed squared errors."""
+
+    se: float
+    distance: float
+
+
+class NoiseMeter:
+    """Gathers each draw's influence on the units' estimates, since they all share the draws."""
+
+    def __init__(self) -> None:
+        self._sums: dict[int, Array] = {}  # by the number of draws, which may be thinned
+        self._squares: dict[int, float] = {}
+
+    def add(self, influence: Array, copies: Array) -> None:
+        """Units by draws, with a mean of zero for each unit; a unit counts `copies` times."""
+        count, influence = influence.shape[1], influence[copies > 0]
+        copies, squares = copies[copies > 0], np.einsum("us,us->u", influence, influence)
+        self._sums[count] = self._sums.get(count, 0.0) + copies @ influence
+        self._squares[count] = self._squares.get(count, 0.0) + float(copies @ squares) / count
+
+    def read(self, *independent: Noise) -> Noise:
+        """Together with the noise of other fits."""
+        se, squares = 0.0, 0.0
+        for count, sums in self._sums.items():
+            if (spread := sums.std()) > 0:
+                effective = min(count, float(array_stats.ess(sums[None] / spread, method="mean")))
+                se, squares = (
+                    se + spread / effective**0.5,
+                    squares + self._squares[count] / effective,
+                )
+        return Noise(*np.linalg.norm([(se, squares**0.5), *independent], axis=0).tolist())
+
+
+def log_mean_and_influence(log_values: Array) -> tuple[Array, Array]:
+    """The log of each row's mean, and how far each value lies from that mean, relative to it."""
+    top = log_values.max(axis=-1, keepdims=True)
+    weights = np.exp(log_values - top)
+    mean = weights.mean(axis=-1, keepdims=True)
+    weights /= mean
+    weights -= 1
+    return (np.log(mean) + top)[..., 0], weights
+
+
+def effective_share(influence: Array) -> Array:
+    """The share of the draws that effectively carry each mean."""
+    return np.asarray(1 / (1 + np.einsum("us,us->u", influence, influence) / influence.shape[1]))
+
+
+def log_mean(log_values: Array) -> Array:
+    top = log_values.max(axis=-1, keepdims=True)
+    return np.asarray(np.log(np.exp(log_values - top).mean(axis=-1)) + top[..., 0])
+
+
+def waic_terms(log_densities: Array) -> tuple[Array, Array, Array]:
+    """Each unit's elpd, its effective number of parameters, and the draws' influence."""
+    squares = np.square(log_densities - log_densities.mean(axis=1, keepdims=True))
+    variance = squares.sum(axis=1) / (squares.shape[1] - 1)
+    fitted, influence = log_mean_and_influence(log_densities)
+    influence -= squares
+    influence += variance[:, None]
+    return fitted - variance, variance, influence
+
+
+def loo_terms(log_densities: Array) -> tuple[Array, Array, Array]:
+    """Each unit's importance-sampled elpd, whether it passes the Pareto check, and influence."""
+    reciprocal, influence = log_mean_and_influence(-log_densities)
+    elpd, passed, share = -reciprocal, np.isfinite(reciprocal), effective_share(influence)
+    highest_k = min(1 - 1 / np.log10(log_densities.shape[1]), 0.7)
+    for unit in np.flatnonzero(share < EVEN_WEIGHTS):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                elpd[unit], k, _ = array_stats.loo(log_densities[unit][None])
+        except ValueError:  # too few draws, or too few distinct ones, to fit a tail
+            k = np.inf
+        passed[unit] = k <= highest_k
+    return elpd, passed, influence
+
+
+def standard_error(terms: Array, copies: Array) -> float:
+    """Of a sum, taking its terms as a sample in which each has so many copies."""
+    if (count := float(copies.sum())) < 2:
+        return np.nan
+    squares = copies @ (terms - np.average(terms, weights=copies)) ** 2
+    return float(np.sqrt(squares * count / (count - 1)))
+
+
+def stacking_weights(terms: Array, copies: Array) -> Array:
+    """The mixture of models (rows) that predicts best. ArviZ's cannot weigh the units."""
+    # Whole groups have densities too small for a float; only each unit's ratios matter.
+    densities, shares = np.exp(terms - terms.max(axis=0)), copies / copies.sum()
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        # With this penalty, the best weights sum to 1 without a constraint.
+        mixed = np.maximum(weights @ densities, 1e-100)
+        return weights.sum() - shares @ np.log(mixed), 1 - densities @ (shares / mixed)
+
+    start, options = np.full(len(terms), 1 / len(terms)), {"ftol": 1e-15, "gtol": 1e-10}
+    found = minimize(loss, start, jac=True, bounds=[(1e-12, 1)] * len(terms), options=options).x
+    return np.asarray(found / found.sum())

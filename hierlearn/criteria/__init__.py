@@ -1,1 +1,0 @@
-"""WAIC, LOO and bridge sampling, on arrays and callables only."""

@@ -1,0 +1,1 @@
+"""What the sampler sees: a posterior in collapsed or latent form, and changes of coordinates."""

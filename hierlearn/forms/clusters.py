@@ -1,0 +1,131 @@
+"""Small sets of effects that the data tie together, such as everything about one person.
+
+Given all else, the components of one cluster are independent, so `components` can work on all of them
+at once.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from hierlearn.arrays import Array
+from hierlearn.engine.values import Operand, assemble, take
+from hierlearn.model.model import Effects, Model
+
+WIDEST_MERGED = 14
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    """Blocks of effects, with the component of each of their levels."""
+
+    members: tuple[Effects, ...]
+    component_of: tuple[Array, ...]
+    components: int
+
+    @cached_property
+    def copies(self) -> list[int]:
+        """For each block, the most levels that one component holds; above 1 for a nested factor."""
+        return [int(np.bincount(components).max()) for components in self.component_of]
+
+    @property
+    def width(self) -> int:
+        return sum(n * len(e.positions) for e, n in zip(self.members, self.copies, strict=True))
+
+    @cached_property
+    def positions(self) -> Array:
+        """Width by components: places in the vector of all effects, or -1 for padding."""
+        parts = []
+        for effects, components, copies in zip(
+            self.members, self.component_of, self.copies, strict=True
+        ):
+            part = np.full((copies, len(effects.positions), self.components), -1)
+            part[
+                pd.Series(components).groupby(components).cumcount() if copies > 1 else 0,
+                :,
+                components,
+            ] = effects.positions.T
+            parts.append(part.reshape(-1, self.components))
+        return np.concatenate(parts)
+
+    def factor(self, model: Model, factors: list[Array]) -> Array:
+        """One component's prior Cholesky factor, from those of all the model's blocks."""
+        result = np.full((self.width, self.width), 0.0, dtype=object)
+        end = 0
+        for effects, copies in zip(self.members, self.copies, strict=True):
+            for _ in range(copies):
+                start, end = end, end + len(effects.positions)
+                result[start:end, start:end] = factors[model.effects.index(effects)]
+        return result
+
+    def split(self, vector: Operand) -> Array:
+        """A vector of width times components entries, as one operand for each of the width."""
+        places = np.arange(self.positions.size).reshape(self.positions.shape)
+        return np.array([take(vector, row) for row in places], dtype=object)
+
+    def join(self, rows: Array) -> Operand:
+        """The inverse of `split`."""
+        places = np.arange(self.positions.size).reshape(self.positions.shape)
+        return assemble(places.size, zip(places, rows, strict=True))
+
+    def scatter(self, rows: Array) -> list[tuple[Array, Operand]]:
+        """Parts for `assemble` that put each component's effects in the vector of all effects."""
+        return [
+            (places[places >= 0], take(row, np.flatnonzero(places >= 0)))
+            for places, row in zip(self.positions, rows, strict=True)
+        ]
+
+
+def single(effects: Effects) -> Cluster:
+    levels = effects.positions.shape[1]
+    return Cluster((effects,), (np.arange(levels),), levels)
+
+
+def incidence(effects: Effects) -> Any:
+    """Sparse units by levels: where a unit has rows."""
+    index = effects.predictor.placed.index
+    units, levels = np.nonzero(index >= 0)[0], effects.codes[index[index >= 0]]
+    shape = (len(index), effects.positions.shape[1])
+    return sparse.csr_array((np.ones(len(units)), (units, levels)), shape)
+
+
+def find_clusters(model: Model) -> list[Cluster]:
+    """Merge blocks whose groups are the same or nested, while the result stays narrow."""
+    clusters = [single(effects) for effects in model.effects]
+    if len(clusters) < 2:
+        return clusters
+    touched = {cluster: incidence(cluster.members[0]) for cluster in clusters}
+    refused = set()
+    while True:
+        untried = [pair for pair in combinations(clusters, 2) if pair not in refused]
+        if not untried:
+            return clusters
+        first, second = pair = untried[0]
+        refused.add(pair)
+        shared = (touched[first].T @ touched[second]).tocoo()
+        size = first.components + second.components
+        links = sparse.coo_array(
+            (shared.data, (shared.row, shared.col + first.components)), (size, size)
+        )
+        components, merged_into = connected_components(links, directed=False)
+        merged = Cluster(
+            first.members + second.members,
+            (
+                *(merged_into[x] for x in first.component_of),
+                *(merged_into[first.components + x] for x in second.component_of),
+            ),
+            components,
+        )
+        fewer, more = sorted((first.components, second.components))
+        if fewer <= components <= more and merged.width <= WIDEST_MERGED:
+            clusters = [merged if own is first else own for own in clusters if own is not second]
+            touched[merged] = (
+                sparse.hstack([touched[first], touched[second]])
+                @ sparse.eye_array(components).tocsr()[merged_into]
+            )

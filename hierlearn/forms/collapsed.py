@@ -1,0 +1,269 @@
+"""A normal linear model with its coefficients and effects integrated out.
+
+One cluster of effects is eliminated component by component, once for each distinct pattern of rows. The
+other effects and the coefficients go through one dense Cholesky factor. Only cross-products of
+the data are needed, so the cost of a gradient does not depend on the number of rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.rank import regression, root_mean_squares
+from hierlearn.engine.values import (
+    Operand,
+    Summand,
+    apply,
+    assemble,
+    concatenate,
+    data,
+    gaussian_integral,
+    product,
+    segment,
+    take,
+)
+from hierlearn.forms.batched import log_determinant, operands, posterior_root, solve_lower
+from hierlearn.forms.clusters import Cluster, find_clusters, single
+from hierlearn.forms.form import HALF_LOG_TWO_PI, Form, State, constrain_all
+from hierlearn.forms.optimisation import find_mode
+from hierlearn.forms.pooled import PooledVariance
+from hierlearn.model.densities import Hyperparameter
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model, Scales
+
+
+def effect_columns(model: Model) -> Any:
+    """Sparse rows by all effects, in working coding, and one empty column for padding."""
+    rows = len(model.weights)
+    places = np.hstack([np.empty((rows, 0), int), *(e.positions.T[e.codes] for e in model.effects)])
+    values = np.hstack([np.empty((rows, 0)), *(effects.slopes for effects in model.effects)])
+    ends = np.arange(rows + 1) * places.shape[1]
+    return sparse.csr_array((values.ravel(), places.ravel(), ends), (rows, model.effect_count + 1))
+
+
+def _packed(row: Any, column: Any) -> Any:
+    """The place of an entry in a lower triangle that is stored row by row."""
+    return row * (row + 1) // 2 + column
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """A cluster, the distinct cross-products of its components, and which each component has."""
+
+    cluster: Cluster
+    patterns: Array
+    pattern_of: Array
+
+    @classmethod
+    def of(cls, model: Model, cluster: Cluster) -> "Elimination":
+        width, components = cluster.positions.shape
+        values = np.zeros((len(model.weights), width))
+        dimension = np.empty(model.effect_count + 1, dtype=int)
+        dimension[cluster.positions] = np.arange(width)[:, None]
+        for effects in cluster.members:
+            places = dimension[effects.positions.T[effects.codes]]
+            np.put_along_axis(values, places, effects.slopes, axis=1)
+        component = cluster.component_of[0][cluster.members[0].codes]
+        grams = np.array(
+            [
+                [np.bincount(component, model.weights * a * b, components) for a in values.T]
+                for b in values.T
+            ]
+        )
+        sizes = np.sqrt(np.diag(grams.max(axis=2))) + 1e-150
+        rounded = np.round(grams / np.outer(sizes, sizes)[..., None] * 2.0**44)
+        pattern_of, examples = distinct_rows(list(rounded[np.tril_indices(width)]))
+        return cls(cluster, grams[..., examples], pattern_of)
+
+
+def _cost(model: Model, elimination: Elimination | None) -> float:
+    """Roughly the nanoseconds that a gradient takes."""
+    order = model.effect_count + model.coordinate_count + 1
+    if elimination is None:
+        return order**3 / 8 + 8 * order**2
+    width, _, patterns = elimination.patterns.shape
+    order -= int((elimination.cluster.positions >= 0).sum())
+    batched = (4 * width**3 + 10) * (patterns + 12)
+    return order**3 / 8 + 8 * order**2 + batched + patterns * width * (width + 1) * order**2 / 12
+
+
+def cheapest_elimination(model: Model) -> tuple[Elimination | None, float]:
+    """Which cluster to eliminate, and what a gradient then costs."""
+    merged = [cluster for cluster in find_clusters(model) if len(cluster.members) > 1]
+    options = [Elimination.of(model, c) for c in [*map(single, model.effects), *merged]]
+    best = min([None, *options], key=lambda option: _cost(model, option))
+    return best, _cost(model, best)
+
+
+class Collapsed(Form):
+    """Coordinates whose prior is not normal stay in the point, after the true hyperparameters.
+
+    The dense part holds, in order: the effects outside the cluster, the normal coordinates,
+    the other coordinates, and the response. The coordinates are measured from a least-squares
+    fit, so that no digits are lost when the response is far from 0.
+    """
+
+    def __init__(self, model: Model, elimination: Elimination | None) -> None:
+        self.model, self.elimination = model, elimination
+        (predictor,) = model.predictors
+        matrices, prior, weights = predictor.placed.matrices, predictor.coefficients, model.weights
+        columns = predictor.columns
+        target = model.data["y"][:, 0] - matrices.offset - matrices.fixed @ prior.origin
+        sizes = root_mean_squares(columns, weights)
+        sizes[sizes == 0] = 1.0
+        self.fitted = regression([columns], target[:, None], weights)[0][:, 0]
+        unit = predictor.parameter.priors.unit
+        self.given = {
+            int(k): Hyperparameter(f"coordinate {k}", own.prior, self.fitted[k], unit / sizes[k])
+            for own, places in model.coordinate_sets
+            if own.prior is not None
+            for k in places
+        }
+        self.normal = np.setdiff1d(np.arange(len(prior)), list(self.given))
+        inside = elimination.cluster.positions if elimination else np.empty((0, 0), dtype=int)
+        self.outside = np.setdiff1d(np.arange(model.effect_count), inside)
+        dense = np.empty((len(columns), len(prior) + 1))
+        dense[:, -1] = target - columns @ self.fitted
+        dense[:, np.argsort([*self.normal, *self.given]).astype(int)] = columns
+        del columns
+        self._cross_products(dense, inside)
+        self.hyperparameters = [*model.hyperparameters, *self.given.values()]
+        self.size = len(self.hyperparameters)
+        self.integrated = len(self.outside) + len(self.normal)
+        self.noise_size = self.integrated + inside.size
+        self._start, self.steps = np.reshape(
+            [own.start() for own in self.hyperparameters], (-1, 2)
+        ).T
+        self.pooled = PooledVariance.find(model)
+        if self.pooled:
+            self._start = self.pooled.invert(self._start)
+
+    @cached_property
+    def mode(self) -> Array:  # type: ignore[override]
+        return find_mode(self.guide, self._start, self.steps)
+
+    def _cross_products(self, dense: Array, inside: Array) -> None:
+        effects = effect_columns(self.model)
+        weighted = (effects * self.model.weights[:, None]).T.tocsr()
+        against = np.hstack([(weighted @ effects[:, self.outside]).toarray(), weighted @ dense])
+        count, self.order = len(self.outside), against.shape[1]
+        gram = np.zeros((self.order, self.order))
+        gram[:, :count] = against[self.outside].T
+        for rows in row_blocks(*dense.shape):
+            gram[count:, count:] += (dense[rows].T * self.model.weights[rows]) @ dense[rows]
+        lower = np.tril_indices(self.order)
+        self.gram = gram[lower]
+        self.against = against[inside]  # width, components, order
+        if self.elimination is None:
+            return
+        # What a component takes from the dense part is linear in its posterior covariance.
+        patterns, width = self.elimination.patterns.shape[2], len(inside)
+        first, second = np.tril_indices(width)
+        self.schur_terms = np.empty((len(first), patterns, len(self.gram)))
+        components = np.argsort(self.elimination.pattern_of, kind="stable")
+        counts = np.bincount(self.elimination.pattern_of)
+        starts = np.cumsum(counts) - counts
+        for size in np.unique(counts):
+            chosen = np.flatnonzero(counts == size)
+            own = self.against[:, components[starts[chosen, None] + np.arange(size)]]
+            for place, (a, b) in enumerate(zip(first, second, strict=True)):
+                outer = own[a].transpose(0, 2, 1) @ own[b]
+                outer = outer if a == b else outer + outer.transpose(0, 2, 1)
+                self.schur_terms[place, chosen] = outer[:, *lower]
+
+    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+        model = self.model
+        if self.pooled:
+            leading = self.pooled.apply(leading, self.size)
+        values, terms = constrain_all(self.hyperparameters, leading)
+        scales = model.scales(values)
+        sigma = scales.scalars[str(model.family.residual_sd)]
+        precision = 1.0 / (sigma * sigma)
+        rows, jacobian = (
+            float(model.weights.sum()),
+            float(model.weights @ model.data["log_jacobian"][:, 0]),
+        )
+        terms.append((jacobian - (apply("log", sigma) + HALF_LOG_TWO_PI) * rows, 1))
+        everywhere = np.arange(len(self.gram))
+        parts = [(everywhere, data(self.gram) * precision), *self._prior_precision(scales, terms)]
+        if self.elimination is not None:
+            spread = self._eliminate(self.elimination, scales, precision, terms)
+            covariance = (spread @ spread.T)[np.tril_indices(len(spread))]
+            taken = concatenate(
+                [x * (-precision * precision) for x in covariance], self.schur_terms.shape[1]
+            )
+            parts.append(
+                (everywhere, product(self.schur_terms.reshape(-1, len(self.gram)).T, taken))
+            )
+        given = [values[own.name] - self.fitted[k] for k, own in self.given.items()] + [-1.0]
+        integral, drawn = gaussian_integral(
+            assemble(len(self.gram), parts), self.order, given, segment(noise, 0, self.integrated)
+        )
+        terms.append((integral, 1))
+        count = len(self.outside)
+        coordinates = assemble(
+            len(self.fitted),
+            [
+                (
+                    self.normal,
+                    segment(drawn, count, len(self.normal)) + data(self.fitted[self.normal]),
+                )
+            ]
+            + [(k, values[own.name]) for k, own in self.given.items()],
+        )
+        effects = [(self.outside, segment(drawn, 0, count))]
+        if self.elimination is not None:
+            cluster = self.elimination.cluster
+            dense = concatenate([drawn, *given], [self.integrated] + [1] * len(given))
+            pull = cluster.split(product(self.against.reshape(-1, self.order), dense) * -precision)
+            own = np.vectorize(partial(take, index=self.elimination.pattern_of), [object])(spread)
+            shocks = cluster.split(segment(noise, self.integrated, cluster.positions.size))
+            effects += cluster.scatter(own @ (own.T @ pull + shocks))
+        return State(terms, values, coordinates, assemble(model.effect_count, effects))
+
+    def _eliminate(
+        self, elimination: Elimination, scales: Scales, precision: Operand, terms: list[Summand]
+    ) -> Array:
+        """A root of each pattern's covariance given the dense part. Adds its term."""
+        factor = elimination.cluster.factor(self.model, scales.factors)
+        scaled = np.frompyfunc(lambda x: x * precision**0.5, 1, 1)(factor)
+        root = posterior_root(scaled, operands(elimination.patterns))
+        counts = np.bincount(elimination.pattern_of)
+        terms.append((log_determinant(root) * data(-counts), len(counts)))
+        return np.array([solve_lower(root, row) for row in factor], dtype=object)
+
+    def _prior_precision(self, scales: Scales, terms: list[Summand]) -> list[tuple[Array, Operand]]:
+        """What the priors add to the dense part. Adds their normalising terms."""
+        parts: list[tuple[Array, Operand]] = []
+        for effects, factor in zip(self.model.effects, scales.factors, strict=True):
+            if self.elimination and effects in self.elimination.cluster.members:
+                continue
+            units = np.eye(len(factor)).astype(object)
+            inverse = np.array([solve_lower(factor, unit) for unit in units], dtype=object)
+            places = np.searchsorted(self.outside, effects.positions)
+            for a, b in zip(*np.tril_indices(len(factor)), strict=True):
+                parts.append((_packed(places[a], places[b]), inverse[a] @ inverse[b]))
+            terms.append((log_determinant(factor) * -places.shape[1], 1))
+        last = self.order - 1
+        for (own, chosen), spread in zip(self.model.coordinate_sets, scales.spreads, strict=True):
+            if own.flat:
+                terms.append((HALF_LOG_TWO_PI, len(chosen)))
+            elif spread is not None:
+                places = len(self.outside) + np.searchsorted(self.normal, chosen)
+                weight, fitted = 1.0 / (spread * spread), self.fitted[chosen]
+                parts.append((_packed(places, places), weight))
+                parts.append((_packed(last, places), weight * data(-fitted)))
+                parts.append((_packed(last, last), weight * float(fitted @ fitted)))
+                terms.append((apply("log", spread) * -len(chosen), 1))
+        return parts
+
+    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
+        coordinates = draws.coordinates(self.model)
+        given = {own.name: coordinates[k] for k, own in self.given.items()}
+        points = self._unconstrained(draws.hyperparameters | given, draws.count)
+        return self.pooled.invert(points) if self.pooled else points

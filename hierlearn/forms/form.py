@@ -1,0 +1,105 @@
+"""What every fast form of a model offers to the sampler and to the marginal likelihood."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import Operand, Summand, inputs, segment, take, total
+from hierlearn.forms.optimisation import Smoothed
+from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+
+HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class State(NamedTuple):
+    """A form at a point: its log density's terms, and the model's parameters there."""
+
+    terms: list[Summand]
+    values: dict[str, Operand]
+    coordinates: Operand
+    effects: Operand
+
+
+def constrain_all(
+    hyperparameters: Sequence[Hyperparameter], point: Operand
+) -> tuple[dict[str, Operand], list[Summand]]:
+    """The natural values of the point's first entries, and their log prior."""
+    pairs = {
+        own.name: constrain(own.prior, take(point, i)) for i, own in enumerate(hyperparameters)
+    }
+    return {name: pair[0] for name, pair in pairs.items()}, [
+        (pair[1], 1) for pair in pairs.values()
+    ]
+
+
+class Form(ABC):
+    """The posterior in unconstrained coordinates, with every normalising constant kept.
+
+    A point starts with the `hyperparameters`. What the form has integrated out is drawn from
+    `noise_size` standard normal numbers. `mode` is the highest point of the `guide`.
+    """
+
+    model: Model
+    hyperparameters: list[Hyperparameter]
+    size: int
+    noise_size: int = 0
+    mode: Array
+    steps: Array  # the size of a modest move in each hyperparameter
+
+    @abstractmethod
+    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+        """The form at a point, given as its hyperparameters and the rest."""
+
+    @abstractmethod
+    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
+        """The points that these draws correspond to."""
+
+    def refined(self, draws: Draws) -> "Form":
+        """A form that suits the posterior better, now that there are draws from it."""
+        return self
+
+    def at(self, point: Operand, noise: Operand = 0.0) -> State:
+        """The form at a vector that starts with a point."""
+        count = len(self.hyperparameters)
+        return self.state(segment(point, 0, count), segment(point, count, self.size - count), noise)
+
+    @cached_property
+    def density(self) -> Program:
+        point = inputs(max(self.size, 1))
+        return Program(point, total(self.at(point).terms), differentiable=True)
+
+    @cached_property
+    def guide(self) -> Smoothed:
+        """What to climb, and to measure the hyperparameters' spread on."""
+        return Smoothed(self.density, np.zeros((1, self.size)))
+
+    @cached_property
+    def expansion(self) -> Program:
+        """From a point and noise to 0, the hyperparameters, the coordinates and the effects."""
+        source = inputs(max(self.size, 1) + self.noise_size)
+        state = self.at(source, segment(source, source.size - self.noise_size, self.noise_size))
+        named = [(state.values[own.name], 1) for own in self.model.hyperparameters]
+        sizes = (self.model.coordinate_count, self.model.effect_count)
+        return Program(source, total([], *named, *zip(state[2:], sizes, strict=True)))
+
+    def expand(self, points: Array, rng: np.random.Generator) -> Draws:
+        """Draws of all parameters, from draws of the point."""
+        program = self.expansion
+        results = np.empty((program.result_size - 1, len(points)))
+        for rows in row_blocks(len(points), program.result_size):
+            noise = rng.standard_normal((len(points[rows]), self.noise_size))
+            results[:, rows] = program(np.hstack([points[rows], noise]))[:, 1:].T
+        return Draws.from_working(self.model, results)
+
+    def _unconstrained(self, values: dict[str, Array], count: int) -> Array:
+        columns = [unconstrain(own.prior, values[own.name]) for own in self.hyperparameters]
+        # A program needs an input, even where nothing is left to sample.
+        return np.array(columns or np.zeros((1, count))).T

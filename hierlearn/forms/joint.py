@@ -1,0 +1,98 @@
+"""Any model in its joint coordinates, from which the latent form starts."""
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.design.rank import root_mean_squares
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import Operand, Summand, apply, assemble, inputs, segment, take, total
+from hierlearn.forms.clusters import find_clusters
+from hierlearn.forms.form import HALF_LOG_TWO_PI, constrain_all
+from hierlearn.forms.likelihood import Likelihood
+from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model, Scales
+
+
+class Joint:
+    """The model at a *joint* point: free hyperparameters, free coordinates and effects."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.likelihood = Likelihood(model)
+        self.clusters = find_clusters(model)
+        self.bounds = np.cumsum([len(model.hyperparameters), model.coordinate_count])
+        self.start, self.steps = self._start()
+        point = inputs(len(self.start))
+        values, _ = constrain_all(model.hyperparameters, point)
+        free = segment(point, self.bounds[0], model.coordinate_count)
+        effects = segment(point, self.bounds[1], model.effect_count)
+        _, terms = self.given_effects(model.scales(values), free, effects)
+        named = [(value, 1) for value in values.values()]
+        self._program = Program(point, total(terms, *named), differentiable=True)
+
+    def given_effects(
+        self, scales: Scales, free: Operand, effects: Operand
+    ) -> tuple[Operand, list[Summand]]:
+        """The coordinates, and the terms of their prior and of the likelihood."""
+        parts, terms = [], []
+        for (own, places), spread in zip(self.model.coordinate_sets, scales.spreads, strict=True):
+            value = take(free, places)
+            if own.prior is not None:
+                value, log_prior = constrain(own.prior, value)
+                terms.append((log_prior, len(places)))
+            elif spread is not None:
+                log_prior = value * value * (-0.5 / (spread * spread)) - apply("log", spread)
+                terms.append((log_prior - HALF_LOG_TWO_PI, len(places)))
+            parts.append((places, value))
+        coordinates = assemble(self.model.coordinate_count, parts) if parts else 0.0
+        return coordinates, terms + self.likelihood.terms(scales.scalars, coordinates, effects)
+
+    def _start(self) -> tuple[Array, Array]:
+        """A point where each predictor is at its guess, and modest steps from there."""
+        model = self.model
+        pairs = [own.start() for own in model.hyperparameters]
+        for predictor in model.predictors:
+            prior, fixed = predictor.coefficients, predictor.design.fixed
+            defaults = predictor.parameter.priors
+            atoms = np.zeros(len(fixed))
+            if intercept := fixed.atom(()):
+                guess = predictor.parameter.guess
+                atoms[intercept.span.start] = (
+                    defaults.mean.arguments.get("mu", 0.0) if guess is None else guess
+                )
+            guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
+            sizes = root_mean_squares(predictor.columns, predictor.trials / predictor.trials.sum())
+            own = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
+            for each in (each for each in prior.sets if each.prior is not None):
+                for k in each.places:
+                    own[k] = Hyperparameter("", each.prior, *own[k]).start()  # type: ignore[arg-type]
+            pairs += list(own)
+        blocks = [np.reshape(pairs, (-1, 2))]
+        for effects in model.effects:
+            steps = effects.predictor.parameter.priors.unit / effects.sizes
+            steps = np.repeat(steps, effects.positions.shape[1])
+            blocks.append(np.column_stack([np.zeros(len(steps)), steps]))
+        start, steps = np.concatenate(blocks).T
+        return start, steps
+
+    def slopes(self, points: Array) -> Array:
+        """The gradient of `given_effects`; 0 where it is not finite."""
+        return np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0)
+
+    def factors(self, point: Array) -> list[Array]:
+        """Each block's prior covariance factor."""
+        names = [own.name for own in self.model.hyperparameters]
+        return self.model.scales(dict(zip(names, self._program(point)[1:], strict=True))).factors
+
+    def points_of(self, draws: Draws) -> Array:
+        """The joint points of some draws."""
+        model = self.model
+        leading = [
+            unconstrain(own.prior, draws.hyperparameters[own.name]) for own in model.hyperparameters
+        ]
+        free = draws.coordinates(model)
+        for own, places in model.coordinate_sets:
+            if own.prior is not None:
+                free[places] = unconstrain(own.prior, free[places])
+        return np.vstack([*leading, free, draws.working_effects(model)]).T

@@ -1,0 +1,133 @@
+"""A Laplace approximation to any model's likelihood, from differences of its gradient."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.forms.clusters import Cluster
+from hierlearn.forms.joint import Joint
+from hierlearn.forms.optimisation import bounded_root
+
+NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
+WORTH_STRETCHING = 1.3  # a ratio of variances
+WORTH_DECAY, POINTS_TO_SEE_DECAY = 0.25, 16
+
+
+def enlargement(variances: Any, typical: Array) -> Any:
+    """Prior variances over `typical` ones. Near 0, where no information matters, it levels off."""
+    return variances * (0.75 / typical) + 0.25
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the likelihood says about one cluster: exp(pull'u - u' information u / 2) a component.
+
+    Along `directions` the coefficients can stand in for the effects (their mean, say), so there
+    the posterior variance exceeds that of a component alone, by the share `growth` @ prior variances.
+
+    Where the data fix only a product, as of a curve's extent and its rate, a larger SD comes
+    with less information: that about each effect goes as `enlargement` ** -`decay`.
+    """
+
+    cluster: Cluster
+    information: Array
+    pull: Array
+    directions: Array
+    growth: Array
+    decay: Array
+    typical: Array
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """Given effects u, the free coordinates are about `centre` - `sweep` @ u + `root` @ noise."""
+
+    sites: list[Site]
+    centre: Array
+    sweep: Array
+    root: Array
+
+    @classmethod
+    def at(cls, joint: Joint, points: Array, widest: float = np.inf) -> Self:
+        """Average over some joint points. No coordinate's SD exceeds `widest` steps."""
+        low, high = joint.bounds
+        # One more entry, always 0, is what the padding of clusters reads.
+        centre, slope = (np.append(x.mean(axis=0), 0) for x in (points, joint.slopes(points)))
+        rows = [_changes(joint, points, k).mean(0) / joint.steps[k] for k in range(low, high)]
+        by_all, steps = np.reshape(rows, (high - low, len(centre))), joint.steps[low:high]
+        own = (by_all[:, low:high] + by_all[:, low:high].T) / 2
+        root = bounded_root(own * np.outer(steps, steps), widest) * steps[:, None]
+        sweep = root @ (root.T @ by_all[:, high:-1])
+        factors = joint.factors(centre[:-1])
+        sites = []
+        for cluster in joint.clusters:
+            places = np.where(cluster.positions < 0, -1, cluster.positions + high)
+            # Components are independent, so all of them move at once.
+            moved = np.array([_changes(joint, points, x[x >= 0])[:, places] for x in places])
+            information = _information(moved.mean(axis=1), np.append(joint.steps, 1.0), places)
+            pull = slope[places] + np.einsum("jab,bj->aj", information, centre[places])
+            factor = cluster.factor(joint.model, factors).astype(float)
+            shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
+            confounded = _confounded(factor, information, shared)
+            typical = (factor**2).sum(axis=1)
+            decay = _decay(joint, cluster, points, np.einsum("apal->pal", moved), typical)
+            by_lane = information.transpose(1, 2, 0)
+            sites.append(Site(cluster, by_lane, pull, *confounded, decay, typical))
+        return cls(sites, centre[low:high] + sweep @ centre[high:-1], sweep, root)
+
+
+def _changes(joint: Joint, points: Array, places: Any) -> Array:
+    """Minus the change in each point's gradient for a step at these places."""
+    move = np.zeros(points.shape[1])
+    move[places] = NUDGE * joint.steps[places]
+    change = joint.slopes(points - move) - joint.slopes(points + move)
+    return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
+
+
+def _decay(
+    joint: Joint, cluster: Cluster, points: Array, information: Array, typical: Array
+) -> Array:
+    """A site's `decay`, from the information by points, width and components."""
+    if len(points) < POINTS_TO_SEE_DECAY:
+        return np.zeros(cluster.width)
+    factors = [cluster.factor(joint.model, joint.factors(point)) for point in points]
+    spread = np.log(enlargement((np.array(factors, dtype=float) ** 2).sum(axis=2), typical))
+    spread -= spread.mean(axis=0)
+    logs = np.log(np.abs(information) + 1e-6 * np.abs(information).mean() + 1e-300).mean(axis=2)
+    slopes = (spread * logs).sum(axis=0) / ((spread**2).sum(axis=0) + 1e-9)
+    return np.where(-slopes > WORTH_DECAY, np.minimum(-slopes, 1), 0)
+
+
+def _information(moved: Array, steps: Array, places: Array) -> Array:
+    """Components by width by width, from the changes in the gradient as each of the width moves."""
+    steps = steps[places].T
+    scaled = np.transpose(moved, (2, 0, 1)) * steps[:, None, :] * (places.T >= 0)[:, :, None]
+    values, vectors = np.linalg.eigh((scaled + scaled.transpose(0, 2, 1)) / 2)
+    positive = (vectors * values.clip(0, 1e12)[:, None, :]) @ vectors.transpose(0, 2, 1)
+    # Exact zeros, where no unit holds both effects, let the engine skip their algebra.
+    positive *= np.abs(positive).max(axis=0) > 1e-9
+    return positive / (steps[:, :, None] * steps[:, None, :])
+
+
+def _confounded(factor: Array, information: Array, shared: Array) -> tuple[Array, Array]:
+    """The `directions` and `growth` of a site.
+
+    `shared` is the curvature between the effects (width, components) and whitened coordinates.
+    """
+    components, width, _ = information.shape
+    root = np.linalg.cholesky(np.eye(width) + factor.T @ information @ factor)
+    whitened = np.linalg.solve(root, factor.T @ shared.transpose(1, 0, 2)).transpose(1, 0, 2)
+    vectors, values, _ = np.linalg.svd(
+        whitened.reshape(width * components, -1), full_matrices=False
+    )
+    split = vectors.reshape(width, components, -1)
+    # No direction can be wider than the prior.
+    widest = (np.linalg.solve(root.transpose(0, 2, 1), split.transpose(1, 0, 2)) ** 2).sum(
+        axis=(0, 1)
+    )
+    ratio = np.minimum(1 / np.maximum(1 - values**2, 1e-15), 1 / widest)
+    kept = ratio > WORTH_STRETCHING
+    growth = (ratio - 1)[:, None] * (split**2).sum(axis=1).T / (factor**2).sum(axis=1)
+    return vectors[:, kept], growth[kept]

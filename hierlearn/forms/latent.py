@@ -1,0 +1,223 @@
+"""Any model, in coordinates where its posterior is close to standard normal.
+
+Each component of effects is standardised by its approximate posterior given the hyperparameters. So
+a well-informed level is centred and a poorly informed one is not, and that choice follows the
+group SD as it moves. The coefficients are standardised given the effects, which sweeps the
+effects' mean into the intercept. This is a change of variables with its Jacobian: a poor
+approximation makes sampling slower, never wrong.
+"""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import (
+    Operand,
+    Summand,
+    apply,
+    assemble,
+    data,
+    inputs,
+    product,
+    segment,
+    take,
+    total,
+)
+from hierlearn.forms.batched import (
+    log_determinant,
+    operands,
+    posterior_root,
+    solve_lower,
+    solve_transposed,
+)
+from hierlearn.forms.form import HALF_LOG_TWO_PI, Form, State, constrain_all
+from hierlearn.forms.joint import Joint
+from hierlearn.forms.laplace import Laplace, Site, enlargement
+from hierlearn.forms.optimisation import Smoothed, find_mode
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model, Scales
+
+MOST_ROUNDS = 8
+FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
+FAR_OFF = 20.0  # SDs from the mode, in a typical coordinate
+SETTLED = 0.5  # a change in the bound that is not worth another round
+SELF_AVERAGING = 300  # coordinates, from which one pair of points gives a steady average
+
+
+class _Standardisation:
+    """Between a cluster's part of the point and its effects, at given hyperparameters."""
+
+    def __init__(self, model: Model, site: Site, scales: Scales) -> None:
+        self.site = site
+        self.factor = site.cluster.factor(model, scales.factors)
+        variances: Any = (self.factor * self.factor).sum(axis=1)
+        # Shrinking the factor does what shrinking the information would.
+        shares = enlargement(variances, site.typical) ** (-site.decay / 2)
+        faded = self.factor * shares[:, None]
+        self.root = posterior_root(faded, operands(site.information))
+        self.shift = solve_lower(self.root, faded.T @ operands(site.pull))
+        variances = variances * shares * shares
+        self.stretch = (
+            apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
+        )
+
+    def _stretched(self, vector: Operand, stretch: Operand) -> Operand:
+        directions = self.site.directions
+        return vector + product(directions, product(directions.T, vector) * (stretch - 1.0))
+
+    def effects(self, part: Operand) -> tuple[Array, list[Summand]]:
+        """The effects, and their log prior with the Jacobian."""
+        cluster = self.site.cluster
+        unit = solve_transposed(
+            self.root, self.shift + cluster.split(self._stretched(part, self.stretch))
+        )
+        each = (unit @ unit) * -0.5 - log_determinant(self.root) - cluster.width * HALF_LOG_TWO_PI
+        terms = [(each, cluster.components), (apply("log", self.stretch), len(self.site.growth))]
+        return self.factor @ unit, terms
+
+    def part(self, effects: Operand, padding: Operand) -> Operand:
+        """The inverse of `effects`. Padding has no draws, so it takes standard normal noise."""
+        cluster = self.site.cluster
+        real = cluster.positions >= 0
+        rows = [take(effects, np.maximum(places, 0)) for places in cluster.positions]
+        unit = solve_lower(self.factor, np.array(rows, dtype=object)) * operands(real)
+        unit = unit + cluster.split(padding) * operands(~real)
+        return self._stretched(cluster.join(self.root.T @ unit - self.shift), 1.0 / self.stretch)
+
+
+class Latent(Form):
+    """The point is the hyperparameters, the standardised coordinates, then each cluster."""
+
+    def __init__(self, joint: Joint, laplace: Laplace, leading: Array) -> None:
+        self.joint, self.laplace, self.model = joint, laplace, joint.model
+        self.hyperparameters = self.model.hyperparameters
+        self._sizes = [site.cluster.positions.size for site in laplace.sites]
+        self.size = joint.bounds[1] + sum(self._sizes)
+        self.steps = joint.steps[: len(leading)]
+        self.bound = -np.inf
+        self.mode = np.pad(leading, (0, self.size - len(leading)))
+
+    @classmethod
+    def search(cls, model: Model) -> Self:
+        """Alternate between approximating the likelihood and climbing the variational bound."""
+        joint = Joint(model)
+        form = best = cls._approached(joint)._settled()
+        for _ in range(MOST_ROUNDS):
+            previous = form
+            form = cls._around(
+                joint, form.density(form.mode + form.guide.offsets)[:, 1:]
+            )._settled()
+            best = max(best, form, key=lambda own: own.bound)
+            if abs(form.bound - previous.bound) < SETTLED * (1 + form.size / 100):
+                break
+        return best
+
+    @classmethod
+    def _around(cls, joint: Joint, points: Array, widest: float = np.inf) -> Self:
+        leading = points.mean(axis=0)[: joint.bounds[0]]
+        return cls(joint, Laplace.at(joint, points, widest), leading)
+
+    @classmethod
+    def _approached(cls, joint: Joint) -> Self:
+        """The first approximation. Huge counts put it so far off that the group SDs must wait."""
+        point = joint.start
+        for _ in range(MOST_ROUNDS):
+            form = cls._around(joint, point[None], FIRST_WIDTH)
+            slopes = form.guide.gradient(form.mode)[1][len(form.steps) :]
+            if not slopes @ slopes > FAR_OFF**2 * len(slopes):
+                break
+            point = form.density(find_mode(form.guide, form.mode, 0 * form.steps, tolerance=0.1))[
+                1:
+            ]
+        return form
+
+    def _settled(self) -> Self:
+        self.mode = find_mode(self.guide, self.mode, self.steps, tolerance=0.1)
+        self.bound = float(self.guide.value(self.mode))
+        return self
+
+    @cached_property
+    def guide(self) -> Smoothed:
+        """The density averaged over a standard normal spread of all but the hyperparameters.
+
+        The plain mode would mislead: where the approximation is poor, it inflates the group SDs.
+        """
+        pairs = 4 if self.size < SELF_AVERAGING else 1
+        noise = np.random.default_rng(0).standard_normal((pairs, self.size))
+        noise[:, : len(self.hyperparameters)] = 0
+        # Exactly unit spread in each coordinate takes most of the noise out of the average.
+        noise /= np.sqrt((noise**2).mean(axis=0)) + 1e-300
+        return Smoothed(self.density, np.concatenate([noise, -noise]))
+
+    @classmethod
+    def from_draws(cls, joint: Joint, draws: Draws) -> Self:
+        """The form whose approximation is averaged over posterior draws."""
+        return cls._around(joint, joint.points_of(draws.thinned(32)))
+
+    def refined(self, draws: Draws) -> Self:
+        return self.from_draws(self.joint, draws)
+
+    def _parts(self, vector: Operand, start: int) -> list[Operand]:
+        starts = start + np.cumsum([0, *self._sizes])
+        return [segment(vector, *span) for span in zip(starts, self._sizes, strict=False)]
+
+    def _state(self, leading: Operand, rest: Operand) -> tuple[State, Operand]:
+        model, laplace = self.model, self.laplace
+        values, terms = constrain_all(self.hyperparameters, leading)
+        scales = model.scales(values)
+        parts = []
+        for site, part in zip(
+            laplace.sites, self._parts(rest, model.coordinate_count), strict=True
+        ):
+            rows, own = _Standardisation(model, site, scales).effects(part)
+            parts += site.cluster.scatter(rows)
+            terms += own
+        effects = assemble(model.effect_count, parts) if parts else 0.0
+        free = product(laplace.root, segment(rest, 0, model.coordinate_count)) + data(
+            laplace.centre
+        )
+        free = free - product(laplace.sweep, effects)
+        terms.append((float(np.linalg.slogdet(laplace.root)[1]), 1))
+        coordinates, own = self.joint.given_effects(scales, free, effects)
+        return State(terms + own, values, coordinates, effects), free
+
+    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+        return self._state(leading, rest)[0]
+
+    @cached_property
+    def density(self) -> Program:
+        """The log density, followed by the joint point."""
+        point, count = inputs(self.size), len(self.hyperparameters)
+        leading = segment(point, 0, count)
+        state, free = self._state(leading, segment(point, count, self.size - count))
+        sizes = (count, self.model.coordinate_count, self.model.effect_count)
+        joint = zip((leading, free, state.effects), sizes, strict=True)
+        return Program(point, total(state.terms, *joint), differentiable=True)
+
+    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
+        model, laplace, (low, high) = self.model, self.laplace, self.joint.bounds
+        end = high + model.effect_count
+        source = inputs(end + sum(self._sizes))
+        scales = model.scales(constrain_all(self.hyperparameters, source)[0])
+        effects = segment(source, high, model.effect_count)
+        moved = (
+            segment(source, low, high - low)
+            - data(laplace.centre)
+            + product(laplace.sweep, effects)
+        )
+        parts = [segment(source, 0, low), product(np.linalg.inv(laplace.root), moved)] + [
+            _Standardisation(model, site, scales).part(effects, padding)
+            for site, padding in zip(laplace.sites, self._parts(source, end), strict=True)
+        ]
+        program = Program(
+            source, total([], *zip(parts, [low, high - low, *self._sizes], strict=True))
+        )
+        points = np.empty((draws.count, self.size))
+        for rows in row_blocks(draws.count, source.size):
+            joint = self.joint.points_of(draws[rows])
+            noise = rng.standard_normal((len(joint), sum(self._sizes)))
+            points[rows] = program(np.hstack([joint, noise]))[:, 1:]
+        return points

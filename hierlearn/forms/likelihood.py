@@ -1,0 +1,115 @@
+"""The log likelihood for the engine, with identical units merged."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.engine.values import Operand, Summand, data, product, take
+from hierlearn.model.model import Model, Predictor
+from hierlearn.model.tracing import case_names, graph_of
+
+FEW_COLUMNS = 2  # up to here, multiplying each column in passing beats a matrix product
+MANY_COLUMNS = 12  # from here, it pays to multiply only the distinct rows
+
+
+class LinearPredictor:
+    """Evaluates a predictor with as little work on each row as its design allows.
+
+    Fixed columns that are constant within a block's groups join the groups' intercepts.
+    """
+
+    def __init__(self, model: Model, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.span = next(span for own, span in model.coordinate_spans() if own is predictor)
+        self.blocks = [effects for effects in model.effects if effects.predictor is predictor]
+        self.slopes = [effects.slopes for effects in self.blocks]
+        self.fixed = fixed = predictor.placed.matrices.fixed
+        left = np.ones(fixed.shape[1], dtype=bool)
+        self.absorbed: list[Array] = []
+        for effects, slopes in zip(self.blocks, self.slopes, strict=True):
+            by_level = np.zeros((effects.positions.shape[1], len(left)))
+            by_level[effects.codes] = fixed
+            joins = left & (slopes[:, 0] == 1).all()
+            for rows in row_blocks(*fixed.shape):
+                joins &= (by_level[effects.codes[rows]] == fixed[rows]).all(axis=0)
+            self.absorbed.append(by_level * joins if joins.any() else by_level[:, :0])
+            left &= ~joins
+        self.left = np.flatnonzero(left)
+        if len(self.left) >= MANY_COLUMNS:
+            self.cells, examples = distinct_rows([fixed[:, place] for place in self.left])
+            self.distinct = fixed[np.ix_(examples, self.left)]
+
+    def bind(self, coordinates: Operand, effects: Operand) -> "partial[Operand]":
+        """A function from rows of the design to the predictor on them."""
+        prior = self.predictor.coefficients
+        own = take(coordinates, np.arange(self.span.start, self.span.stop))
+        coefficients = product(prior.basis, own) + data(prior.origin)
+        tables = []
+        for block, absorbed in zip(self.blocks, self.absorbed, strict=True):
+            columns = [take(effects, positions) for positions in block.positions]
+            tables.append([columns[0] + product(absorbed, coefficients), *columns[1:]])
+        left = take(coefficients, self.left)
+        if len(self.left) >= MANY_COLUMNS:
+            left = product(self.distinct, left)
+        return partial(self._at, left, tables)
+
+    def _at(self, left: Operand, tables: list[list[Operand]], rows: Array) -> Operand:
+        result: Operand = 0.0
+        for block, slopes, columns in zip(self.blocks, self.slopes, tables, strict=True):
+            for slope, table in zip(slopes[rows].T, columns, strict=True):
+                result = result + take(table, block.codes[rows]) * data(slope)
+        if len(self.left) >= MANY_COLUMNS:
+            result = result + take(left, self.cells[rows])
+        elif len(self.left) > FEW_COLUMNS:
+            result = result + product(self.fixed[np.ix_(rows, self.left)], left)
+        else:
+            for place, column in enumerate(self.left):
+                result = result + take(left, place) * data(self.fixed[rows, column])
+        return result + data(self.predictor.placed.matrices.offset[rows])
+
+
+class Likelihood:
+    """The distinct units of a model, case by case, with their weights."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.predictors = {p.name: LinearPredictor(model, p) for p in model.predictors}
+        self.graph = graph_of(model, "log_density")
+        columns = [column for name in self.graph.data for column in model.data[name].T]
+        for predictor in model.predictors:
+            cells = distinct_rows(predictor.placed.matrices.columns())[0]
+            columns += list(np.append(cells, -1)[predictor.placed.index].T)
+        codes, units = distinct_rows(columns)
+        weights = np.bincount(codes, model.weights)
+        # Neighbours that add to the same gradient entry would wait for each other.
+        order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
+        units, weights = units[order], weights[order]
+        keys = [model.data[name][units, 0] for name in case_names(model, model.data)]
+        keys += [predictor.placed.index[units, 0] < 0 for predictor in model.predictors]
+        cases = distinct_rows(keys)[0] if len(units) else units
+        self.cases = [(units[cases == case], weights[cases == case]) for case in np.unique(cases)]
+
+    def terms(
+        self, scalars: Mapping[str, Operand], coordinates: Operand, effects: Operand
+    ) -> list[Summand]:
+        bound = {name: own.bind(coordinates, effects) for name, own in self.predictors.items()}
+
+        def parameter(units: Array, name: str) -> Any:
+            if name in scalars:
+                return scalars[name]
+            index = self.predictors[name].predictor.placed.index[units]
+            return [bound[name](rows) if rows[0] >= 0 else 0.0 for rows in index.T]
+
+        def known(units: Array, name: str) -> list[Operand]:
+            return [data(column) for column in self.model.data[name][units].T]
+
+        terms: list[Summand] = []
+        slots = self.model.layout.rows.shape[1]
+        for units, weights in self.cases:
+            outputs = self.graph.lower(partial(parameter, units), partial(known, units), slots)
+            terms.append((outputs["log_density"].item() * data(weights), len(units)))
+        return terms

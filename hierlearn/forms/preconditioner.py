@@ -1,0 +1,134 @@
+"""The last change of variables before the sampler, which makes the posterior more nearly normal.
+
+The log of a small SD has a long tail on one side and a wall on the other, and a step size that
+suits the tail diverges at the wall. So each hyperparameter gets one scale for each side. Any
+directions that are still far too wide or narrow are stretched; sparsely crossed factors leave
+many.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hierlearn.arrays import Array, row_blocks
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import (
+    Operand,
+    Summand,
+    apply,
+    concatenate,
+    data,
+    inputs,
+    product,
+    segment,
+    total,
+)
+from hierlearn.forms.form import Form
+from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature
+from hierlearn.forms.ridges import Ridges
+from hierlearn.forms.stretch import Stretch
+
+REACH = 3.0  # in SDs: where the two scales are matched to the posterior
+PROBES = REACH * np.geomspace(1 / 5, 5, 7)
+MOST_SKEW = 0.75
+
+
+@dataclass(frozen=True)
+class Preconditioner:
+    """From the sampler's point to the form's, in three steps.
+
+    After the `stretch`, the point's hyperparameters x then become scale (z + skew
+    (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, `ridges` centre and bend it.
+    """
+
+    form: Form
+    stretch: Stretch
+    mixing: Array
+    scale: Array
+    skew: Array
+    ridges: Ridges
+
+    @classmethod
+    def fit(cls, form: Form, points: Array | None = None) -> Self:
+        """`points` are posterior draws in the form's coordinates, if there are any yet."""
+        count = len(form.hyperparameters)
+        if count == form.size:
+            points = None
+        ridges = Ridges.none(form.mode) if points is None else Ridges.fit(points, count)
+        preconditioner = cls(
+            form, Stretch.none(form.size), *_two_sided_scales(form, ridges.centre), ridges
+        )
+        if count == form.size:
+            return preconditioner
+        guide = Smoothed(preconditioner.density, form.guide.offsets)
+        leading = count + form.model.coordinate_count
+        stretch = Stretch.fit(
+            guide, leading, None if points is None else preconditioner.from_form(points)
+        )
+        return replace(preconditioner, stretch=stretch) if stretch.factors.size else preconditioner
+
+    def _apply(self, point: Operand) -> tuple[Operand, list[Summand]]:
+        """The form's point, and the log Jacobian."""
+        count, size = len(self.scale), self.form.size
+        point = self.stretch.apply(point)
+        z = product(self.mixing, segment(point, 0, count))
+        bend = apply("sqrt", z * z + 1.0)
+        leading = (z + (bend - 1.0) * data(self.skew)) * data(self.scale)
+        if count < size:
+            leading = concatenate(
+                [leading, segment(point, count, size - count)], [count, size - count]
+            )
+        sizes = np.concatenate([self.stretch.factors, self.scale])
+        constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
+        skewing = apply("log", z / bend * data(self.skew) + 1.0)
+        moved, bending = self.ridges.apply(leading)
+        return moved, [(skewing, count), (constant, 1), *bending]
+
+    def terms(self, point: Operand) -> list[Summand]:
+        """The log density in the sampler's coordinates. It integrates as the form's does."""
+        inner, jacobian = self._apply(point)
+        return self.form.at(inner).terms + jacobian
+
+    @cached_property
+    def density(self) -> Program:
+        point = inputs(self.form.size)
+        return Program(point, total(self.terms(point)), differentiable=True)
+
+    def start(self, rng: np.random.Generator) -> Array:
+        """A random point, somewhat wider than the posterior so that R-hat has something to see."""
+        return rng.uniform(-2, 2, self.form.size)
+
+    def to_form(self, points: Array) -> Array:
+        """Turn the sampler's points into the form's, in place."""
+        source = inputs(self.form.size)
+        program = Program(source, concatenate([self._apply(source)[0]], source.size))
+        for rows in row_blocks(*points.shape):
+            points[rows] = program(points[rows])
+        return points
+
+    def from_form(self, points: Array) -> Array:
+        points, count, skew = self.ridges.invert(points), len(self.scale), self.skew
+        shifted = points[:, :count] / self.scale + skew
+        z = (shifted - skew * np.sqrt(shifted**2 + 1 - skew**2)) / (1 - skew**2)
+        points[:, :count] = np.linalg.solve(self.mixing, z.T).T
+        return self.stretch.invert(points)
+
+
+def _two_sided_scales(form: Form, centre: Array) -> tuple[Array, Array, Array]:
+    """The `mixing`, `scale` and `skew` of a preconditioner."""
+    count = len(form.hyperparameters)
+    root = form.steps[:, None] * bounded_root(curvature(form.guide, centre, form.steps), 10.0)
+    sds = np.sqrt((root**2).sum(axis=1))
+    # Walk along each coordinate, the others following, until the density has fallen enough.
+    lines = np.pad(root @ root.T / sds[:, None], ((0, 0), (0, form.size - count)))
+    top = form.guide.value(centre)
+    reaches = np.empty((count, 2))
+    for k, line in enumerate(lines):
+        heights = form.guide.value(centre + np.array([-PROBES, PROBES])[..., None] * line)
+        falls = np.maximum.accumulate(np.nan_to_num(top - heights, nan=1e9).clip(0, 1e9), axis=1)
+        reaches[k] = [np.interp(REACH, side, PROBES) for side in np.sqrt(2 * falls)]
+    spread = reaches.sum(axis=1) / (2 * REACH)
+    skew = (reaches[:, 1] - reaches[:, 0]) / (2 * spread * (np.hypot(1, REACH) - 1))
+    return root / sds[:, None], sds * spread, skew.clip(-MOST_SKEW, MOST_SKEW)

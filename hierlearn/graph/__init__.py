@@ -1,1 +1,0 @@
-"""Linear predictors, their priors, the PyMC model and its fast forms."""

@@ -1,1 +1,0 @@
-"""Questions to put to a fit: means, contrasts, hypotheses and simulated data."""

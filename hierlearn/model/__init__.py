@@ -1,0 +1,1 @@
+"""A model on its training rows: the specification, priors, draws and PyMC graph."""

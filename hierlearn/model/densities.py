@@ -1,0 +1,163 @@
+"""One scalar prior: PyMC's density and transform, lowered for the engine."""
+
+import inspect
+import math
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile import Mode
+
+from hierlearn.arrays import Array
+from hierlearn.engine.lowering import FailedCheckError, lower
+from hierlearn.engine.values import Operand, Value, as_numbers, data, inputs, replay
+from hierlearn.errors import PriorError, listing, suggestion
+from hierlearn.priors import Prior
+
+DISTRIBUTIONS = (
+    "Beta", "Cauchy", "ChiSquared", "Exponential", "Gamma", "Gumbel", "HalfCauchy", "HalfNormal",
+    "HalfStudentT", "InverseGamma", "Laplace", "LogNormal", "Logistic", "Normal", "Pareto",
+    "SkewNormal", "StudentT", "Triangular", "TruncatedNormal", "Uniform",
+)  # fmt: skip
+FLAT = Prior("Flat")
+POSITIVE_ARGUMENTS = frozenset({"sigma", "tau", "lam", "scale", "nu", "s", "b"})
+
+
+class _Graph(NamedTuple):
+    arguments: dict[str, Any]
+    free: Any
+    natural: Any
+    log_density: Any
+    given: Any
+    unconstrained: Any
+    at_given: Any
+
+
+@cache
+def _graph(distribution: str, names: tuple[str, ...]) -> _Graph:
+    arguments = {name: pt.dscalar(name) for name in names}
+    with pm.Model(model=None) as model:
+        variable = getattr(pm, distribution)("x", **arguments)
+    free, given = model.rvs_to_values[variable], pt.dscalar("given")
+    transform, inputs_of = model.rvs_to_transforms[variable], variable.owner.inputs
+    at_given = pm.logp(variable, given)
+    if transform is None:
+        return _Graph(arguments, free, free, pm.logp(variable, free), given, given, at_given)
+    natural, unconstrained = (
+        transform.backward(free, *inputs_of),
+        transform.forward(given, *inputs_of),
+    )
+    at_free = pm.logp(variable, natural) + transform.log_jac_det(free, *inputs_of)
+    return _Graph(arguments, free, natural, at_free, given, unconstrained, at_given)
+
+
+def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operand) -> list[Any]:
+    graph = _graph(prior.distribution, tuple(sorted(prior.arguments)))
+    givens = {graph.arguments[name]: float(number) for name, number in prior.arguments.items()}
+    results = lower(
+        [getattr(graph, name) for name in outputs], {**givens, getattr(graph, source): value}
+    )
+    return [result.item() for result in results]
+
+
+@lru_cache(maxsize=256)
+def _constraint(distribution: str, **arguments: float) -> tuple[list[Operand], Value]:
+    """Lowering takes far longer than replaying, and one fit builds several programs."""
+    free = inputs(1)
+    prior = Prior(distribution, **arguments)
+    return _evaluate(prior, ("natural", "log_density"), "free", free), free
+
+
+def constrain(prior: Prior, free: Operand) -> tuple[Operand, Operand]:
+    """The natural value of an unconstrained one, and its log density with the Jacobian."""
+    natural, log_density = replay(*_constraint(prior.distribution, **prior.arguments), free)
+    return natural, log_density
+
+
+def unconstrain(prior: Prior, natural: Array) -> Array:
+    """The inverse of `constrain`; not finite outside the support."""
+    (free,) = _evaluate(prior, ("unconstrained",), "given", data(natural))
+    return as_numbers(free, natural.shape)
+
+
+def log_density(prior: Prior, natural: Array) -> Array:
+    """Of natural values; 0 under a flat prior."""
+    (found,) = _evaluate(prior, ("at_given",), "given", data(natural))
+    return as_numbers(found, natural.shape)
+
+
+def support(prior: Prior) -> tuple[float, float]:
+    lowest, highest = sorted(_evaluate(prior, ("natural",), "free", x)[0] for x in (-1e300, 1e300))
+    return -math.inf if lowest <= -1e300 else lowest, math.inf if highest >= 1e300 else highest
+
+
+def draw(prior: Prior, count: int, rng: np.random.Generator) -> Array:
+    """Draws by PyMC's own generator, uncompiled."""
+    variable = getattr(pm, prior.distribution).dist(**prior.arguments, size=count)
+    return np.asarray(pm.draw(variable, random_seed=rng, mode=Mode("py", None)), dtype=float)
+
+
+def validate(key: str, prior: Prior, lowest: float = -math.inf, highest: float = math.inf) -> None:
+    """Refuse a prior that is no proper distribution between the bounds."""
+    name = str(prior.distribution)
+    if name not in DISTRIBUTIONS:
+        raise PriorError(
+            f"The prior for {key!r} cannot be {name!r}.{suggestion(name, DISTRIBUTIONS)} "
+            f"Choose from {listing(DISTRIBUTIONS)}, or give a number to fix the parameter."
+        )
+    signature = inspect.signature(getattr(pm, name).dist).parameters
+    valid = [argument for argument in signature if argument not in ("args", "kwargs")]
+    problem = _problem(prior, valid)
+    if problem:
+        raise PriorError(
+            f"The prior {prior} for {key!r} is impossible: {problem}. "
+            f"The arguments of {name} are {listing(valid)}."
+        )
+    low, high = support(prior)
+    if low < lowest or high > highest:
+        raise PriorError(
+            f"{key!r} lies between {lowest:g} and {highest:g}, but {prior} reaches from {low:g} to "
+            f"{high:g}. Choose a prior within those bounds: 'Uniform' or 'TruncatedNormal' or, "
+            "for an SD, 'HalfNormal', 'HalfStudentT', 'HalfCauchy', 'Exponential', 'Gamma', "
+            "'InverseGamma' or 'LogNormal'."
+        )
+
+
+def _problem(prior: Prior, valid: list[str]) -> str | None:
+    for name, number in prior.arguments.items():
+        if name not in valid:
+            return f"it has no argument {name!r}"
+        if not isinstance(number, Real) or not math.isfinite(number):
+            return f"{name} must be one finite number"
+        if name in POSITIVE_ARGUMENTS and float(number) <= 0:
+            return f"{name} must be positive"
+    if prior.arguments.get("lower", -math.inf) >= prior.arguments.get("upper", math.inf):
+        return "lower must be below upper"
+    try:
+        typical = constrain(prior, 0.0)[1]
+    except FailedCheckError as error:
+        return f"it needs {error}"
+    except (TypeError, ValueError) as error:
+        return str(error).rstrip(".")
+    return "it has no density" if math.isnan(typical) else None  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """A scalar with a prior of its own; `guess` and `spread` only say where to start looking."""
+
+    name: str
+    prior: Prior
+    guess: float
+    spread: float = 1.0
+
+    def start(self) -> tuple[float, float]:
+        """An unconstrained starting point, and a step that is not too large there."""
+        ends = unconstrain(self.prior, np.array([self.guess, self.guess + self.spread]))
+        if not np.isfinite(ends[0]):
+            return 0.0, 1.0
+        return float(ends[0]), self.spread if ends[0] == self.guess else 1.0

@@ -1,0 +1,139 @@
+"""Draws of all of a model's parameters, in reported coding, with draws on the last axis."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import norm
+
+from hierlearn.arrays import Array
+from hierlearn.model.densities import log_density
+from hierlearn.model.model import Model
+
+
+@dataclass(frozen=True)
+class Draws:
+    """`effects` (columns, levels, draws) and their covariance `factors` follow Model.effects."""
+
+    count: int
+    hyperparameters: dict[str, Array]
+    scalars: dict[str, Array]
+    coefficients: dict[str, Array]
+    effects: list[Array]
+    factors: list[Array]
+
+    @classmethod
+    def from_reported(
+        cls,
+        model: Model,
+        count: int,
+        hyperparameters: Mapping[str, Array],
+        coefficients: Mapping[str, Array],
+        effects: list[Array],
+    ) -> Self:
+        """Fill in what the hyperparameters imply."""
+        scales = model.scales(hyperparameters)
+        factors = []
+        for own, factor in zip(model.effects, scales.factors, strict=True):
+            working = np.array([np.broadcast_to(entry, count) for entry in factor.flat])
+            working = working.reshape(*factor.shape, count)
+            factors.append(np.tensordot(own.covariance.basis, working, axes=1))
+        scalars = {name: np.full(count, 1.0) * value for name, value in scales.scalars.items()}
+        return cls(count, dict(hyperparameters), scalars, dict(coefficients), effects, factors)
+
+    @classmethod
+    def from_working(cls, model: Model, stacked: Array) -> Self:
+        """From rows of hyperparameters, coordinates and working effects, which it overwrites."""
+        names = [own.name for own in model.hyperparameters]
+        values, coordinates, flat = np.split(
+            stacked, np.cumsum([len(names), model.coordinate_count])
+        )
+        effects = []
+        for own in model.effects:
+            block = flat[own.start : own.start + own.positions.size].reshape(
+                *own.positions.shape, -1
+            )
+            if not np.array_equal(own.covariance.basis, np.eye(len(block))):
+                block[:] = np.tensordot(own.covariance.basis, block, axes=1)
+            effects.append(block)
+        named = dict(zip(names, values, strict=True))
+        return cls.from_reported(
+            model, stacked.shape[1], named, model.coefficients(coordinates), effects
+        )
+
+    def coordinates(self, model: Model) -> Array:
+        """The coefficients in the coordinates of their priors."""
+        priors = {predictor.name: predictor.coefficients for predictor in model.predictors}
+        return np.concatenate(
+            [
+                own.to_coordinates @ (self.coefficients[name] - own.origin[:, None])
+                for name, own in priors.items()
+            ]
+        )
+
+    def working_effects(self, model: Model) -> Array:
+        """The vector of all effects, in working coding."""
+        blocks = [
+            np.tensordot(np.linalg.inv(own.covariance.basis), block, axes=1).reshape(-1, self.count)
+            for own, block in zip(model.effects, self.effects, strict=True)
+        ]
+        return np.concatenate([np.empty((0, self.count)), *blocks])
+
+    def log_prior(self, model: Model) -> Array:
+        """Of each draw's hyperparameters, coordinates and effects."""
+        total, coordinates = np.zeros(self.count), self.coordinates(model)
+        for own in model.hyperparameters:
+            total += log_density(own.prior, self.hyperparameters[own.name])
+        spreads = model.scales(self.hyperparameters).spreads
+        for (each, places), spread in zip(model.coordinate_sets, spreads, strict=True):
+            if each.prior is not None:
+                total += log_density(each.prior, coordinates[places]).sum(axis=0)
+            elif spread is not None:
+                total += norm.logpdf(coordinates[places], 0, spread).sum(axis=0)
+        for effects, factor in zip(self.effects, self.factors, strict=True):
+            factor = factor.transpose(2, 0, 1)
+            total += norm.logpdf(np.linalg.solve(factor, effects.transpose(2, 0, 1))).sum(
+                axis=(1, 2)
+            )
+            total -= effects.shape[1] * np.linalg.slogdet(factor)[1]
+        return total
+
+    def _mapped(self, function: Callable[[Array], Array]) -> "Draws":
+        def each(named: dict[str, Array]) -> dict[str, Array]:
+            return {name: function(draws) for name, draws in named.items()}
+
+        return Draws(
+            len(function(np.zeros(self.count))),
+            each(self.hyperparameters),
+            each(self.scalars),
+            each(self.coefficients),
+            list(map(function, self.effects)),
+            list(map(function, self.factors)),
+        )
+
+    def __getitem__(self, chosen: Any) -> "Draws":
+        return self._mapped(lambda draws: np.ascontiguousarray(draws[..., chosen]))
+
+    def thinned(self, count: int) -> "Draws":
+        """About `count` evenly spaced draws."""
+        return self[:: self.count // count] if self.count >= 2 * count else self
+
+    def mean(self) -> "Draws":
+        """One draw, at the posterior mean."""
+        return self._mapped(lambda draws: draws.mean(axis=-1, keepdims=True))
+
+    def named(self, model: Model) -> dict[str, Array]:
+        """The draws of each row of the summary."""
+        found = dict(self.scalars)
+        for predictor in model.predictors:
+            found |= zip(
+                predictor.coefficient_names, self.coefficients[predictor.name], strict=True
+            )
+        for own, factor in zip(model.effects, self.factors, strict=True):
+            sds = np.sqrt((factor**2).sum(axis=1))
+            found |= zip(own.sd_names, sds, strict=True)
+            for (a, b), name in own.correlation_names.items():
+                found[name] = (factor[a] * factor[b]).sum(axis=0) / (sds[a] * sds[b])
+        found = {name: found[name] for name in model.names}
+        return found | model.family.summaries(found)

@@ -1,0 +1,216 @@
+"""Draws of the linear predictors on any layout, with unseen groups integrated over."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, softmax
+from scipy.stats.qmc import Sobol
+
+from hierlearn.arrays import Array
+from hierlearn.design.predictor import Matrices
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model, Predictor
+from hierlearn.model.placement import Placed
+from hierlearn.sampling.posterior import Posterior
+
+type EffectsMode = Literal["fitted", "average", "typical"]
+
+EFFECTS_MODES = ("fitted", "average", "typical")
+NUMBERS_PER_BLOCK = 250_000
+
+
+@dataclass(frozen=True)
+class Population:
+    """How effects enter. Each draw fills `replicates` neighbouring lanes.
+
+    Unknown effects are one evenly spread (Sobol) set of points that all new groups share, so a
+    row's result does not depend on its batch. With `independent`, each new group has random
+    effects of its own instead. With `steady`, their variance is held at its posterior median.
+    The blocks numbered in `forgotten` count as unknown even where `effects` is "fitted".
+
+    With `quadrature`, a draw's lanes are for a mean under `weights`: each predictor's unknown
+    effects are one normal variate, whose points reach further out than its own draws would.
+    """
+
+    model: Model
+    draws: Draws
+    seed: int
+    effects: EffectsMode = "fitted"
+    replicates: int = 1
+    independent: bool = False
+    steady: bool = False
+    quadrature: bool = False
+    recalls_series: bool = True
+    forgotten: frozenset[int] = frozenset()
+    _shocks: dict[int, Array] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, posterior: Posterior, effects: EffectsMode = "fitted", **options: Any) -> Self:
+        return cls(posterior.model, posterior.draws, posterior.settings.seed, effects, **options)
+
+    @property
+    def lanes(self) -> int:
+        return self.draws.count * self.replicates
+
+    @property
+    def past(self) -> pd.DataFrame | None:
+        """The training rows, if what they say about a known series is to be used."""
+        return (
+            self.model.training.table if self.effects == "fitted" and self.recalls_series else None
+        )
+
+    @cached_property
+    def scalars(self) -> dict[str, Array]:
+        return {name: self._repeated(draws) for name, draws in self.draws.scalars.items()}
+
+    @cached_property
+    def uniforms(self) -> Array:
+        """Rows for a unit's hidden state, each merged predictor, and each column of each block."""
+        size = 1 + sum(len(effects.positions) for effects in self.model.effects)
+        size += len(self._merged)
+        points = Sobol(size, rng=self.seed).random_base2(int(np.ceil(np.log2(self.lanes))))
+        return np.asarray(points[: self.lanes].T + 2.0**-32)
+
+    @cached_property
+    def _merged(self) -> list[str]:
+        """The predictors whose unknown effects can be one variate: not those that tie trials."""
+        trial = self.model.layout.trial
+        unknown = [
+            own.predictor
+            for number, own in enumerate(self.model.effects)
+            if self.effects == "average" or number in self.forgotten
+        ]
+        names = (own.name for own in unknown if trial not in own.design.formula.columns)
+        return list(dict.fromkeys(names)) if self.quadrature and self.effects != "typical" else []
+
+    @cached_property
+    def _nodes(self) -> tuple[Array, float]:
+        """Standard normal points for each merged predictor, and how far to stretch them."""
+        count = len(self._merged)
+        return ndtri(self.uniforms[1 : 1 + count]), 1 + 1 / max(count, 1)
+
+    @cached_property
+    def weights(self) -> Array:
+        """Draws by replicates."""
+        points, stretch = self._nodes
+        logs = (1 - stretch**2) / 2 * (points**2).sum(axis=0)
+        return np.asarray(softmax(logs.reshape(-1, self.replicates), axis=1))
+
+    def blocks(self, units: int, slots: int) -> Iterator[slice]:
+        step = max(1, NUMBERS_PER_BLOCK // (slots * self.lanes))
+        return (slice(start, start + step) for start in range(0, units, step))
+
+    def _repeated(self, draws: Array) -> Array:
+        return draws if self.replicates == 1 else np.repeat(draws, self.replicates, axis=-1)
+
+    def parameters(
+        self, placed: dict[str, Placed | None], units: slice | Array, count: int
+    ) -> dict[str, Array]:
+        """Each predictor as units by slots by lanes; NaN where it does not apply."""
+        found = {}
+        for predictor in self.model.predictors:
+            own = placed[predictor.name]
+            index = np.full((count, 1), -1) if own is None else own.index[units]
+            applies = index >= 0
+            if own is not None and applies.any():
+                values, variance = self._evaluate(predictor, own.matrices[index[applies]])
+                if variance is not None:
+                    name = str(self.model.family.residual_sd)
+                    found[name] = self._repeated(np.sqrt(self.draws.scalars[name] ** 2 + variance))[
+                        :, None
+                    ]
+                if applies.all():
+                    found[predictor.name] = values.reshape(*index.shape, -1)
+                    continue
+            found[predictor.name] = np.full((*index.shape, self.lanes), np.nan)
+            if applies.any():
+                found[predictor.name][applies] = values
+        return found
+
+    def _evaluate(self, predictor: Predictor, rows: Matrices) -> tuple[Array, Array | None]:
+        """Rows by lanes, and any variance that a normal model's residual should take up."""
+        values = rows.fixed @ self.draws.coefficients[predictor.name]
+        if rows.offset.any():
+            values += rows.offset[:, None]
+        unknown = []
+        for number, effects in enumerate(self.model.effects):
+            if effects.predictor is not predictor or self.effects == "typical":
+                continue
+            slopes, codes = rows.slopes[effects.place], rows.codes[effects.place]
+            remembered = self.effects == "fitted" and number not in self.forgotten
+            known = (codes < effects.positions.shape[1]) & remembered
+            if known.any():
+                for slope, table in zip(
+                    (slopes * known[:, None]).T, self.draws.effects[number], strict=True
+                ):
+                    own = table[codes * known]
+                    values += own if (slope == 1).all() else own * slope[:, None]
+            if not known.all():
+                unknown.append((number, slopes * ~known[:, None], codes))
+        values = self._repeated(values)
+        is_closed = self.model.family.residual_sd and not self.independent
+        novel = None if rows.novelty is None else self._novel_variance(predictor, rows.novelty)
+        if novel is not None and not is_closed:
+            values, novel = (
+                values + self._repeated(np.sqrt(novel)) * self._novel_shocks(predictor),
+                None,
+            )
+        if not unknown:
+            return values, novel
+        if not (self.steady or is_closed or predictor.name in self._merged):
+            return values + sum(self._unknown_effects(*each) for each in unknown), None
+        loadings = [np.tensordot(z, self.draws.factors[number], axes=1) for number, z, _ in unknown]
+        variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
+        if is_closed:
+            return values, variance if novel is None else variance + novel
+        wanted = (
+            np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
+        )
+        if predictor.name in self._merged:
+            points, stretch = self._nodes
+            shocks, ratio = stretch * points[self._merged.index(predictor.name)], wanted
+        else:
+            shocks = sum(self._unknown_effects(*each) for each in unknown)
+            ratio = wanted / np.maximum(variance, 1e-300)
+        return values + shocks * self._repeated(np.sqrt(ratio)), None
+
+    def _novel_variance(self, predictor: Predictor, novelty: Array) -> Array:
+        """Of unseen levels' effects. Where the prior is not normal, the seen ones set its scale."""
+        values = self.draws.hyperparameters  # values given to `simulate` come without any
+        is_whole = len(values) == len(self.model.hyperparameters)
+        spreads = self.model.scales(values).spreads if is_whole else None
+        coordinates, sets = self.draws.coordinates(self.model), predictor.coefficients.sets
+        variances = [
+            (coordinates[places] ** 2).mean(axis=0)
+            if spreads is None or spreads[number] is None
+            else np.broadcast_to(spreads[number] ** 2, self.draws.count)
+            for number, (own, places) in enumerate(self.model.coordinate_sets)
+            if any(own is each for each in sets)
+        ]
+        variance = novelty @ np.array(variances)
+        return (
+            np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
+        )
+
+    def _novel_shocks(self, predictor: Predictor) -> Array:
+        rng = np.random.default_rng([self.seed, *predictor.name.encode()])
+        return np.asarray(ndtri((rng.permutation(self.lanes) + rng.random()) / self.lanes))
+
+    def _unknown_effects(self, number: int, slopes: Array, codes: Array) -> Array:
+        width = slopes.shape[1]
+        if self.independent:
+            levels, level_of = np.unique(codes, return_inverse=True)
+            streams = (np.random.default_rng([self.seed, number, int(level)]) for level in levels)
+            noise = np.array([rng.standard_normal((width, self.lanes)) for rng in streams])
+            effects = np.einsum("abs,jbs->jas", self._repeated(self.draws.factors[number]), noise)
+            return np.asarray(np.einsum("ia,ias->is", slopes, effects[level_of]))
+        if number not in self._shocks:
+            start = 1 + sum(len(effects.positions) for effects in self.model.effects[:number])
+            start += len(self._merged)
+            noise = ndtri(self.uniforms[start : start + width])
+            self._shocks[number] = (self._repeated(self.draws.factors[number]) * noise).sum(axis=1)
+        return np.asarray(slopes @ self._shocks[number])
