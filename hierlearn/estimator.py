@@ -32,7 +32,7 @@ from hierlearn.io import file
 from hierlearn.io.contents import Header
 from hierlearn.io.datatree import inference_data
 from hierlearn.model.pymc_graph import pymc_model
-from hierlearn.model.tracing import Quantity, graph_of
+from hierlearn.model.tracing import Quantity
 from hierlearn.model.training import ReadingRules
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import log_densities, summarise
@@ -140,7 +140,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         options = deepcopy(self.get_params())
         header = Header(type(self).__name__, options, len(names), names if is_frame(X) else None)
         # In one step, so that an interruption leaves nothing half done.
-        vars(self).update(header.attributes, posterior_=posterior)
+        self.__dict__.update(header.attributes, posterior_=posterior)
         if posterior.problem:
             warnings.warn(posterior.problem, ConvergenceWarning, stacklevel=2)
         return self
@@ -317,7 +317,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         def means(described: Arrays, _: Arrays) -> Array:
             return np.column_stack([draws.mean(axis=1) for draws in described.values()])
 
-        names = graph_of(self._posterior.model, "describe").outputs
+        names = self._posterior.model.graph("describe").outputs
         found = dict(zip(names, self._summarise(query, effects, means, "describe").T, strict=True))
         return summaries.naming_success(query.frame(found), self._posterior.model)
 

@@ -36,5 +36,5 @@ def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
         raise StorageError(f"Cannot load {os.fspath(path)}: it is damaged ({error!r}).") from error
     # A migration may have made some options explicit.
     header = replace(header, parameters=deepcopy(estimator.get_params()))
-    vars(estimator).update(header.attributes, posterior_=posterior)
+    estimator.__dict__.update(header.attributes, posterior_=posterior)
     return estimator

@@ -164,5 +164,8 @@ def test_a_position_out_of_range_and_an_unknown_operation_are_refused():
     with pytest.raises(IndexError):
         v.take(v.inputs(3), [0, 3])
     x = pt.dscalar()
-    with pytest.raises(NotImplementedError, match=r"(?i)arctan"):
-        lowering.lower([pt.arctan(x)], {x: v.inputs(1)})
+    with pytest.raises(NotImplementedError, match=r"(?i)betainc"):
+        lowering.lower([pt.betainc(2, 3, x)], {x: v.inputs(1)})
+    assert lowering.lower([pt.betainc(2, 1, x)], {x: 0.5})[0].item() == pytest.approx(0.25)
+    with pytest.raises(NotImplementedError, match=r"Subtensor.*varies"):
+        lowering.lower([pt.arange(3)[x.astype(int)]], {x: v.inputs(1)})

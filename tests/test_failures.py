@@ -235,7 +235,8 @@ def test_a_cut_off_cache_is_mended_also_without_stderr(tmp_path):
     script = """
 import sys, hierlearn as hl
 sys.stderr = None
-print(hl.HierarchicalNormal("Reaction ~ Days", random_state=0).fit(hl.datasets.load_sleepstudy()).coef_)
+model = hl.HierarchicalNormal("Reaction ~ Days", random_state=0)
+print(model.fit(hl.datasets.load_sleepstudy()).coef_)
 """
     first = run(script, NUMBA_CACHE_DIR=str(tmp_path))
     files = [*tmp_path.rglob("*identity*.nbi"), *tmp_path.rglob("*identity*.nbc")]

@@ -14,6 +14,7 @@ from hierlearn.forms.collapsed import Collapsed, Elimination
 from hierlearn.forms.latent import Latent
 from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.model.pymc_graph import pymc_model
+from hierlearn.model.variables import variable_name
 from hierlearn.sampling.posterior import sample_posterior
 from tests.helpers import SEED, UNCOMPILED, experiment, jacobian, small
 
@@ -64,7 +65,8 @@ class Plain:
         graph = pymc_model(model)
         by_name = {rv.name: graph.rvs_to_values[rv] for rv in graph.free_RVs}
         self.parts = [
-            (by_name[own.name], np.array(i)) for i, own in enumerate(model.hyperparameters)
+            (by_name[variable_name(own.name)], np.array(i))
+            for i, own in enumerate(model.hyperparameters)
         ]
         count = len(self.parts)
         self.parts += [
@@ -74,7 +76,8 @@ class Plain:
         shocks = [value for name, value in by_name.items() if name.startswith("standardised")]
         start = count + model.coordinate_count
         self.parts += [
-            (value, start + own.positions) for value, own in zip(shocks, model.effects, strict=True)
+            (value, start + own.positions)
+            for value, own in zip(shocks, model.covariance_blocks, strict=True)
         ]
         self.size = start + model.effect_count
         logp, values = graph.logp(), [value for value, _ in self.parts]
@@ -90,17 +93,19 @@ class Plain:
 
 @pytest.mark.parametrize(("estimator", "table"), [*((own, TABLE) for own in NORMALS), *OTHERS])
 def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
-    model, rng = estimator.definition.build(table), np.random.default_rng(SEED)
+    check_latent_form(estimator.definition.build(table))
+
+
+def check_latent_form(model):
+    rng = np.random.default_rng(SEED)
     form, plain = Latent.search(model), Plain(model)
     sites = [replace(s, decay=np.resize([0.6, 0, 1], len(s.decay))) for s in form.laplace.sites]
     form = Latent(form.joint, replace(form.laplace, sites=sites), form.mode[: len(form.steps)])
 
     def plain_point(point):
         joint, draws = form.density(point)[1:], form.expand(point[None], rng)
-        for own, effects, factor in zip(model.effects, draws.effects, draws.factors, strict=True):
-            joint[form.joint.bounds[1] + own.positions] = np.linalg.solve(
-                factor[..., 0], effects[..., 0]
-            )
+        for block in model.covariance_blocks:
+            joint[form.joint.bounds[1] + block.positions] = draws.standardised(block)[..., 0]
         return joint
 
     def log_volume(point):
@@ -122,7 +127,7 @@ def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
 def test_collapsed_form_is_the_plain_graph_integrated(estimator):
     model, rng = estimator.definition.build(TABLE), np.random.default_rng(SEED)
     plain, count = Plain(model), len(model.hyperparameters)
-    clusters = [*map(single, model.effects), *find_clusters(model)]
+    clusters = [*map(single, model.covariance_blocks), *find_clusters(model)]
     forms = [Collapsed(model, own) for own in (None, *(Elimination.of(model, c) for c in clusters))]
     kept = [*range(count), *(count + k for k in forms[0].given)]
     rest = np.setdiff1d(np.arange(plain.size), kept)

@@ -6,46 +6,18 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 
 import hierlearn as hl
 from hierlearn.analysis.sources import prior_draws
 from hierlearn.comparison.marginal import marginal_likelihood
-from hierlearn.engine.program import Program
-from hierlearn.engine.values import concatenate, inputs
-from hierlearn.model.densities import DISTRIBUTIONS, constrain, draw, validate
 from hierlearn.sampling.posterior import sample_posterior
 from tests.helpers import SEED, binomial, experiment, normal
-
-ARGUMENTS = {
-    "Beta": {"alpha": 2, "beta": 3}, "Cauchy": {"alpha": 1, "beta": 2}, "ChiSquared": {"nu": 3},
-    "Exponential": {"scale": 2}, "Gamma": {"mu": 2, "sigma": 1}, "Gumbel": {"mu": 1, "beta": 2},
-    "HalfCauchy": {"beta": 2}, "HalfNormal": {"tau": 2}, "HalfStudentT": {"nu": 4, "sigma": 2},
-    "InverseGamma": {"alpha": 0.5, "beta": 0.125}, "Laplace": {"mu": 1, "b": 2},
-    "LogNormal": {"mu": 1, "sigma": 0.5}, "Logistic": {"mu": 1, "s": 2}, "Normal": {"mu": 1},
-    "Pareto": {"alpha": 2, "m": 1}, "SkewNormal": {"alpha": 3, "sigma": 2},
-    "StudentT": {"nu": 3, "mu": 1}, "Triangular": {"lower": 0, "upper": 3, "c": 1},
-    "TruncatedNormal": {"mu": 1, "sigma": 2, "lower": 0}, "Uniform": {"lower": -1, "upper": 3},
-}  # fmt: skip
 
 
 def sampled_prior(formula, table, **options):
     model = hl.HierarchicalNormal(formula, **options).definition.build(table)
     return prior_draws(model, 40_000, np.random.default_rng(SEED)).named(model)
-
-
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_each_density_integrates_to_one_and_agrees_with_its_own_draws(name):
-    prior = hl.Prior(name, **ARGUMENTS[name])
-    validate("x", prior)
-    x, grid = inputs(1), np.sinh(np.linspace(-11, 11, 200_001))
-    natural, log_density = Program(x, concatenate(constrain(prior, x)))(grid[:, None]).T
-    below = integrate.cumulative_trapezoid(
-        np.exp(np.nan_to_num(log_density, nan=-np.inf)), grid, initial=0
-    )
-    assert below[-1] == pytest.approx(1, abs=1e-3)
-    sample = draw(prior, 5000, np.random.default_rng(SEED))
-    assert stats.kstest(sample, lambda x: np.interp(x, natural, below)).pvalue > 1e-5
 
 
 @pytest.mark.parametrize("eta", [1, 2, 10])

@@ -40,7 +40,7 @@ def population_means(
             total[cells] += part[cells] @ summarise(own, table.iloc[rows], quantity, per_draw)
         return total
 
-    if population.model.family.residual_sd:  # its residual takes up the unknown effects exactly
+    if population.model.residual_sd:  # its residual takes up the unknown effects exactly
         return integrate(population)
     draws = population.draws
     for points in POINTS:

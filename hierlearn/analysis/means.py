@@ -18,7 +18,7 @@ from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, check_choice
 from hierlearn.model.model import Model
-from hierlearn.model.tracing import Quantity, graph_of
+from hierlearn.model.tracing import Quantity
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.query import Query
@@ -78,9 +78,9 @@ def mean_draws(
     """The cells of `by`, and the draws of each one's mean."""
     built = posterior_of(model).model
     columns = [] if by is None else [by] if isinstance(by, str) else list(by)
-    response, has_closed_form = built.family.response, bool(built.family.residual_sd)
+    response, has_closed_form = built.family.response, bool(built.residual_sd)
     if parameter is not None:
-        check_choice("parameter", parameter, graph_of(built, "describe").outputs)
+        check_choice("parameter", parameter, built.graph("describe").outputs)
     plan = Grid(built, columns, at or {}, effects == "fitted")
     grid, unfollowed = plan.rows(), {*plan.ids} - {*plan.followed}
     grid = grid.dropna(subset=columns, how="all") if columns else grid

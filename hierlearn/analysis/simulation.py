@@ -98,14 +98,13 @@ def _without_fit(
     frame, outcome = as_frame(X), Outcome.parse(parse(model.formula)[0])
     if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
         return drawn(model.definition.build(frame, to_fit=False))
-    placeholder = model.definition.placeholder(
+    placeholder: Any = model.definition.placeholder(
         outcome, len(frame), None if source == "prior" else source
     )
     declared = getattr(frame[outcome.name].dtype, "categories", ()) if outcome.name in frame else ()
     if len(declared) == 2:
-        placeholder = pd.Categorical.from_codes(
-            np.arange(len(frame)) % 2, dtype=frame[outcome.name].dtype
-        )  # type: ignore[assignment, arg-type]
+        kind: Any = frame[outcome.name].dtype
+        placeholder = pd.Categorical.from_codes(np.arange(len(frame)) % 2, dtype=kind)
     built, draws = drawn(model.definition.build(frame, placeholder, to_fit=False))
     if source == "prior" and built.family.response.classes is None:
         other = drawn(model.definition.build(frame, 2 * placeholder**2, to_fit=False))

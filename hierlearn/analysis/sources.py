@@ -11,7 +11,8 @@ from hierlearn.arrays import Array
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.model.densities import FLAT, draw
 from hierlearn.model.draws import Draws
-from hierlearn.model.model import Effects, Model
+from hierlearn.model.effects import CovarianceBlock
+from hierlearn.model.model import Model
 
 
 def prior_draws(
@@ -64,10 +65,10 @@ def _optional(model: Model) -> Iterator[str]:
             yield from effects.sd_names
 
 
-def _implied_correlations(effects: Effects, sds: Array) -> Array:
+def _implied_correlations(block: CovarianceBlock, sds: Array) -> Array:
     """Effects that are independent in sum-to-zero coding are correlated as they are reported."""
-    basis, scales = effects.covariance.basis, effects.covariance.scales
-    if effects.block.correlated or np.array_equal(basis, np.diag(np.diag(basis))):
+    basis, scales = block.covariance.basis, block.covariance.scales
+    if block.is_correlated or np.array_equal(basis, np.diag(np.diag(basis))):
         return np.eye(len(sds))
     sharing = np.array([[own == scale for scale in dict.fromkeys(scales)] for own in scales], float)
     covariance = basis * (sharing @ nnls(basis**2 @ sharing, sds**2)[0]) @ basis.T
@@ -78,7 +79,7 @@ def _implied_correlations(effects: Effects, sds: Array) -> Array:
 def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     """One draw, without group effects. Correlations that are not given are 0."""
     values = dict.fromkeys(
-        (n for own in model.effects for n in own.correlation_names.values()), 0.0
+        (n for block in model.covariance_blocks for n in block.correlation_names.values()), 0.0
     )
     values |= dict.fromkeys(_optional(model), 0.0)
     values |= {name: own for name, own in model.scalars.items() if isinstance(own, float)}
@@ -107,16 +108,16 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
         if values[name] < 0:
             raise PriorError(f"{name!r} cannot be negative.")
     factors = []
-    for effects in model.effects:
-        correlations = _implied_correlations(effects, vector(effects.sd_names)[:, 0])
-        for place, name in effects.correlation_names.items():
+    for block in model.covariance_blocks:
+        correlations = _implied_correlations(block, vector(block.sd_names)[:, 0])
+        for place, name in block.correlation_names.items():
             correlations[place] = values[name]
         sizes, vectors = np.linalg.eigh(correlations)
         if sizes.min() < -1e-9:
             raise PriorError(
-                f"{listing(effects.correlation_names.values())} cannot have those values."
+                f"{listing(block.correlation_names.values())} cannot have those values."
             )
-        factors.append((vector(effects.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
+        factors.append((vector(block.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
     scalars = {name: np.array([values[name]]) for name in model.scalars}
     coefficients = {own.name: vector(own.coefficient_names) for own in model.predictors}
     return Draws(1, {}, scalars, coefficients, [], factors)

@@ -37,7 +37,8 @@ def _reweighted(form: Collapsed, weights: Array) -> Collapsed:
     if form.elimination is None:
         return Collapsed(model, None)
     cluster = form.elimination.cluster
-    members = tuple(model.effects[form.model.effects.index(own)] for own in cluster.members)
+    places = map(form.model.covariance_blocks.index, cluster.members)
+    members = tuple(model.covariance_blocks[place] for place in places)
     return Collapsed(model, Elimination.of(model, replace(cluster, members=members)))
 
 
@@ -64,11 +65,11 @@ def exact_densities(
 
 
 def _noise_patterns(form: Collapsed) -> Array:
-    """No noise, then each source of it alone. A row meets one lane, so all lanes move at once."""
+    """No noise, then each source of it alone. A row meets one component, so all move at once."""
     sources = np.arange(form.integrated)
     if form.elimination is not None:
-        width, lanes = form.elimination.cluster.positions.shape
-        sources = np.append(sources, form.integrated + np.repeat(np.arange(width), lanes))
+        width, components = form.elimination.cluster.positions.shape
+        sources = np.append(sources, form.integrated + np.repeat(np.arange(width), components))
     return (np.arange(-1, sources.max(initial=-1) + 1)[:, None] == sources).astype(float)
 
 
@@ -88,7 +89,7 @@ def _row_densities(
     mean = next(each)
     variance = sum(((moved - mean) ** 2 for moved in each), np.zeros(mean.shape)).T
     residual = model.data["y"][rows] - mean.T
-    noise = draws.scalars[str(model.family.residual_sd)] ** 2
+    noise = draws.scalars[str(model.residual_sd)] ** 2
     if inside:
         share = np.maximum(1 - variance / noise, 1e-14)
         residual, variance = residual / share, noise / share

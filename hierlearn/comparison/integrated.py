@@ -117,11 +117,12 @@ class _Integrator:
                 name: np.repeat(values, self.wide.replicates, axis=2)
                 for name, values in self.evaluation.parameters(units[block]).items()
             }
-            for each, move in zip(own, moves, strict=True):
-                placed = each.predictor.placed
-                index = placed.index[units[block]]
-                columns = each.columns(placed.matrices[index.ravel()])
-                parameters[each.predictor.name] += (columns @ move).reshape(*index.shape, -1)
+            for predictor in self.wide.model.predictors:
+                index = predictor.placed.index[units[block]]
+                rows = predictor.placed.matrices[index.ravel()]
+                for each, move in zip(own, moves, strict=True):
+                    if (columns := each.columns(predictor, rows)) is not None:
+                        parameters[predictor.name] += (columns @ move).reshape(*index.shape, -1)
             densities = self.kernel(parameters, self.evaluation.known(units[block]))["log_density"]
             total += counts[block] @ densities[:, 0]
         return np.asarray(np.nan_to_num(total, nan=-np.inf))

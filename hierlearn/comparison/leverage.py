@@ -10,7 +10,8 @@ from scipy import sparse
 from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.local_parameters import Coordinate, find_local
-from hierlearn.model.model import Model, Predictor
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 
 FULL_LEVERAGE = 1 - 1e-6
 

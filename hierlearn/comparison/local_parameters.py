@@ -18,7 +18,9 @@ from hierlearn.forms.clusters import incidence
 from hierlearn.forms.form import HALF_LOG_TWO_PI
 from hierlearn.model.densities import constrain, draw, unconstrain
 from hierlearn.model.draws import Draws
-from hierlearn.model.model import Model, Predictor
+from hierlearn.model.effects import CovarianceBlock
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 from hierlearn.priors import Prior
 
 STANDARD_NORMAL = Prior("Normal", mu=0.0, sigma=1.0)
@@ -27,8 +29,6 @@ STANDARD_NORMAL = Prior("Normal", mu=0.0, sigma=1.0)
 @dataclass(frozen=True)
 class LocalParameter(ABC):
     """Its values are unconstrained, with axes for its own entries, draws and replicates."""
-
-    predictor: Predictor
 
     @abstractmethod
     def current(self, draws: Draws) -> Array:
@@ -42,17 +42,18 @@ class LocalParameter(ABC):
         """What multiplies its `columns`, and the log prior."""
 
     @abstractmethod
-    def columns(self, rows: Matrices) -> Array: ...
+    def columns(self, predictor: Predictor, rows: Matrices) -> Array | None:
+        """What its entries add to a predictor on some rows; None if it has no part in that one."""
 
 
 @dataclass(frozen=True)
 class Level(LocalParameter):
-    number: int  # in Model.effects
-    place: int  # among the predictor's blocks
+    block: CovarianceBlock
+    number: int  # among the model's covariance blocks
     level: int
 
     def current(self, draws: Draws) -> Array:
-        return draws.effects[self.number][:, self.level]
+        return np.vstack([draws.effects[e.number][:, self.level] for e in self.block.members])
 
     def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
         factor = draws.factors[self.number]
@@ -65,8 +66,13 @@ class Level(LocalParameter):
         constant = np.linalg.slogdet(factor)[1] + len(values) * HALF_LOG_TWO_PI
         return values, -(unit**2).sum(axis=1) / 2 - constant[:, None]
 
-    def columns(self, rows: Matrices) -> Array:
-        return np.asarray(rows.slopes[self.place] * (rows.codes[self.place] == self.level)[:, None])
+    def columns(self, predictor: Predictor, rows: Matrices) -> Array | None:
+        for effects in (e for e in self.block.members if e.predictor is predictor):
+            columns = np.zeros((len(rows.offset), len(self.block.positions)))
+            is_level = rows.codes[effects.place] == self.level
+            columns[is_level, effects.span] = rows.slopes[effects.place][is_level]
+            return columns
+        return None
 
 
 @lru_cache(maxsize=16)
@@ -77,6 +83,7 @@ def _pool(distribution: str, **arguments: float) -> Array:
 
 @dataclass(frozen=True)
 class Coordinate(LocalParameter):
+    predictor: Predictor
     place: int  # among the predictor's coordinates
     prior: Prior
 
@@ -93,7 +100,9 @@ class Coordinate(LocalParameter):
         natural, log_prior = constrain(self.prior, data(values))
         return as_numbers(natural, values.shape), as_numbers(log_prior, values.shape[1:])
 
-    def columns(self, rows: Matrices) -> Array:
+    def columns(self, predictor: Predictor, rows: Matrices) -> Array | None:
+        if predictor is not self.predictor:
+            return None
         return np.asarray(rows.fixed @ self.predictor.coefficients.basis[:, [self.place]])
 
 
@@ -113,9 +122,9 @@ def find_local(
         return zip(sets[inside.row[alone]].tolist(), inside.col[alone].tolist(), strict=True)
 
     found: dict[int, list[LocalParameter]] = defaultdict(list)
-    for number, effects in enumerate(model.effects):
-        for owner, level in pairs(incidence(effects)):
-            found[owner].append(Level(effects.predictor, number, effects.place, level))
+    for number, block in enumerate(model.covariance_blocks):
+        for owner, level in pairs(incidence(block)):
+            found[owner].append(Level(block, number, level))
     for predictor in model.predictors:
         index = predictor.placed.index
         for own in predictor.coefficients.sets:

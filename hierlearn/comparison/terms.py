@@ -18,7 +18,8 @@ from hierlearn.design.degrees import degrees
 from hierlearn.design.formula import Formula, GroupTerm, Term, term_label
 from hierlearn.errors import ComparisonError, check_choice, listing
 from hierlearn.model.draws import Draws
-from hierlearn.model.model import Model, Predictor
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 from hierlearn.parallel import run_jobs
 from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.resolution.centring import Centred

@@ -42,9 +42,15 @@ LEARNED: dict[str, Callable[..., Any]] = {
     "bs": transforms.learn_bs,
     "ns": transforms.learn_ns,
 }
+
+
+def _logarithm(x: Any, _: Any, base: float = np.e) -> Any:
+    return np.log(x) / np.log(float(base))
+
+
 # Functions whose further arguments are constants, after those that the evaluation supplies.
 WITH_OPTIONS: dict[str, Callable[..., Any]] = LEARNED | {
-    "log": lambda x, _, base=np.e: np.log(x) / np.log(float(base)),
+    "log": _logarithm,
     "relevel": _relevel,
 }
 LABELLING = (*FACTORS, "relevel", "interaction")

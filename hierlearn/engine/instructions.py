@@ -9,6 +9,8 @@ add their last operand, and the STORES multiply by it.
 import math
 from typing import Any
 
+import numpy as np
+
 from hierlearn.engine import normal, special
 from hierlearn.engine.memory import add_scaled, add_up, copy, fill, floats, indices, integers
 from hierlearn.engine.special import routine
@@ -18,12 +20,43 @@ LENGTH = 5
     FILL, DATA, READ, READ_ONE, GATHER, WRITE, WRITE_ONE, SCATTER, GATHER_ADD, AFFINE, SCALE,
     SCALE_ADD, ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, CHAIN, CHAIN_ADD, SELECT,
     LESS, LESS_EQUAL, EQUAL,
-    DIVIDE, LOGADDEXP, LOG_NDTR_BETWEEN,
-    EXP, LOG, LOG1P, EXPM1, SQRT, LOG_NDTR, GAMMALN,
-) = range(32)  # fmt: skip
+    DIVIDE, POWER, LOGADDEXP, LOG_NDTR_BETWEEN,
+    EXP, LOG, LOG1P, SQRT, LOG_NDTR,
+    EXPM1, LOG1MEXP, GAMMALN, ERF, ERFCX, I0E, TANH, SIN, COS, ARCTAN, FLOOR,
+) = ALL = range(42)  # fmt: skip
 STORES = (WRITE, WRITE_ONE, SCATTER)
-REGISTERS = dict.fromkeys(range(EXP, GAMMALN + 1), 2)
-REGISTERS |= {DIVIDE: 3, LOGADDEXP: 3, LOG_NDTR_BETWEEN: 5}
+REGISTERS = dict.fromkeys(ALL[EXP:], 2)
+REGISTERS |= {DIVIDE: 3, POWER: 3, LOGADDEXP: 3, LOG_NDTR_BETWEEN: 5}
+
+
+@routine
+def _one_lane(op: int, x: float) -> tuple[float, float]:
+    """The value and derivative of the rarer functions, whose loops need not vectorise."""
+    if op == EXPM1:
+        return math.expm1(x), math.exp(x)
+    if op == LOG1MEXP:
+        if x < -math.log(2):
+            small = math.exp(x)
+            return math.log1p(-small), small / (small - 1)
+        rest = -math.expm1(x)
+        return math.log(rest), 1 - 1 / rest
+    if op == GAMMALN:
+        return math.lgamma(x), special.digamma(x)
+    if op == ERF:
+        return math.erf(x), 2 / math.sqrt(math.pi) * math.exp(-x * x)
+    if op == ERFCX:
+        return normal.erfcx(x)
+    if op == I0E:
+        return special.i0e(x)
+    if op == TANH:
+        return math.tanh(x), 1 / math.cosh(x) ** 2
+    if op == SIN:
+        return math.sin(x), math.cos(x)
+    if op == COS:
+        return math.cos(x), -math.sin(x)
+    if op == ARCTAN:
+        return math.atan(x), 1 / (1 + x * x)
+    return np.floor(x), 0.0
 
 
 @routine
@@ -41,14 +74,12 @@ def _unary(op: int, result: int, width: int, x: Any, count: int) -> None:
             out[i], slope[i] = root, 0.5 / root
     elif op == LOG_NDTR:
         normal.log_ndtr(out, slope, x, count)
+    elif op == LOG1P:
+        for i in range(count):
+            out[i], slope[i] = special.log1p(x[i]), 1 / (1 + x[i])
     else:
         for i in range(count):
-            if op == LOG1P:
-                out[i], slope[i] = math.log1p(x[i]), 1 / (1 + x[i])
-            elif op == EXPM1:
-                out[i], slope[i] = math.expm1(x[i]), math.exp(x[i])
-            else:
-                out[i], slope[i] = math.lgamma(x[i]), special.digamma(x[i])
+            out[i], slope[i] = _one_lane(op, x[i])
 
 
 @routine
@@ -59,6 +90,11 @@ def _binary(op: int, result: int, width: int, x: Any, y: Any, count: int) -> Non
             inverse = 1 / y[i]
             ratio = x[i] * inverse
             out[i], by_x[i], by_y[i] = ratio, inverse, -ratio * inverse
+    elif op == POWER:
+        for i in range(count):
+            out[i] = x[i] ** y[i]
+            by_x[i] = y[i] * x[i] ** (y[i] - 1) if y[i] != 0 else 0.0
+            by_y[i] = out[i] * math.log(x[i]) if x[i] != 0 else 0.0
     elif op == LOGADDEXP:
         special.logaddexp(out, by_x, by_y, x, y, count)
     else:

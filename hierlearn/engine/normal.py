@@ -91,6 +91,18 @@ def _mills(x: float) -> float:
 
 
 @routine
+def erfcx(x: float) -> tuple[float, float]:
+    """exp(x^2) erfc(x), and its derivative."""
+    value = 2 * _mills(x * math.sqrt(2))
+    value = 2 * exp(x * x) - value if x < 0 else value
+    if x > 25:  # the two terms of the derivative would cancel
+        small = 0.5 / (x * x)
+        series = 1 - 3 * small * (1 - 5 * small * (1 - 7 * small * (1 - 9 * small)))
+        return value, -2 / math.sqrt(math.pi) * small * series
+    return value, 2 * x * value - 2 / math.sqrt(math.pi)
+
+
+@routine
 def _far_out(near: float, far: float) -> tuple[float, float, float]:
     """log(Phi(near) - Phi(far)) for far <= -|near|, and the density at each over that mass."""
     ratio = 0.0 if far == -math.inf else exp(0.5 * (near - far) * (near + far))

@@ -30,7 +30,7 @@ def _fields_read(op: int) -> tuple[int, ...]:
     return (2,) if op <= ins.SCALE or op >= ins.EXP else (2, 3)
 
 
-FIELDS_READ = [_fields_read(op) for op in range(ins.GAMMALN + 1)]
+FIELDS_READ = [_fields_read(op) for op in ins.ALL]
 
 
 def tighten(lines: list[Line], ahead: int) -> tuple[list[Line], int, int]:

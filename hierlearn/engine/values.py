@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -78,9 +79,19 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log1p": np.log1p,
     "expm1": np.expm1,
+    "log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     "sqrt": np.sqrt,
     "log_ndtr": special.log_ndtr,
+    "power": np.power,
     "gammaln": special.gammaln,
+    "erf": special.erf,
+    "erfcx": special.erfcx,
+    "i0e": special.i0e,
+    "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
+    "arctan": np.arctan,
+    "floor": np.floor,
 }
 
 
@@ -108,6 +119,8 @@ def apply(op: str, *operands: Operand) -> Operand:
     if all(x.op == "data" for x in values):
         with np.errstate(all="ignore"):
             return data(MEANINGS[op](*(getattr(x, "constant", x) for x in operands)))
+    if op == "divide" and getattr(operands[0], "size", 1) > getattr(operands[1], "size", 1):
+        return operands[0] * apply("divide", 1.0, operands[1])  # one division for all lanes
     if len(values) < len(operands) and (simpler := _simplify(op, operands)) is not None:
         return simpler
     if (
@@ -160,6 +173,8 @@ def _affine(value: Value, scale: float, shift: float) -> Operand:
 
 
 def _elementwise(op: str, operands: tuple[Operand, ...], constant: Any = None) -> Operand:
+    if (exact := _without_exponential(op, *operands)) is not None:
+        return exact
     long = [x for x in operands if isinstance(x, Value) and x.size > 1]
     if not long:
         return Value(op, operands, 1, constant)
@@ -169,8 +184,38 @@ def _elementwise(op: str, operands: tuple[Operand, ...], constant: Any = None) -
     if all(_repeats_like(x, first) for x in long):
         # Work on the short tables, such as one entry a person, and then look the rows up.
         tables = tuple(x.operands[0] if x in long else x for x in operands)
-        return Value("take", (_elementwise(op, tables, constant),), first.size, first.constant)
+        table = _elementwise(op, tables, constant)
+        if not isinstance(table, Value) or table.op == "take":
+            return take(table, positions(first))
+        return Value("take", (table,), first.size, first.constant)
     return Value(op, operands, first.size, constant)
+
+
+def _without_exponential(op: str, *operands: Any) -> Operand | None:
+    """A log or a sign of what would overflow, or round to 0 or 1. PyMC's densities rely on this."""
+    inner, scale, shift = operands[-1], 1.0, 0.0
+    if op not in ("log", "log1p", "less", "less_equal") or not isinstance(inner, Value):
+        return None
+    while inner.op == "affine":
+        shift += scale * inner.constant[1]
+        scale, inner = scale * inner.constant[0], inner.operands[0]
+    if op.startswith("less"):
+        is_below = not isinstance(operands[0], Value) and operands[0] <= shift
+        return 1.0 if is_below and inner.op == "exp" and scale > 0 else None
+    shift += op == "log1p"
+    if inner.op == "erf" and abs(scale) == shift:
+        return log_erfc(inner.operands[0] * -(scale / shift)) + math.log(shift)
+    if inner.op != "exp" or shift < 0 or (shift == 0 and scale < 0):
+        return None
+    if shift == 0:
+        return inner.operands[0] + math.log(scale)
+    exponent = inner.operands[0] + math.log(abs(scale) / shift)
+    rest = apply("logaddexp", 0.0, exponent) if scale > 0 else apply("log1mexp", exponent)
+    return rest + math.log(shift)
+
+
+def log_erfc(x: Operand) -> Operand:
+    return apply("log_ndtr", x * -math.sqrt(2)) + math.log(2)
 
 
 def _repeats_like(value: Any, other: Any) -> bool:
@@ -198,15 +243,17 @@ def replay(results: Sequence[Operand], source: Value, given: Operand) -> list[Op
 
 
 def power(base: Operand, exponent: Operand) -> Operand:
-    """base ** exponent; the base must be positive unless the exponent is a small integer."""
+    """base ** exponent, by quicker operations where they give the same."""
     if not isinstance(exponent, Value):
         if exponent == 0.5:
             return apply("sqrt", base)
-        if exponent < 0:
-            return apply("divide", 1.0, power(base, -exponent))
+        if exponent in (-0.5, -1, -2):
+            return power(apply("divide", 1.0, base), -exponent)
         if exponent in range(9):
             return base * power(base, exponent - 1) if exponent else 1.0
-    return apply("exp", apply("log", base) * exponent)
+    elif not isinstance(base, Value) and 0 < base < math.inf and base != 1:
+        return apply("exp", exponent * math.log(base))
+    return apply("power", base, exponent)
 
 
 def _encode(index: ArrayLike, bound: int) -> bytes:

@@ -1,6 +1,6 @@
 """What a model file builds on: the family interface, responses, units and links."""
 
-from hierlearn.family.base import Family, Parameter, Tensors
+from hierlearn.family.base import Family, Parameter
 from hierlearn.family.continuous import Continuous
 from hierlearn.family.functions import (
     IDENTITY,
@@ -8,6 +8,7 @@ from hierlearn.family.functions import (
     LOGIT,
     PROBIT,
     Link,
+    Tensors,
     log_ndtr,
     log_ndtr_between,
 )

@@ -11,13 +11,11 @@ import pandas as pd
 from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
-from hierlearn.family.functions import IDENTITY, Link, Tensor
+from hierlearn.family.functions import IDENTITY, Link, Tensor, Tensors
 from hierlearn.family.response import Response
 from hierlearn.family.successes import whole_numbers
 from hierlearn.family.units import Rows, Units
 from hierlearn.priors import DefaultPriors, Prior
-
-type Tensors = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -70,8 +68,6 @@ class Family(ABC):
 
     response: Response
 
-    # Names sigma if the model is y ~ Normal(linear predictor, sigma), whose effects integrate out.
-    residual_sd: ClassVar[str | None] = None
     # Covariates with few values; each combination gets a graph without its untaken branches.
     cases: ClassVar[tuple[str, ...]] = ()
 
@@ -81,7 +77,7 @@ class Family(ABC):
 
     @abstractmethod
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        """The distribution of each slot's response, in the terms that `response` asks for."""
+        """The parameters of each slot's distribution, by the names that `response.dist` reads."""
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         """Positive parameters without a formula, and their default priors."""
@@ -125,6 +121,11 @@ class Family(ABC):
         """The joint log density of a unit's observed slots."""
         each = self.response.log_density(self.distribution(p, data), data)
         return (each * data["observed"]).sum(axis=-1)
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether `response.dist` is the whole of each slot's density."""
+        return type(self).log_density is Family.log_density and self.response.has_dist
 
     def hidden_states(self, p: Tensors, data: Tensors) -> Tensor | None:
         """For units with a discrete hidden state: each state's log weight given the observed slots.

@@ -1,14 +1,13 @@
-"""A measurement that is normal, or whose logarithm is."""
+"""A measurement, or its logarithm."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.tensor as pt
-from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
 from hierlearn.arrays import Array, Arrays
@@ -16,7 +15,8 @@ from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.errors import DataError
-from hierlearn.family.functions import Tensor
+from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.mixture import solve_cdf
 from hierlearn.family.response import LOGARITHMS, Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
@@ -24,7 +24,10 @@ HIGHEST_LOG = 300.0  # whose exponential still has a square
 
 @dataclass(frozen=True)
 class Continuous(Response):
-    """The family states `mean` and `sd`, on the scale of the formula's left side."""
+    """A measurement that is normal, unless a subclass names another `dist`.
+
+    The family states `mean` and `sd`, on the scale of the formula's left side.
+    """
 
     measure: ClassVar[str] = "a continuous measurement"
 
@@ -35,26 +38,30 @@ class Continuous(Response):
     def _stretch(self) -> float:
         return (self.outcome.logarithm or (0.0, 1.0))[1]
 
-    def _undo(self, y: Array) -> Array:
+    def to_column(self, y: Any, xp: Any = np) -> Any:
         if self.outcome.logarithm is None:
             return y
         shift, stretch = self.outcome.logarithm
-        return np.asarray(np.expm1(y * stretch) if shift == 1 else np.exp(y * stretch) - shift)
+        return xp.expm1(y * stretch) if shift == 1 else xp.exp(y * stretch) - shift
+
+    def with_value(self, value: Any, data: Tensors, xp: Any = pt) -> dict[str, Any]:
+        y, jacobian = value, xp.zeros_like(value)
+        if self.outcome.logarithm is not None:
+            shift, stretch = self.outcome.logarithm
+            natural = xp.log1p(value) if shift == 1 else xp.log(value + shift)
+            y, jacobian = natural / stretch, -natural - math.log(stretch)
+        return {**data, "value": value, "y": y, "log_jacobian": jacobian}
 
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
         value = Scope(table).vector(column(self.outcome.name))
-        if self.outcome.logarithm is None:
-            return {"value": value, "y": value, "log_jacobian": np.zeros(len(value))}
-        floor = 0 - self.outcome.logarithm[0]
+        floor = 0 - self.outcome.logarithm[0] if self.outcome.logarithm else -math.inf
         if value.min() <= floor:
             raise DataError(
                 f"{self.outcome.node.text} needs values above {floor:g}, but column "
                 f"{self.outcome.name!r} has {(value <= floor).sum()} such as {value.min():g}. "
                 "Remove those rows, or model the column without the logarithm."
             )
-        natural = np.log1p(value) if floor == -1 else np.log(value - floor)
-        jacobian = -natural - math.log(self._stretch)
-        return {"value": value, "y": natural / self._stretch, "log_jacobian": jacobian}
+        return self.with_value(value, {}, np)
 
     def centre_and_spread(self, table: pd.DataFrame, formula: Formula) -> tuple[float, float]:
         """The mean and SD of what the linear predictor has to explain, for scaling priors."""
@@ -66,36 +73,47 @@ class Continuous(Response):
             )
         return float(y.mean()), float(y.std())
 
-    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
-        sd = distribution["sd"]
-        squared = pt.sqr((data["y"] - distribution["mean"]) * (math.sqrt(0.5) / sd))
-        return (data["log_jacobian"] - (pt.log(sd) + math.log(2 * math.pi) / 2)) - squared
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        return pm.Normal.dist(distribution["mean"], distribution["sd"])
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the closed forms of a normal distribution apply."""
+        return self.has_dist and type(self).dist is Continuous.dist
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
+        return pm.logp(self.dist(distribution, data), data["y"]) + data["log_jacobian"]
 
     def mean(self, distribution: Arrays) -> Array:
-        if not self.is_logged:
-            return distribution["mean"]
+        if not (self.is_logged and self.is_normal):
+            return self._plain_mean(distribution)
         # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
         variance = np.median(distribution["sd"], axis=-1, keepdims=True) ** 2
-        return self._undo(distribution["mean"] + self._stretch * variance / 2)
+        return self.to_column(distribution["mean"] + self._stretch * variance / 2)
 
     def exact_mean(self, distribution: Arrays) -> Array:
-        if not self.is_logged:
-            return distribution["mean"]
+        if not (self.is_logged and self.is_normal):
+            return self.mean(distribution)
         logs = distribution["mean"] + self._stretch * distribution["sd"] ** 2 / 2
-        return self._undo(np.minimum(logs, HIGHEST_LOG / self._stretch))
+        return self.to_column(np.minimum(logs, HIGHEST_LOG / self._stretch))
+
+    def _plain_mean(self, distribution: Arrays) -> Array:
+        if self.is_logged:
+            raise NotImplementedError(
+                f"The mean of {self.outcome.name!r} is known only if its logarithm is normal. "
+                f"Use predict_interval, or give {type(self).__name__} a method mean()."
+            )
+        return distribution["mean"] if self.is_normal else super().mean(distribution)
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        if not self.is_normal:
+            return super().quantile(distribution, context, probability)
         mean, sd = distribution["mean"], distribution["sd"]
         each = mean + ndtri(probability) * sd
         origin, unit = each.mean(axis=1), sd.mean(axis=1)
-
-        def excess(x: Array, row: Array) -> Array:
-            y = (origin[row] + unit[row] * x)[:, None]
-            return np.asarray(ndtr((y - mean[row]) / sd[row]).mean(axis=1) - probability)
-
         bracket = ((each.min(axis=1) - origin) / unit - 1, (each.max(axis=1) - origin) / unit + 1)
-        root = find_root(excess, bracket, args=(np.arange(len(mean)),), tolerances={"xatol": 1e-9})
-        return self._undo(origin + unit * root.x)
 
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
-        return self._undo(rng.normal(distribution["mean"], distribution["sd"]))
+        def cdf(y: Array, rows: Array) -> Array:
+            return np.asarray(ndtr((y[:, None] - mean[rows]) / sd[rows]).mean(axis=1))
+
+        return self.to_column(solve_cdf(cdf, probability, origin, unit, bracket))

@@ -1,7 +1,7 @@
 """Links and normal probabilities in PyTensor, exact far into the tails."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from hierlearn.engine.lowering import lower, mark_primitive
 from hierlearn.engine.values import as_numbers, data
 
 type Tensor = Any  # PyTensor's operators carry no usable annotations
+type Tensors = Mapping[str, Tensor]
 
 
 def log_ndtr(x: Tensor) -> Tensor:

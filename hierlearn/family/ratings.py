@@ -1,18 +1,19 @@
 """A rating on an ordered scale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.tensor as pt
 
 from hierlearn import limits
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
-from hierlearn.family.functions import Tensor
+from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.response import Outcome, Response
 
 
@@ -77,7 +78,12 @@ class Ratings(Response):
             )
         return {"value": places.astype(float)}
 
-    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        logs = [distribution[str(place)] for place in range(len(self.scale))]
+        return pm.Categorical.dist(logit_p=pt.stack(logs, axis=-1))
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
+        """That of `dist`, with only the observed place worked out."""
         chosen = distribution["0"]
         for place in range(1, len(self.scale)):
             chosen = pt.switch(pt.eq(data["value"], place), distribution[str(place)], chosen)
@@ -105,10 +111,6 @@ class Ratings(Response):
         labels = self.scale.array()
         descending = labels.dtype.kind in "iuf" and labels[0] > labels[-1]
         return np.asarray((below < (1 - probability if descending else probability)).sum(axis=0))
-
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
-        below = self._chances(distribution).cumsum(axis=0)[:-1]
-        return np.asarray((below < rng.random(below.shape[1:])).sum(axis=0))
 
     def present(self, values: Array) -> Array:
         return np.asarray(self.scale.array()[values.astype(int)])

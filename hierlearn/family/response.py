@@ -1,19 +1,20 @@
 """The left side of a formula, and what every kind of response can do."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 
 from hierlearn.arrays import Array, Arrays
-from hierlearn.design.expressions import check_expression
-from hierlearn.design.syntax import Node
+from hierlearn.design.expressions import Scope, check_expression
+from hierlearn.design.syntax import Node, column
 from hierlearn.errors import FormulaError
-from hierlearn.family.functions import Tensor
+from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.mixture import Mixture
 
 LOGARITHMS = ("log", "log2", "log10", "log1p")
 COUNTS = ("p", "cbind")
@@ -93,11 +94,14 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Response(ABC):
-    """How a kind of response is read, scored, predicted and simulated.
+class Response:
+    """A column that follows a PyMC distribution.
 
-    A `distribution` holds what the family states, as arrays of rows by draws; `context` holds
-    what is known about each row before its response is.
+    A subclass names that in `dist`, from which the density, means, quantiles and draws follow.
+    For a distribution that PyMC lacks, it overrides those four instead.
+
+    A `distribution` holds the parameters that the family states: tensors, or arrays of rows by
+    draws. `context` holds what is known about each row before its response is.
     """
 
     outcome: Outcome
@@ -131,29 +135,48 @@ class Response(ABC):
         """Per row: at least `trials`, the number of observations that it holds."""
         return {"trials": np.ones(len(table))}
 
-    @abstractmethod
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
         """The response as numbers; `value` is what `score` holds against `estimate`."""
+        return self.with_value(Scope(table).vector(column(self.outcome.name)), {}, np)
 
-    @abstractmethod
-    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+    def with_value(self, value: Any, data: Tensors, xp: Any = pt) -> dict[str, Any]:
+        """The data with this value, and what follows from it. `xp` is NumPy or PyTensor."""
+        return {**data, "value": value}
+
+    def to_column(self, y: Any, xp: Any = np) -> Any:
+        """From the scale of `dist` to values."""
+        return y
+
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        """The PyMC distribution, as from ``pm.Poisson.dist(distribution["rate"])``."""
+        raise NotImplementedError(f"{type(self).__name__} names no PyMC distribution in dist().")
+
+    @property
+    def has_dist(self) -> bool:
+        """Whether it names a distribution, and no subclass has since given it another density."""
+        members = (vars(kind) for kind in type(self).__mro__ if kind is not Response)
+        return "dist" in next((m for m in members if "dist" in m or "log_density" in m), ())
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """The log density of what `read` gave, on the scale of the response column."""
+        return pm.logp(self.dist(distribution, data), data["value"])
 
-    @abstractmethod
     def mean(self, distribution: Arrays) -> Array:
         """The mean of one trial under each draw, in the response's units."""
+        one = np.ones(len(next(iter(distribution.values()))))
+        return Mixture(self.dist, distribution, {"trials": one}).means()
 
     def exact_mean(self, distribution: Arrays) -> Array:
         """As `mean`, even if it has quantiles over the draws but no mean."""
         return self.mean(distribution)
 
-    @abstractmethod
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         """A quantile of each row's mixture over the draws, as a value."""
+        return self.to_column(Mixture(self.dist, distribution, context).quantile(probability))
 
-    @abstractmethod
     def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
         """One value for each row and draw."""
+        return self.to_column(Mixture(self.dist, distribution, context).draw(rng))
 
     def estimate(self, distribution: Arrays, context: Arrays) -> Array:
         """The point prediction for each row, as a value."""

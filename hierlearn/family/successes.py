@@ -1,20 +1,21 @@
 """Successes, as counts or as single trials. The family states `log_success` and `log_failure`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, gammaln
+import pymc as pm
+from pymc.distributions.dist_math import binomln
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing
-from hierlearn.family.functions import Tensor
+from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.response import COUNTS, Outcome, Response
 
 # One of these decides; the weaker words, which may be mere labels, must come as a pair.
@@ -62,12 +63,20 @@ def whole_numbers(table: pd.DataFrame, node: Node) -> Array:
 class _Successes(Response):
     measure: ClassVar[str] = "a count of successes"
 
-    def log_density(self, distribution: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
-        return (
-            data["value"] * distribution["log_success"]
-            + data["failures"] * distribution["log_failure"]
-            + data["log_orders"]
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        logit = distribution["log_success"] - distribution["log_failure"]
+        if self.is_class:
+            return pm.Bernoulli.dist(logit_p=logit)
+        return pm.Binomial.dist(data["trials"].astype(int), logit_p=logit)
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
+        """That of `dist`, straight from the logs, which takes half the work."""
+        successes, trials = data["value"], 1.0 if self.is_class else data["trials"]
+        kernel = (
+            successes * distribution["log_success"]
+            + (trials - successes) * distribution["log_failure"]
         )
+        return kernel if self.is_class else kernel + binomln(trials, successes)
 
     def mean(self, distribution: Arrays) -> Array:
         return np.asarray(np.exp(distribution["log_success"]))
@@ -75,22 +84,6 @@ class _Successes(Response):
     def probabilities(self, distribution: Arrays) -> Array:
         each = [np.exp(distribution[name]).mean(axis=1) for name in ("log_failure", "log_success")]
         return np.column_stack(each)
-
-    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
-        chance, trials = self.mean(distribution), context["trials"].astype(int)
-        low, high = np.zeros_like(trials), trials.copy()
-        while (low < high).any():
-            middle = (low + high) // 2
-            failures = (trials - middle)[:, None]
-            below = betainc(failures.clip(1), middle[:, None] + 1, 1 - chance)
-            reached = np.where(failures > 0, below, 1).mean(axis=1) >= probability
-            low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
-        return np.asarray(low)
-
-    def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
-        return np.asarray(
-            rng.binomial(context["trials"].astype(int)[:, None], self.mean(distribution))
-        )
 
 
 @dataclass(frozen=True)
@@ -132,14 +125,13 @@ class Counts(_Successes):
         trials = self.context(table)["trials"]
         failures = trials - successes
         if failures.min() < 0:
-            row = failures.argmin()
+            row = int(failures.argmin())
             raise DataError(
                 f"{self.outcome.node.text} has more successes than trials: {self.outcome.name!r} "
                 f"is {successes[row]:g} of {trials[row]:g} at row {table.index[row]}. Correct "
                 "the row, or write cbind(successes, failures) if the second column is failures."
             )
-        orders = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
-        return {"value": successes, "failures": failures, "log_orders": orders}
+        return {"value": successes}
 
     def columns_for(self, values: Array, context: Arrays) -> dict[str, Any]:
         columns = {self.outcome.name: values}
@@ -156,7 +148,7 @@ class Binary(_Successes):
     levels: Levels
     is_float: bool = False
 
-    cases: ClassVar[tuple[str, ...]] = ("value", "failures")
+    cases: ClassVar[tuple[str, ...]] = ("value",)
     is_class: ClassVar[bool] = True
 
     @classmethod
@@ -193,8 +185,7 @@ class Binary(_Successes):
         return self.levels.labels[1]
 
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
-        value = self.levels.encode_known(table[self.outcome.name]).astype(float)
-        return {"value": value, "failures": 1 - value, "log_orders": np.zeros(len(value))}
+        return {"value": self.levels.encode_known(table[self.outcome.name]).astype(float)}
 
     def probabilities(self, distribution: Arrays) -> Array:
         return super().probabilities(distribution)[:, np.argsort(self._labels)]

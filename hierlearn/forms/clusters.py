@@ -1,7 +1,6 @@
 """Small sets of effects that the data tie together, such as everything about one person.
 
-Given all else, the components of one cluster are independent, so `components` can work on all of them
-at once.
+Given all else, the components of one cluster are independent, so their algebra is batched.
 """
 
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from scipy.sparse.csgraph import connected_components
 
 from hierlearn.arrays import Array
 from hierlearn.engine.values import Operand, assemble, take
-from hierlearn.model.model import Effects, Model
+from hierlearn.model.effects import CovarianceBlock
+from hierlearn.model.model import Model
 
 WIDEST_MERGED = 14
 
@@ -25,7 +25,7 @@ WIDEST_MERGED = 14
 class Cluster:
     """Blocks of effects, with the component of each of their levels."""
 
-    members: tuple[Effects, ...]
+    members: tuple[CovarianceBlock, ...]
     component_of: tuple[Array, ...]
     components: int
 
@@ -42,15 +42,15 @@ class Cluster:
     def positions(self) -> Array:
         """Width by components: places in the vector of all effects, or -1 for padding."""
         parts = []
-        for effects, components, copies in zip(
+        for block, components, copies in zip(
             self.members, self.component_of, self.copies, strict=True
         ):
-            part = np.full((copies, len(effects.positions), self.components), -1)
+            part = np.full((copies, len(block.positions), self.components), -1)
             part[
                 pd.Series(components).groupby(components).cumcount() if copies > 1 else 0,
                 :,
                 components,
-            ] = effects.positions.T
+            ] = block.positions.T
             parts.append(part.reshape(-1, self.components))
         return np.concatenate(parts)
 
@@ -58,10 +58,10 @@ class Cluster:
         """One component's prior Cholesky factor, from those of all the model's blocks."""
         result = np.full((self.width, self.width), 0.0, dtype=object)
         end = 0
-        for effects, copies in zip(self.members, self.copies, strict=True):
+        for block, copies in zip(self.members, self.copies, strict=True):
             for _ in range(copies):
-                start, end = end, end + len(effects.positions)
-                result[start:end, start:end] = factors[model.effects.index(effects)]
+                start, end = end, end + len(block.positions)
+                result[start:end, start:end] = factors[model.covariance_blocks.index(block)]
         return result
 
     def split(self, vector: Operand) -> Array:
@@ -82,22 +82,25 @@ class Cluster:
         ]
 
 
-def single(effects: Effects) -> Cluster:
-    levels = effects.positions.shape[1]
-    return Cluster((effects,), (np.arange(levels),), levels)
+def single(block: CovarianceBlock) -> Cluster:
+    levels = block.positions.shape[1]
+    return Cluster((block,), (np.arange(levels),), levels)
 
 
-def incidence(effects: Effects) -> Any:
+def incidence(block: CovarianceBlock) -> Any:
     """Sparse units by levels: where a unit has rows."""
-    index = effects.predictor.placed.index
-    units, levels = np.nonzero(index >= 0)[0], effects.codes[index[index >= 0]]
-    shape = (len(index), effects.positions.shape[1])
-    return sparse.csr_array((np.ones(len(units)), (units, levels)), shape)
+    parts = []
+    for effects in block.members:
+        index = effects.predictor.placed.index
+        units, levels = np.nonzero(index >= 0)[0], effects.codes[index[index >= 0]]
+        shape = (len(index), len(block.grouping))
+        parts.append(sparse.csr_array((np.ones(len(units)), (units, levels)), shape))
+    return sum(parts[1:], parts[0])
 
 
 def find_clusters(model: Model) -> list[Cluster]:
     """Merge blocks whose groups are the same or nested, while the result stays narrow."""
-    clusters = [single(effects) for effects in model.effects]
+    clusters = [single(block) for block in model.covariance_blocks]
     if len(clusters) < 2:
         return clusters
     touched = {cluster: incidence(cluster.members[0]) for cluster in clusters}

@@ -1,8 +1,8 @@
 """A normal linear model with its coefficients and effects integrated out.
 
-One cluster of effects is eliminated component by component, once for each distinct pattern of rows. The
-other effects and the coefficients go through one dense Cholesky factor. Only cross-products of
-the data are needed, so the cost of a gradient does not depend on the number of rows.
+One cluster of effects is eliminated component by component, once for each distinct pattern of
+rows. The other effects and the coefficients go through one dense Cholesky factor. Only
+cross-products of the data are needed, so the cost of a gradient does not depend on the rows.
 """
 
 from dataclasses import dataclass
@@ -65,10 +65,10 @@ class Elimination:
         values = np.zeros((len(model.weights), width))
         dimension = np.empty(model.effect_count + 1, dtype=int)
         dimension[cluster.positions] = np.arange(width)[:, None]
-        for effects in cluster.members:
+        for (effects,) in (block.members for block in cluster.members):  # there is one predictor
             places = dimension[effects.positions.T[effects.codes]]
             np.put_along_axis(values, places, effects.slopes, axis=1)
-        component = cluster.component_of[0][cluster.members[0].codes]
+        component = cluster.component_of[0][cluster.members[0].members[0].codes]
         grams = np.array(
             [
                 [np.bincount(component, model.weights * a * b, components) for a in values.T]
@@ -95,7 +95,7 @@ def _cost(model: Model, elimination: Elimination | None) -> float:
 def cheapest_elimination(model: Model) -> tuple[Elimination | None, float]:
     """Which cluster to eliminate, and what a gradient then costs."""
     merged = [cluster for cluster in find_clusters(model) if len(cluster.members) > 1]
-    options = [Elimination.of(model, c) for c in [*map(single, model.effects), *merged]]
+    options = [Elimination.of(model, c) for c in [*map(single, model.covariance_blocks), *merged]]
     best = min([None, *options], key=lambda option: _cost(model, option))
     return best, _cost(model, best)
 
@@ -182,7 +182,7 @@ class Collapsed(Form):
             leading = self.pooled.apply(leading, self.size)
         values, terms = constrain_all(self.hyperparameters, leading)
         scales = model.scales(values)
-        sigma = scales.scalars[str(model.family.residual_sd)]
+        sigma = scales.scalars[str(model.residual_sd)]
         precision = 1.0 / (sigma * sigma)
         rows, jacobian = (
             float(model.weights.sum()),
@@ -240,12 +240,12 @@ class Collapsed(Form):
     def _prior_precision(self, scales: Scales, terms: list[Summand]) -> list[tuple[Array, Operand]]:
         """What the priors add to the dense part. Adds their normalising terms."""
         parts: list[tuple[Array, Operand]] = []
-        for effects, factor in zip(self.model.effects, scales.factors, strict=True):
-            if self.elimination and effects in self.elimination.cluster.members:
+        for block, factor in zip(self.model.covariance_blocks, scales.factors, strict=True):
+            if self.elimination and block in self.elimination.cluster.members:
                 continue
             units = np.eye(len(factor)).astype(object)
             inverse = np.array([solve_lower(factor, unit) for unit in units], dtype=object)
-            places = np.searchsorted(self.outside, effects.positions)
+            places = np.searchsorted(self.outside, block.positions)
             for a, b in zip(*np.tril_indices(len(factor)), strict=True):
                 parts.append((_packed(places[a], places[b]), inverse[a] @ inverse[b]))
             terms.append((log_determinant(factor) * -places.shape[1], 1))

@@ -22,10 +22,10 @@ def enlargement(variances: Any, typical: Array) -> Any:
 
 @dataclass(frozen=True)
 class Site:
-    """What the likelihood says about one cluster: exp(pull'u - u' information u / 2) a component.
+    """The likelihood of each of a cluster's components: exp(pull'u - u' information u / 2).
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
-    the posterior variance exceeds that of a component alone, by the share `growth` @ prior variances.
+    the posterior variance exceeds a lone component's, by the share `growth` @ prior variances.
 
     Where the data fix only a product, as of a curve's extent and its rate, a larger SD comes
     with less information: that about each effect goes as `enlargement` ** -`decay`.

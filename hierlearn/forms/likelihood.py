@@ -9,8 +9,8 @@ import numpy as np
 from hierlearn.arrays import Array, row_blocks
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.values import Operand, Summand, data, product, take
-from hierlearn.model.model import Model, Predictor
-from hierlearn.model.tracing import case_names, graph_of
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 
 FEW_COLUMNS = 2  # up to here, multiplying each column in passing beats a matrix product
 MANY_COLUMNS = 12  # from here, it pays to multiply only the distinct rows
@@ -25,7 +25,7 @@ class LinearPredictor:
     def __init__(self, model: Model, predictor: Predictor) -> None:
         self.predictor = predictor
         self.span = next(span for own, span in model.coordinate_spans() if own is predictor)
-        self.blocks = [effects for effects in model.effects if effects.predictor is predictor]
+        self.blocks = model.effects_of(predictor)
         self.slopes = [effects.slopes for effects in self.blocks]
         self.fixed = fixed = predictor.placed.matrices.fixed
         left = np.ones(fixed.shape[1], dtype=bool)
@@ -78,7 +78,7 @@ class Likelihood:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.predictors = {p.name: LinearPredictor(model, p) for p in model.predictors}
-        self.graph = graph_of(model, "log_density")
+        self.graph = model.graph("log_density")
         columns = [column for name in self.graph.data for column in model.data[name].T]
         for predictor in model.predictors:
             cells = distinct_rows(predictor.placed.matrices.columns())[0]
@@ -88,7 +88,7 @@ class Likelihood:
         # Neighbours that add to the same gradient entry would wait for each other.
         order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
         units, weights = units[order], weights[order]
-        keys = [model.data[name][units, 0] for name in case_names(model, model.data)]
+        keys = [model.data[name][units, 0] for name in model.case_names(model.data)]
         keys += [predictor.placed.index[units, 0] < 0 for predictor in model.predictors]
         cases = distinct_rows(keys)[0] if len(units) else units
         self.cases = [(units[cases == case], weights[cases == case]) for case in np.unique(cases)]

@@ -34,9 +34,10 @@ class PooledVariance:
     @classmethod
     def find(cls, model: Model) -> Self | None:
         sparse = [
-            own
-            for own in model.effects
-            if len(own.positions) == 1 and len(own.codes) < MOST_ROWS_PER_LEVEL * own.positions.size
+            (effects, model.covariance_blocks[effects.covariance_number].covariance)
+            for effects in model.effects
+            if len(effects.positions) == 1
+            and len(effects.codes) < MOST_ROWS_PER_LEVEL * effects.positions.size
         ]
         logged = {
             own.name: place
@@ -44,11 +45,11 @@ class PooledVariance:
             if sparse and support(own.prior) == (0, math.inf)
         }
         shares = tuple(
-            _Share(logged[scale], float(np.mean(own.slopes**2)), own.covariance.is_g)
-            for own in sparse
-            if (scale := str(own.covariance.scales[0])) in logged
+            _Share(logged[scale], float(np.mean(effects.slopes**2)), covariance.is_g)
+            for effects, covariance in sparse
+            if (scale := str(covariance.scales[0])) in logged
         )
-        sigma = logged.get(str(model.family.residual_sd))
+        sigma = logged.get(str(model.residual_sd))
         return cls(sigma, shares) if shares and sigma is not None else None
 
     def _log_excess(self, entries: list[Operand]) -> Operand:

@@ -1,52 +1,49 @@
-"""A posterior as a DataTree for ArviZ."""
+"""A posterior as a DataTree for ArviZ and PyMC."""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from hierlearn.model.pymc_graph import effects_name, variable_name
+from hierlearn import limits
+from hierlearn.arrays import Array
+from hierlearn.model.variables import Variables, variable_name
 from hierlearn.sampling.posterior import Posterior
+
+SAMPLE = ("chain", "draw")
 
 
 def inference_data(posterior: Posterior) -> xr.DataTree:
-    model, chains = posterior.model, posterior.settings.chains
-    sample = ("chain", "draw")
-    axes: dict[str, Any] = {
-        "chain": np.arange(chains),
-        "draw": np.arange(posterior.draws.count // chains),
+    """Every variable of the PyMC graph, the sampler's statistics, and the observed response."""
+    model, draws, chains = posterior.model, posterior.draws, posterior.settings.chains
+    variables = Variables(model)
+    found: dict[str, Any] = {}
+
+    def add(name: str, dims: tuple[str, ...], values: Array) -> None:
+        by_chain = np.moveaxis(values, -1, 0).reshape(chains, -1, *values.shape[:-1])
+        found.setdefault(variable_name(name), ((*SAMPLE, *dims), by_chain))
+
+    for name, values in draws.named(model).items():
+        add(name, (), values)
+    for block in model.covariance_blocks:
+        for name, values in zip(block.effect_names, draws.effects_in(block), strict=True):
+            add(name, variables.standardised[block][1][1:], values)
+    for name, values in draws.hyperparameters.items():
+        add(name, (), values)
+    all_coordinates = draws.coordinates(model)
+    for coordinates, places in model.coordinate_sets:
+        add(*variables.coordinates[coordinates.name], all_coordinates[places])
+    for block in model.covariance_blocks:
+        add(*variables.standardised[block], draws.standardised(block))
+    axes: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(draws.count // chains)}
+    labels = {axis: list(values) for axis, values in variables.coords.items()}
+    statistics = {name: (SAMPLE, values) for name, values in posterior.statistics.items()}
+    groups = {
+        "posterior": xr.Dataset(found, axes | labels),
+        "sample_stats": xr.Dataset(statistics, axes),
     }
-    variables: dict[str, Any] = {
-        variable_name(name): (sample, draws.reshape(chains, -1))
-        for name, draws in posterior.draws.named(model).items()
-    }
-    levels: dict[str, Any] = {}
-    for effects, draws in zip(model.effects, posterior.draws.effects, strict=True):
-        grouping = effects.block.grouping
-        axis = variable_name(grouping.name)
-        # Predictors on different rows may know different levels of one factor.
-        while (
-            axis in variables
-            or axis in axes
-            or levels.get(axis, grouping.labels) != grouping.labels
-        ):
-            axis = variable_name(f"{effects.predictor.name}.{axis}")
-        levels[axis] = grouping.labels
-        for effect, own in zip(effects.block.coding.names, draws, strict=True):
-            variables[effects_name(effects, effect)] = (
-                (*sample, axis),
-                own.T.reshape(chains, -1, len(own)),
-            )
-    response, table = model.family.response, model.training.table
-    observed = {
-        variable_name(response.outcome.name): ("observation", response.read(table)["value"])
-    }
-    return xr.DataTree.from_dict(
-        {
-            "posterior": xr.Dataset(variables, axes | levels),
-            "sample_stats": xr.Dataset(
-                {k: (sample, v) for k, v in posterior.statistics.items()}, axes
-            ),
-            "observed_data": xr.Dataset(observed),
-        }
-    )
+    if model.weights.sum() <= limits.SPELLED_OUT_TRIALS:
+        name, dims = variables.response
+        observed = {name: (dims, variables.observed)}
+        groups["observed_data"] = xr.Dataset(observed, variables.observation_coords)
+    return xr.DataTree.from_dict(groups)

@@ -33,6 +33,7 @@ from hierlearn.resolution.covariances import CovariancePriors
 from hierlearn.resolution.resolve import resolve
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import UserPriors
+from hierlearn.sampling.nuts import STATISTICS
 from hierlearn.sampling.posterior import Posterior
 
 ESTIMATORS = (
@@ -117,7 +118,9 @@ def read(description: dict[str, Any], arrays: dict[str, Array], estimator: Any) 
         _each(arrays, "coefficients", description["predictors"]),
         list(_each(arrays, "effects", model.effects).values()),
     )
-    statistics = _each(arrays, "statistic", description["statistics"])
+    statistics = _each(
+        arrays, "statistic", [STATISTICS.get(n, n) for n in description["statistics"]]
+    )
     return checked_posterior(model, draws, statistics, description)
 
 
@@ -158,7 +161,8 @@ def _defaults(kind: str | None, parameter: Parameter, training: Training) -> Def
     if kind is None or not (
         parameter.name in (*SCALES, "mean", "probability") or parameter.auxiliary
     ):  # the user's own model, whose defaults are its own
-        return replace(parameter.priors, noise=training.family.residual_sd)
+        noise = getattr(training.family, "residual_sd", parameter.priors.noise)
+        return replace(parameter.priors, noise=noise)
     if isinstance(response, Continuous) and parameter.name != "rate":
         centre, spread = response.centre_and_spread(training.table, training.formula)
         if kind == "HierarchicalNormal":

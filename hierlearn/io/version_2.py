@@ -37,7 +37,7 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
     for prefix, named in {
         "column": {name: values for name, (_, values) in columns.items()},
         "coefficients": draws.coefficients,
-        "effects": {own.name: x for own, x in zip(model.effects, draws.effects, strict=True)},
+        "effects": {own.names[0]: x for own, x in zip(model.effects, draws.effects, strict=True)},
         "statistic": posterior.statistics,
     }.items():
         arrays |= {f"{prefix}:{name}": values for name, values in named.items()}
@@ -71,7 +71,7 @@ def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMa
         arrays["hyperparameters"].shape[1],
         dict(zip(description["hyperparameters"], arrays["hyperparameters"], strict=True)),
         {own.name: arrays[f"coefficients:{own.name}"] for own in model.predictors},
-        [arrays[f"effects:{own.name}"] for own in model.effects],
+        [arrays[f"effects:{own.names[0]}"] for own in model.effects],
     )
     statistics = {name: arrays[f"statistic:{name}"] for name in description["statistics"]}
     posterior = checked_posterior(model, draws, statistics, description)

@@ -35,7 +35,8 @@ def correlation_names(parameter: Parameter, block: Block) -> dict[tuple[int, int
 class Covariance:
     """Reported effects are `basis` @ working effects, whose covariance factor is `factor`.
 
-    `members` are the blocks that it covers: a parameter's name, and a place among its blocks.
+    `members` are the group terms that it covers: a parameter's name, and a place among its terms.
+    `basis` does not mix their columns.
     `scales` and `entries` hold numbers or names of hyperparameters. `shape` says what the
     entries are: "partial" correlations, the same stretched to (0, 1) for "lkj", Bartlett's
     "wishart" variates with so many `degrees`, or a "fixed" factor. Diagonal entries are squares.

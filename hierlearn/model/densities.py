@@ -10,21 +10,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile import Mode
+from pymc.distributions import continuous
+from pymc.distributions.transforms import Interval, logodds
 
 from hierlearn.arrays import Array
 from hierlearn.engine.lowering import FailedCheckError, lower
 from hierlearn.engine.values import Operand, Value, as_numbers, data, inputs, replay
 from hierlearn.errors import PriorError, listing, suggestion
+from hierlearn.family.mixture import random_values
 from hierlearn.priors import Prior
 
-DISTRIBUTIONS = (
-    "Beta", "Cauchy", "ChiSquared", "Exponential", "Gamma", "Gumbel", "HalfCauchy", "HalfNormal",
-    "HalfStudentT", "InverseGamma", "Laplace", "LogNormal", "Logistic", "Normal", "Pareto",
-    "SkewNormal", "StudentT", "Triangular", "TruncatedNormal", "Uniform",
-)  # fmt: skip
 FLAT = Prior("Flat")
-POSITIVE_ARGUMENTS = frozenset({"sigma", "tau", "lam", "scale", "nu", "s", "b"})
+# Only these names are ever looked up in PyMC, so a saved file can call nothing else.
+DISTRIBUTIONS = tuple(sorted({*continuous.__all__} - {"Flat", "HalfFlat"}))
+POSITIVE_ARGUMENTS = frozenset({"sigma", "tau", "lam", "scale", "s"})
+# PyMC's own transforms of these do not map the line onto the support, one to one.
+TRANSFORMS = {
+    "LogitNormal": {"default_transform": logodds},
+    "VonMises": {"default_transform": Interval(-math.pi, math.pi)},
+    "Wald": {"default_transform": Interval(bounds_fn=lambda *inputs: (inputs[-1], None))},
+}
+
+
+def random_variable(name: str, distribution: str, **arguments: Any) -> Any:
+    """A free variable of the PyMC model that is being built."""
+    return getattr(pm, distribution)(name, **arguments, **TRANSFORMS.get(distribution, {}))
 
 
 class _Graph(NamedTuple):
@@ -41,40 +51,40 @@ class _Graph(NamedTuple):
 def _graph(distribution: str, names: tuple[str, ...]) -> _Graph:
     arguments = {name: pt.dscalar(name) for name in names}
     with pm.Model(model=None) as model:
-        variable = getattr(pm, distribution)("x", **arguments)
+        variable = random_variable("x", distribution, **arguments)
     free, given = model.rvs_to_values[variable], pt.dscalar("given")
-    transform, inputs_of = model.rvs_to_transforms[variable], variable.owner.inputs
+    transform, arguments_of = model.rvs_to_transforms[variable], variable.owner.inputs
     at_given = pm.logp(variable, given)
     if transform is None:
         return _Graph(arguments, free, free, pm.logp(variable, free), given, given, at_given)
     natural, unconstrained = (
-        transform.backward(free, *inputs_of),
-        transform.forward(given, *inputs_of),
+        transform.backward(free, *arguments_of),
+        transform.forward(given, *arguments_of),
     )
-    at_free = pm.logp(variable, natural) + transform.log_jac_det(free, *inputs_of)
+    at_free = pm.logp(variable, natural) + transform.log_jac_det(free, *arguments_of)
     return _Graph(arguments, free, natural, at_free, given, unconstrained, at_given)
 
 
-def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operand) -> list[Any]:
-    graph = _graph(prior.distribution, tuple(sorted(prior.arguments)))
-    givens = {graph.arguments[name]: float(number) for name, number in prior.arguments.items()}
+@lru_cache(maxsize=1024)
+def _lowered(
+    source: str, outputs: tuple[str, ...], distribution: str, /, **arguments: float
+) -> tuple[list[Operand], Value]:
+    """Lowering takes far longer than replaying, and one fit builds several programs."""
+    graph, value = _graph(distribution, tuple(sorted(arguments))), inputs(1)
+    givens = {graph.arguments[name]: float(number) for name, number in arguments.items()}
     results = lower(
         [getattr(graph, name) for name in outputs], {**givens, getattr(graph, source): value}
     )
-    return [result.item() for result in results]
+    return [result.item() for result in results], value
 
 
-@lru_cache(maxsize=256)
-def _constraint(distribution: str, **arguments: float) -> tuple[list[Operand], Value]:
-    """Lowering takes far longer than replaying, and one fit builds several programs."""
-    free = inputs(1)
-    prior = Prior(distribution, **arguments)
-    return _evaluate(prior, ("natural", "log_density"), "free", free), free
+def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operand) -> list[Any]:
+    return replay(*_lowered(source, outputs, prior.distribution, **prior.arguments), value)
 
 
 def constrain(prior: Prior, free: Operand) -> tuple[Operand, Operand]:
     """The natural value of an unconstrained one, and its log density with the Jacobian."""
-    natural, log_density = replay(*_constraint(prior.distribution, **prior.arguments), free)
+    natural, log_density = _evaluate(prior, ("natural", "log_density"), "free", free)
     return natural, log_density
 
 
@@ -96,9 +106,8 @@ def support(prior: Prior) -> tuple[float, float]:
 
 
 def draw(prior: Prior, count: int, rng: np.random.Generator) -> Array:
-    """Draws by PyMC's own generator, uncompiled."""
     variable = getattr(pm, prior.distribution).dist(**prior.arguments, size=count)
-    return np.asarray(pm.draw(variable, random_seed=rng, mode=Mode("py", None)), dtype=float)
+    return random_values(variable, rng)
 
 
 def validate(key: str, prior: Prior, lowest: float = -math.inf, highest: float = math.inf) -> None:
@@ -110,7 +119,7 @@ def validate(key: str, prior: Prior, lowest: float = -math.inf, highest: float =
             f"Choose from {listing(DISTRIBUTIONS)}, or give a number to fix the parameter."
         )
     signature = inspect.signature(getattr(pm, name).dist).parameters
-    valid = [argument for argument in signature if argument not in ("args", "kwargs")]
+    valid = [argument for argument in signature if argument not in ("args", "kwargs", "size")]
     problem = _problem(prior, valid)
     if problem:
         raise PriorError(
@@ -141,7 +150,7 @@ def _problem(prior: Prior, valid: list[str]) -> str | None:
         typical = constrain(prior, 0.0)[1]
     except FailedCheckError as error:
         return f"it needs {error}"
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, NotImplementedError) as error:
         return str(error).rstrip(".")
     return "it has no density" if math.isnan(typical) else None  # type: ignore[arg-type]
 

@@ -9,12 +9,13 @@ from scipy.stats import norm
 
 from hierlearn.arrays import Array
 from hierlearn.model.densities import log_density
+from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.model import Model
 
 
 @dataclass(frozen=True)
 class Draws:
-    """`effects` (columns, levels, draws) and their covariance `factors` follow Model.effects."""
+    """`effects` (columns, levels, draws) follow Model.effects, and `factors` its covariances."""
 
     count: int
     hyperparameters: dict[str, Array]
@@ -35,10 +36,10 @@ class Draws:
         """Fill in what the hyperparameters imply."""
         scales = model.scales(hyperparameters)
         factors = []
-        for own, factor in zip(model.effects, scales.factors, strict=True):
+        for block, factor in zip(model.covariance_blocks, scales.factors, strict=True):
             working = np.array([np.broadcast_to(entry, count) for entry in factor.flat])
             working = working.reshape(*factor.shape, count)
-            factors.append(np.tensordot(own.covariance.basis, working, axes=1))
+            factors.append(np.tensordot(block.covariance.basis, working, axes=1))
         scalars = {name: np.full(count, 1.0) * value for name, value in scales.scalars.items()}
         return cls(count, dict(hyperparameters), scalars, dict(coefficients), effects, factors)
 
@@ -54,8 +55,8 @@ class Draws:
             block = flat[own.start : own.start + own.positions.size].reshape(
                 *own.positions.shape, -1
             )
-            if not np.array_equal(own.covariance.basis, np.eye(len(block))):
-                block[:] = np.tensordot(own.covariance.basis, block, axes=1)
+            if not np.array_equal(own.basis, np.eye(len(block))):
+                block[:] = np.tensordot(own.basis, block, axes=1)
             effects.append(block)
         named = dict(zip(names, values, strict=True))
         return cls.from_reported(
@@ -75,10 +76,24 @@ class Draws:
     def working_effects(self, model: Model) -> Array:
         """The vector of all effects, in working coding."""
         blocks = [
-            np.tensordot(np.linalg.inv(own.covariance.basis), block, axes=1).reshape(-1, self.count)
+            np.tensordot(np.linalg.inv(own.basis), block, axes=1).reshape(-1, self.count)
             for own, block in zip(model.effects, self.effects, strict=True)
         ]
         return np.concatenate([np.empty((0, self.count)), *blocks])
+
+    def factor_of(self, effects: Effects) -> Array:
+        """One group term's rows of its covariance factor."""
+        return self.factors[effects.covariance_number][effects.span]
+
+    def effects_in(self, block: CovarianceBlock) -> Array:
+        """Columns by levels by draws."""
+        members = [self.effects[effects.number] for effects in block.members]
+        return np.concatenate(members) if len(members) > 1 else members[0]
+
+    def standardised(self, block: CovarianceBlock) -> Array:
+        """A block's effects as the standard normal variates that its factor turns into them."""
+        factor = self.factors[block.members[0].covariance_number].transpose(2, 0, 1)
+        return np.linalg.solve(factor, self.effects_in(block).transpose(2, 0, 1)).transpose(1, 2, 0)
 
     def log_prior(self, model: Model) -> Array:
         """Of each draw's hyperparameters, coordinates and effects."""
@@ -91,12 +106,9 @@ class Draws:
                 total += log_density(each.prior, coordinates[places]).sum(axis=0)
             elif spread is not None:
                 total += norm.logpdf(coordinates[places], 0, spread).sum(axis=0)
-        for effects, factor in zip(self.effects, self.factors, strict=True):
-            factor = factor.transpose(2, 0, 1)
-            total += norm.logpdf(np.linalg.solve(factor, effects.transpose(2, 0, 1))).sum(
-                axis=(1, 2)
-            )
-            total -= effects.shape[1] * np.linalg.slogdet(factor)[1]
+        for block, factor in zip(model.covariance_blocks, self.factors, strict=True):
+            total += norm.logpdf(self.standardised(block)).sum(axis=(0, 1))
+            total -= len(block.grouping) * np.linalg.slogdet(factor.transpose(2, 0, 1))[1]
         return total
 
     def _mapped(self, function: Callable[[Array], Array]) -> "Draws":
@@ -130,10 +142,10 @@ class Draws:
             found |= zip(
                 predictor.coefficient_names, self.coefficients[predictor.name], strict=True
             )
-        for own, factor in zip(model.effects, self.factors, strict=True):
+        for block, factor in zip(model.covariance_blocks, self.factors, strict=True):
             sds = np.sqrt((factor**2).sum(axis=1))
-            found |= zip(own.sd_names, sds, strict=True)
-            for (a, b), name in own.correlation_names.items():
+            found |= zip(block.sd_names, sds, strict=True)
+            for (a, b), name in block.correlation_names.items():
                 found[name] = (factor[a] * factor[b]).sum(axis=0) / (sds[a] * sds[b])
         found = {name: found[name] for name in model.names}
         return found | model.family.summaries(found)

@@ -6,155 +6,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from hierlearn.arrays import Array
-from hierlearn.design.predictor import Block, Design
-from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
-from hierlearn.family import Family, Parameter
+from hierlearn.family import Family
 from hierlearn.family.units import Layout
-from hierlearn.model.covariance import Covariance, correlation_names, sd_name
 from hierlearn.model.densities import FLAT, Hyperparameter
+from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.placement import Placed, narrowed, place_data, select_rows
+from hierlearn.model.predictor import Predictor
 from hierlearn.model.specification import (
-    Coefficients,
-    Competitor,
     Coordinates,
     PriorRow,
     ResolvedParameter,
     Specification,
 )
+from hierlearn.model.tracing import Graph, Quantity, residual_sd, trace
 from hierlearn.model.training import Training
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """One linear predictor on the training rows; `trials` counts those of each placed row."""
-
-    parameter: Parameter
-    design: Design
-    placed: Placed
-    coefficients: Coefficients
-    covariances: tuple[Covariance, ...]
-    trials: Array
-
-    @property
-    def name(self) -> str:
-        return self.parameter.name
-
-    @property
-    def coefficient_names(self) -> list[str]:
-        return [self.parameter.full_name(name) for name in self.design.fixed.names]
-
-    @property
-    def columns(self) -> Array:
-        """What multiplies each coordinate on each row."""
-        fixed, basis = self.placed.matrices.fixed, self.coefficients.basis
-        columns = fixed @ basis
-        peaks, sources = (np.maximum(own.max(axis=0), -own.min(axis=0)) for own in (columns, fixed))
-        # What is left of an empty cell's column is rounding, which must not pass for information.
-        columns *= peaks > 1e-13 * (np.where(sources, sources, 1.0) @ np.abs(basis))
-        return np.asarray(columns)
-
-    @cached_property
-    def undetermined(self) -> Array:
-        """As columns of about unit size, the changes in the coefficients that no row notices."""
-        if not (basis := self.coefficients.basis).size:
-            return basis
-        shares, columns = self.trials / self.trials.sum(), self.columns
-        sizes = root_mean_squares(columns, shares)
-        sizes[sizes == 0] = 1.0
-        values, vectors = singular_values(columns, shares, sizes)
-        return np.asarray(basis / sizes @ vectors[values < RANK_TOLERANCE].T)
-
-
-@dataclass(frozen=True, eq=False)
-class Effects:
-    """One block of one predictor. In the vector of all effects, its columns start at `start`."""
-
-    predictor: Predictor
-    place: int
-    start: int
-
-    @property
-    def block(self) -> Block:
-        return self.predictor.design.blocks[self.place]
-
-    @property
-    def covariance(self) -> Covariance:
-        return self.predictor.covariances[self.place]
-
-    @property
-    def codes(self) -> Array:
-        return self.predictor.placed.matrices.codes[self.place]
-
-    @property
-    def slopes(self) -> Array:
-        """Its columns, in working coding."""
-        return np.asarray(self.predictor.placed.matrices.slopes[self.place] @ self.covariance.basis)
-
-    @cached_property
-    def sizes(self) -> Array:
-        """The root mean square of each working column, or 1 where that is 0."""
-        squares = np.average(self.slopes**2, axis=0, weights=self.predictor.trials)
-        return np.sqrt(np.where(squares > 0, squares, 1.0))
-
-    @property
-    def name(self) -> str:
-        """Of its first effect, which no other block has."""
-        return self.predictor.parameter.full_name(
-            f"{self.block.coding.names[0]}|{self.block.grouping.name}"
-        )
-
-    def fixed_loadings(self, column: int) -> Array:
-        """Levels by fixed coefficients: what those add to one effect, to make a level's own total.
-
-        They are those of its column's products with traits of the levels. If those do not span
-        the column itself, the effect stays a departure.
-        """
-        matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
-        slope, levels = matrices.slopes[self.place][:, column], len(self.block.grouping)
-        loadings = np.zeros((levels, len(names)))
-        squares = np.bincount(self.codes, slope**2, levels)
-        for place, fixed in enumerate(matrices.fixed.T):
-            traits = np.bincount(self.codes, slope * fixed, levels) / np.where(squares, squares, 1)
-            if np.allclose(traits[self.codes] * slope, fixed, 1e-9, 1e-12 * np.abs(fixed).max()):
-                loadings[:, place] = traits
-        if (name := self.block.coding.names[column]) in names:
-            loadings[:, names.index(name)] = 1.0
-        seen = loadings[squares > 0]
-        return loadings * np.allclose(seen @ np.linalg.lstsq(seen, np.ones(len(seen)))[0], 1)
-
-    def added_variance(self, competitor: Competitor, covariance: Array) -> Any:
-        """Along a term, given the covariance of the working effects."""
-        moments = self.covariance.basis.T @ competitor.moments @ self.covariance.basis
-        # Rounding leaves traces in entries that are 0, and each would cost the sampler work.
-        kept = np.abs(moments) > 1e-10 * np.outer(self.sizes, self.sizes)
-        return sum(
-            x * float(weight) for x, weight in zip(covariance[kept], moments[kept], strict=True)
-        )
-
-    @cached_property
-    def positions(self) -> Array:
-        """Columns by levels."""
-        shape = (len(self.block.coding), len(self.block.grouping))
-        return self.start + np.arange(shape[0] * shape[1]).reshape(shape)
-
-    @property
-    def sd_names(self) -> list[str]:
-        return [sd_name(self.predictor.parameter, self.block, n) for n in self.block.coding.names]
-
-    @property
-    def correlation_names(self) -> dict[tuple[int, int], str]:
-        return correlation_names(self.predictor.parameter, self.block)
 
 
 class Scales(NamedTuple):
     """What the hyperparameters imply. Entries are Values, tensors or arrays of draws."""
 
     scalars: dict[str, Any]
-    factors: list[Array]  # one for each of Model.effects
+    factors: list[Array]  # one for each of Model.covariance_blocks
     spreads: list[Any]  # the prior SD for each of Model.coordinate_sets, if it is normal
 
 
@@ -173,9 +48,7 @@ class Model:
     def build(cls, specification: Specification, training: Training) -> Self:
         """No default is consulted here, so a saved specification always gives the same model."""
         layout = training.units.arrange(training.table)
-        predictors = tuple(
-            _predictor(specification, own, training, layout) for own in specification.parameters
-        )
+        predictors = tuple(_predictor(own, training, layout) for own in specification.parameters)
         data, weights = place_data(training.family, layout), training.frequencies[layout.examples]
         return cls(specification, training, layout, data, weights, predictors)
 
@@ -193,12 +66,53 @@ class Model:
         return table.set_index("parameter")
 
     @cached_property
+    def residual_sd(self) -> str | None:
+        """The scalar sigma, if the model is y ~ Normal(linear predictor, sigma)."""
+        return residual_sd(self.family, self.training.units, self.training.parameters, self.scalars)
+
+    def graph(self, quantity: Quantity) -> Graph:
+        """One of the family's PyTensor graphs."""
+        links = tuple((predictor.name, predictor.parameter.link) for predictor in self.predictors)
+        return trace(self.family, quantity, links, tuple(self.scalars))
+
+    def case_names(self, data: Mapping[str, Array]) -> list[str]:
+        """The data on which to specialise a graph. Series have too many combinations for that."""
+        names = (*self.family.cases, *self.family.response.cases)
+        return [name for name in names if name in data and data[name].shape[1] == 1]
+
+    @cached_property
     def effects(self) -> list[Effects]:
+        """Each predictor's group terms in turn."""
+        widths = {
+            (predictor.name, place): len(block.coding)
+            for predictor in self.predictors
+            for place, block in enumerate(predictor.design.blocks)
+        }
+        homes = {}
+        for number, covariance in enumerate(self.specification.covariances):
+            end = 0
+            for member in covariance.members:
+                span = slice(end, end := end + widths[member])
+                homes[member] = number, span.start, covariance.basis[span, span]
         found: list[Effects] = []
         for predictor in self.predictors:
-            for place in range(len(predictor.covariances)):
-                found.append(Effects(predictor, place, sum(e.positions.size for e in found)))
+            for place in range(len(predictor.design.blocks)):
+                start = sum(effects.positions.size for effects in found)
+                found.append(
+                    Effects(predictor, place, len(found), start, *homes[predictor.name, place])
+                )
         return found
+
+    def effects_of(self, predictor: Predictor) -> list[Effects]:
+        return [effects for effects in self.effects if effects.predictor is predictor]
+
+    @cached_property
+    def covariance_blocks(self) -> list[CovarianceBlock]:
+        by_member = {(effects.predictor.name, effects.place): effects for effects in self.effects}
+        return [
+            CovarianceBlock(covariance, tuple(by_member[member] for member in covariance.members))
+            for covariance in self.specification.covariances
+        ]
 
     @property
     def effect_count(self) -> int:
@@ -238,7 +152,11 @@ class Model:
     def hyperparameters(self) -> list[Hyperparameter]:
         return [
             *(scalar for scalar in self.scalars.values() if isinstance(scalar, Hyperparameter)),
-            *(each for effects in self.effects for each in effects.covariance.hyperparameters),
+            *(
+                each
+                for block in self.covariance_blocks
+                for each in block.covariance.hyperparameters
+            ),
             *(own.g for own, _ in self.coordinate_sets if own.g is not None),
         ]
 
@@ -248,24 +166,24 @@ class Model:
         names = []
         for predictor in self.predictors:
             names += predictor.coefficient_names
-            for effects in self.effects:
-                if effects.predictor is predictor:
-                    names += [*effects.sd_names, *effects.correlation_names.values()]
-        return [*names, *self.scalars]
+            for effects in self.effects_of(predictor):
+                names += [*effects.sd_names, *effects.correlation_names.values()]
+        crossing = [name for b in self.covariance_blocks for name in b.crossing_names.values()]
+        return [*names, *crossing, *self.scalars]
 
     def scales(self, values: Mapping[str, Any]) -> Scales:
         """The one statement of how hyperparameters set the priors of coefficients and effects."""
         scalars = {name: _scalar(own, values) for name, own in self.scalars.items()}
-        sigma = scalars.get(self.family.residual_sd or "")
-        factors = [effects.covariance.factor(values, sigma) for effects in self.effects]
+        sigma = scalars.get(self.residual_sd or "")
+        factors = [block.covariance.factor(values, sigma) for block in self.covariance_blocks]
         spreads = []
         for predictor in self.predictors:
             contested = {c.place for own in predictor.coefficients.sets for c in own.competitors}
-            blocks = {
-                effects.place: (effects, factor @ factor.T)
-                for effects, factor in zip(self.effects, factors, strict=True)
-                if effects.predictor is predictor and effects.place in contested
-            }
+            blocks = {}
+            for effects in self.effects_of(predictor):
+                if effects.place in contested:
+                    rows = factors[effects.covariance_number][effects.span]
+                    blocks[effects.place] = effects, rows @ rows.T
             for own in predictor.coefficients.sets:
                 if own.g is None:
                     spreads.append(1.0 if own.prior is None and not own.flat else None)
@@ -286,15 +204,9 @@ def _scalar(scalar: Hyperparameter | float, values: Mapping[str, Any]) -> Any:
     return math.e ** values[scalar.name] if scalar.prior == FLAT else values[scalar.name]
 
 
-def _predictor(
-    specification: Specification, resolved: ResolvedParameter, training: Training, layout: Layout
-) -> Predictor:
+def _predictor(resolved: ResolvedParameter, training: Training, layout: Layout) -> Predictor:
     parameter, design = resolved.parameter, resolved.design
     uses_trial = layout.trial in design.formula.columns
     (table,), rows, index = select_rows(training.family, parameter, uses_trial, layout)
-    by_member = {member: own for own in specification.covariances for member in own.members}
-    covariances = tuple(by_member[parameter.name, place] for place in range(len(design.blocks)))
     placed = narrowed(Placed(design.encode(table), index))
-    return Predictor(
-        parameter, design, placed, resolved.coefficients, covariances, training.trials[rows]
-    )
+    return Predictor(parameter, design, placed, resolved.coefficients, training.trials[rows])

@@ -1,90 +1,137 @@
 """The model as an ordinary PyMC graph. The fast forms are tested against it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from hierlearn.model.model import Effects, Model, Predictor
+from hierlearn.family import Family, Tensors
+from hierlearn.family.functions import Tensor
+from hierlearn.model.densities import FLAT, random_variable
+from hierlearn.model.effects import CovarianceBlock, Effects
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
+from hierlearn.model.variables import Variables, variable_name
 from hierlearn.priors import Prior
 
 
-def variable_name(name: str) -> str:
-    """PyMC and xarray refuse a slash, so it becomes the look-alike division slash."""
-    if name in ("chain", "draw"):  # the axes of every draw
-        return f"{name}_"
-    return name.replace("/", "\N{DIVISION SLASH}").replace("::", ":\N{RATIO}")
-
-
-def effects_name(effects: Effects, effect: str) -> str:
-    return variable_name(
-        effects.predictor.parameter.full_name(f"{effect}|{effects.block.grouping.name}")
-    )
-
-
-def _variable(name: str, prior: Prior, **options: Any) -> Any:
-    return getattr(pm, prior.distribution)(variable_name(name), **prior.arguments, **options)
-
-
-def _report(name: str, value: Any) -> None:
-    if variable_name(name) not in pm.modelcontext(None).named_vars:
-        pm.Deterministic(variable_name(name), pt.as_tensor(value))
-
-
 def pymc_model(model: Model) -> pm.Model:
-    """Non-centred effects, and the family's log density as a potential."""
-    with pm.Model(model=None) as graph:
-        values = {own.name: _variable(own.name, own.prior) for own in model.hyperparameters}
+    """Non-centred effects, every row of the summary, and the response as an observed variable."""
+    variables = Variables(model)
+    with pm.Model(coords=variables.coords | variables.observation_coords, model=None) as graph:
+        values = {each.name: _free(each.name, each.prior) for each in model.hyperparameters}
         scales = model.scales(values)
-        parameters = {name: pt.as_tensor(value) for name, value in scales.scalars.items()}
+        parameters = {
+            name: pt.as_tensor(value, dtype="float64") for name, value in scales.scalars.items()
+        }
         for name, value in parameters.items():
             _report(name, value)
         spreads = iter(scales.spreads)
+        columns: dict[Effects, list[Tensor]] = {}
+        for block, factor in zip(model.covariance_blocks, scales.factors, strict=True):
+            levels = _effects(block, factor, variables)
+            columns |= {effects: levels[effects.span] for effects in block.members}
         for predictor in model.predictors:
             matrices = predictor.placed.matrices
             linear = pt.as_tensor(matrices.offset)
             if len(predictor.design.fixed):
-                linear += matrices.fixed @ _coefficients(predictor, spreads)
-            for effects, factor in zip(model.effects, scales.factors, strict=True):
-                if effects.predictor is predictor:
-                    slopes = matrices.slopes[effects.place].T
-                    for slope, own in zip(slopes, _effects(effects, factor), strict=True):
-                        linear += own[effects.codes] * slope
+                linear += matrices.fixed @ _coefficients(predictor, spreads, variables)
+            for effects in model.effects_of(predictor):
+                for slope, column in zip(
+                    matrices.slopes[effects.place].T, columns[effects], strict=True
+                ):
+                    linear += column[effects.codes] * slope
             index = np.broadcast_to(np.maximum(predictor.placed.index, 0), model.layout.rows.shape)
-            parameters[predictor.name] = linear[index]
-        data = {name: pt.as_tensor(numbers) for name, numbers in model.data.items()}
-        pm.Potential(
-            "log likelihood", (model.family.log_density(parameters, data) * model.weights).sum()
-        )
+            parameters[predictor.name] = linear[index[variables.units]]
+        _observe(model, parameters, variables)
     return graph
 
 
-def _coefficients(predictor: Predictor, spreads: Any) -> Any:
+def _free(name: str, prior: Prior, **options: Any) -> Tensor:
+    return random_variable(variable_name(name), prior.distribution, **prior.arguments, **options)
+
+
+def _report(name: str, value: Tensor) -> None:
+    if variable_name(name) not in pm.modelcontext(None).named_vars:
+        pm.Deterministic(variable_name(name), value)
+
+
+def _coefficients(predictor: Predictor, spreads: Iterator[Any], variables: Variables) -> Tensor:
     prior = predictor.coefficients
     coefficients = pt.as_tensor(prior.origin)
-    for own in prior.sets:
-        name, shape, spread = f"coordinates({own.name})", len(own.places), next(spreads)
-        if own.prior is not None:
-            coordinates = _variable(name, own.prior, shape=shape)
-        else:
-            coordinates = _variable(
-                name, Prior("Flat") if own.flat else Prior("Normal", sigma=spread), shape=shape
-            )
-        coefficients += pt.dot(prior.basis[:, own.places], coordinates)
+    for coordinates, spread in zip(prior.sets, spreads, strict=False):
+        name, dims = variables.coordinates[coordinates.name]
+        given = FLAT if coordinates.flat else coordinates.prior
+        free = _free(name, given or Prior("Normal", sigma=spread), dims=dims)
+        coefficients += pt.dot(prior.basis[:, coordinates.places], free)
     for place, name in enumerate(predictor.coefficient_names):
         _report(name, coefficients[place])
     return coefficients
 
 
-def _effects(effects: Effects, working: Any) -> list[Any]:
+def _effects(block: CovarianceBlock, working: Any, variables: Variables) -> list[Tensor]:
     rows = [pt.stack([pt.as_tensor(entry, dtype="float64") for entry in row]) for row in working]
-    factor = pt.dot(effects.covariance.basis, pt.stack(rows))
+    factor = pt.dot(block.covariance.basis, pt.stack(rows))
     sds = pt.sqrt((factor**2).sum(axis=1))
-    for place, name in enumerate(effects.sd_names):
+    for place, name in enumerate(block.sd_names):
         _report(name, sds[place])
-    for (a, b), name in effects.correlation_names.items():
+    for (a, b), name in block.correlation_names.items():
         _report(name, (factor[a] * factor[b]).sum() / (sds[a] * sds[b]))
-    names = [effects_name(effects, effect) for effect in effects.block.coding.names]
-    values = factor @ pm.Normal(f"standardised({names[0]})", shape=effects.positions.shape)
-    return [pm.Deterministic(name, values[place]) for place, name in enumerate(names)]
+    name, dims = variables.standardised[block]
+    values = factor @ pm.Normal(name, dims=dims)
+    return [
+        pm.Deterministic(variable_name(name), values[place], dims=dims[1])
+        for place, name in enumerate(block.effect_names)
+    ]
+
+
+def _observe(model: Model, parameters: Tensors, variables: Variables) -> None:
+    """The response's own distribution if that is all there is to it, and else a custom one."""
+    family, response, (name, dims) = model.family, model.family.response, variables.response
+    data = {key: pt.as_tensor(numbers[variables.units]) for key, numbers in model.data.items()}
+    # An empty slot counts for nothing, but PyMC would take a gap there for a value to impute.
+    observed = np.nan_to_num(variables.observed, nan=np.nanmax(variables.observed))
+    slots = slice(None) if len(dims) > 1 else 0
+
+    def unpacked(values: Any) -> dict[str, Tensor]:
+        whole = (x[..., None] if len(dims) == 1 and x.ndim else x for x in values)
+        return dict(zip(parameters, whole, strict=False))
+
+    def log_density(value: Tensor, *values: Tensor) -> Tensor:
+        value = value.astype(float) if len(dims) > 1 else value.astype(float)[..., None]
+        return family.log_density(unpacked(values), response.with_value(value, data))
+
+    def random(*values_and_size: Tensor) -> Tensor:
+        return _new_response(family, unpacked(values_and_size[:-1]), data)[:, slots]
+
+    if len(dims) == 1 and family.is_independent and not response.is_logged:
+        p, context = (
+            {key: x[:, 0] if x.ndim else x for key, x in each.items()}
+            for each in (parameters, data)
+        )
+        variable = response.dist(family.distribution(p, context), context)
+        pm.modelcontext(None).register_rv(variable, name, observed=observed, dims=dims)
+        return
+    values = [x[:, slots] if x.ndim else x for x in parameters.values()]
+    core = "(t)" if len(dims) > 1 else "()"
+    pm.CustomDist(
+        name,
+        *values,
+        logp=log_density,
+        dist=random if response.has_dist else None,
+        signature=f"{','.join(core if x.ndim else '()' for x in values)}->{core}",
+        observed=observed,
+        dims=dims,
+    )
+
+
+def _new_response(family: Family, p: Tensors, data: Tensors) -> Tensor:
+    """Units by slots, with any hidden state drawn anew."""
+    states = family.hidden_states(p, {**data, "observed": pt.zeros_like(data["observed"])})
+    if states is not None:
+        p = {**p, "state": pm.Categorical.dist(logit_p=states)[:, None]}
+    distribution = family.distribution(p, data)
+    whole = {key: pt.broadcast_to(x, data["observed"].shape) for key, x in distribution.items()}
+    return family.response.to_column(family.response.dist(whole, data), pt)

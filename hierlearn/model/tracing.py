@@ -1,6 +1,6 @@
 """A family's PyTensor graphs: built once for each structure, lowered for each use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from hierlearn.arrays import Array
 from hierlearn.engine.lowering import lower
 from hierlearn.engine.values import Operand
-from hierlearn.family import Family, Link
-from hierlearn.model.model import Model
+from hierlearn.family import IDENTITY, Continuous, Family, Link, Parameter, Rows
+from hierlearn.family.units import Units
 
 type Quantity = Literal["log_density", "distribution", "hidden_states", "describe"]
 
@@ -46,18 +46,14 @@ class Graph(NamedTuple):
         return dict(zip(self.outputs, lower(list(self.outputs.values()), givens), strict=True))
 
 
-def graph_of(model: Model, quantity: Quantity) -> Graph:
-    links = tuple((predictor.name, predictor.parameter.link) for predictor in model.predictors)
-    return _trace(model.family, quantity, links, tuple(model.scalars))
-
-
 @lru_cache(maxsize=128)
-def _trace(
+def trace(
     family: Family,
     quantity: Quantity,
     links: tuple[tuple[str, Link], ...],
     scalars: tuple[str, ...],
 ) -> Graph:
+    """Each link belongs to a linear predictor."""
     p, data = _Inputs({name: pt.dscalar(name) for name in scalars}), _Inputs()
     if quantity == "describe":
         natural = {name: link.inverse(p[name]) for name, link in links}
@@ -69,7 +65,21 @@ def _trace(
     return Graph(dict(p), dict(data), {name: pt.as_tensor(x) for name, x in outputs.items()})
 
 
-def case_names(model: Model, data: Mapping[str, Array]) -> list[str]:
-    """The data on which to specialise a graph. Series have too many combinations for that."""
-    names = (*model.family.cases, *model.family.response.cases)
-    return [name for name in names if name in data and data[name].shape[1] == 1]
+def residual_sd(
+    family: Family, units: Units, parameters: Sequence[Parameter], scalars: Collection[str]
+) -> str | None:
+    """The scalar sigma, if the model is y ~ Normal(linear predictor, sigma).
+
+    Coefficients and effects can then be integrated out, and new groups only widen the noise.
+    """
+    response, first = family.response, parameters[0]
+    is_normal = isinstance(response, Continuous) and response.is_normal and family.is_independent
+    is_plain = (
+        first.link == IDENTITY and not first.only and type(family).describe is Family.describe
+    )
+    if not (is_normal and is_plain and len(parameters) == 1 and isinstance(units, Rows)):
+        return None
+    graph = trace(family, "distribution", ((first.name, first.link),), tuple(scalars))
+    if graph.outputs["mean"] is not graph.parameters.get(first.name):
+        return None
+    return next((name for name in scalars if graph.outputs["sd"] is graph.parameters[name]), None)

@@ -35,7 +35,7 @@ class AtChance(Family):
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         above = pt.maximum(p["ability"], 0.0) * (pt.exp(p["slope"]) if self.slope else 1.0)
         log_failure = math.log(2 * (1 - self.chance)) + log_ndtr(-above)
-        return {"log_success": pt.log(1 - pt.exp(log_failure)), "log_failure": log_failure}
+        return {"log_success": pt.log1mexp(log_failure), "log_failure": log_failure}
 
     def describe(self, p: Tensors, natural: Tensors) -> Tensors:
         accuracy = pt.exp(self.distribution(p, {})["log_success"])

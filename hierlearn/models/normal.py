@@ -1,7 +1,6 @@
 """The hierarchical normal model."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import pandas as pd
 
@@ -14,12 +13,11 @@ from hierlearn.priors import DefaultPriors, Prior, half_t
 @dataclass(frozen=True)
 class Normal(Family):
     response: Continuous
-    residual_sd: ClassVar[str] = "sigma"
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         centre, spread = self.response.centre_and_spread(table, formula)
         mean = Prior("Normal", mu=centre, sigma=2.5 * spread)
-        priors = DefaultPriors.of_measurement(mean, spread, self.residual_sd)
+        priors = DefaultPriors.of_measurement(mean, spread, "sigma")
         return [Parameter("mean", priors, prefixed=False)]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from hierlearn.errors import HierlearnError
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.model.model import Model, Predictor
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 from hierlearn.wrappers import unwrapped
 
 MODEL, DATA, FAINT = "#1f6fb2", "#222222", "#999999"

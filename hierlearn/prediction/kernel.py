@@ -10,7 +10,7 @@ from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import concatenate, data, inputs, segment, take
 from hierlearn.model.model import Model
-from hierlearn.model.tracing import Quantity, case_names, graph_of
+from hierlearn.model.tracing import Quantity
 
 
 class Kernel:
@@ -27,7 +27,7 @@ class Kernel:
         running: bool = False,
     ) -> None:
         self.model, self.scalars, self.running = model, scalars, running
-        self.graph = graph_of(model, quantity)
+        self.graph = model.graph(quantity)
         self._each_slot = running or quantity != "log_density"
         self._programs: dict[Any, Program] = {}
 
@@ -39,7 +39,7 @@ class Kernel:
             known = {**dict.fromkeys(self.graph.data, known["observed"]), **known}
         lanes = next(iter(parameters.values())).shape[2]
         given = {name: parameters[name] for name in self.graph.parameters if name in parameters}
-        cases = [name for name in case_names(self.model, known) if name in self.graph.data]
+        cases = [name for name in self.model.case_names(known) if name in self.graph.data]
         varying = [name for name in self.graph.data if name not in cases]
         columns = [x.reshape(units, -1) for x in given.values()] + [known[name] for name in varying]
         points = np.concatenate([*columns, np.zeros((units, 1))], axis=1)

@@ -13,8 +13,10 @@ from scipy.stats.qmc import Sobol
 from hierlearn.arrays import Array
 from hierlearn.design.predictor import Matrices
 from hierlearn.model.draws import Draws
-from hierlearn.model.model import Model, Predictor
+from hierlearn.model.effects import Effects
+from hierlearn.model.model import Model
 from hierlearn.model.placement import Placed
+from hierlearn.model.predictor import Predictor
 from hierlearn.sampling.posterior import Posterior
 
 type EffectsMode = Literal["fitted", "average", "typical"]
@@ -70,21 +72,26 @@ class Population:
     @cached_property
     def uniforms(self) -> Array:
         """Rows for a unit's hidden state, each merged predictor, and each column of each block."""
-        size = 1 + sum(len(effects.positions) for effects in self.model.effects)
+        size = 1 + sum(len(factor) for factor in self.draws.factors)
         size += len(self._merged)
         points = Sobol(size, rng=self.seed).random_base2(int(np.ceil(np.log2(self.lanes))))
         return np.asarray(points[: self.lanes].T + 2.0**-32)
 
     @cached_property
     def _merged(self) -> list[str]:
-        """The predictors whose unknown effects can be one variate: not those that tie trials."""
-        trial = self.model.layout.trial
-        unknown = [
-            own.predictor
-            for number, own in enumerate(self.model.effects)
-            if self.effects == "average" or number in self.forgotten
-        ]
-        names = (own.name for own in unknown if trial not in own.design.formula.columns)
+        """The predictors whose unknown effects can be one variate.
+
+        Not those that tie a series' trials together, or that are correlated with another.
+        """
+        model, blocks = self.model, self.model.covariance_blocks
+        tied = {e.predictor.name for b in blocks if len(b.members) > 1 for e in b.members}
+        tied |= {p.name for p in model.predictors if model.layout.trial in p.design.formula.columns}
+        names = (
+            effects.predictor.name
+            for effects in model.effects
+            if self.effects == "average" or effects.number in self.forgotten
+            if effects.predictor.name not in tied
+        )
         return list(dict.fromkeys(names)) if self.quadrature and self.effects != "typical" else []
 
     @cached_property
@@ -119,7 +126,7 @@ class Population:
             if own is not None and applies.any():
                 values, variance = self._evaluate(predictor, own.matrices[index[applies]])
                 if variance is not None:
-                    name = str(self.model.family.residual_sd)
+                    name = str(self.model.residual_sd)
                     found[name] = self._repeated(np.sqrt(self.draws.scalars[name] ** 2 + variance))[
                         :, None
                     ]
@@ -137,22 +144,20 @@ class Population:
         if rows.offset.any():
             values += rows.offset[:, None]
         unknown = []
-        for number, effects in enumerate(self.model.effects):
-            if effects.predictor is not predictor or self.effects == "typical":
-                continue
+        for effects in self.model.effects_of(predictor) if self.effects != "typical" else ():
             slopes, codes = rows.slopes[effects.place], rows.codes[effects.place]
-            remembered = self.effects == "fitted" and number not in self.forgotten
+            remembered = self.effects == "fitted" and effects.number not in self.forgotten
             known = (codes < effects.positions.shape[1]) & remembered
             if known.any():
                 for slope, table in zip(
-                    (slopes * known[:, None]).T, self.draws.effects[number], strict=True
+                    (slopes * known[:, None]).T, self.draws.effects[effects.number], strict=True
                 ):
                     own = table[codes * known]
                     values += own if (slope == 1).all() else own * slope[:, None]
             if not known.all():
-                unknown.append((number, slopes * ~known[:, None], codes))
+                unknown.append((effects, slopes * ~known[:, None], codes))
         values = self._repeated(values)
-        is_closed = self.model.family.residual_sd and not self.independent
+        is_closed = self.model.residual_sd and not self.independent
         novel = None if rows.novelty is None else self._novel_variance(predictor, rows.novelty)
         if novel is not None and not is_closed:
             values, novel = (
@@ -163,7 +168,7 @@ class Population:
             return values, novel
         if not (self.steady or is_closed or predictor.name in self._merged):
             return values + sum(self._unknown_effects(*each) for each in unknown), None
-        loadings = [np.tensordot(z, self.draws.factors[number], axes=1) for number, z, _ in unknown]
+        loadings = [np.tensordot(z, self.draws.factor_of(e), axes=1) for e, z, _ in unknown]
         variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
         if is_closed:
             return values, variance if novel is None else variance + novel
@@ -200,17 +205,18 @@ class Population:
         rng = np.random.default_rng([self.seed, *predictor.name.encode()])
         return np.asarray(ndtri((rng.permutation(self.lanes) + rng.random()) / self.lanes))
 
-    def _unknown_effects(self, number: int, slopes: Array, codes: Array) -> Array:
-        width = slopes.shape[1]
+    def _unknown_effects(self, effects: Effects, slopes: Array, codes: Array) -> Array:
+        """The terms of one covariance block get the same noise, and so are drawn jointly."""
+        number, factor = effects.covariance_number, self.draws.factor_of(effects)
+        width = factor.shape[1]
         if self.independent:
             levels, level_of = np.unique(codes, return_inverse=True)
             streams = (np.random.default_rng([self.seed, number, int(level)]) for level in levels)
             noise = np.array([rng.standard_normal((width, self.lanes)) for rng in streams])
-            effects = np.einsum("abs,jbs->jas", self._repeated(self.draws.factors[number]), noise)
-            return np.asarray(np.einsum("ia,ias->is", slopes, effects[level_of]))
-        if number not in self._shocks:
-            start = 1 + sum(len(effects.positions) for effects in self.model.effects[:number])
-            start += len(self._merged)
+            drawn = np.einsum("abs,jbs->jas", self._repeated(factor), noise)
+            return np.asarray(np.einsum("ia,ias->is", slopes, drawn[level_of]))
+        if effects.number not in self._shocks:
+            start = 1 + len(self._merged) + sum(map(len, self.draws.factors[:number]))
             noise = ndtri(self.uniforms[start : start + width])
-            self._shocks[number] = (self._repeated(self.draws.factors[number]) * noise).sum(axis=1)
-        return np.asarray(slopes @ self._shocks[number])
+            self._shocks[effects.number] = (self._repeated(factor) * noise).sum(axis=1)
+        return np.asarray(slopes @ self._shocks[effects.number])

@@ -132,7 +132,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
     integrates = population.effects == "average" or (
         population.effects == "fitted" and evaluation.has_new_groups()
     )
-    if integrates and model.family.residual_sd is None:
+    if integrates and model.residual_sd is None:
         # A density is sharper than a mean, and a series may meet several new groups.
         wide = any(own and own.index.shape[1] > 1 for own in evaluation.placed.values())
         replicates = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)

@@ -8,7 +8,8 @@ from hierlearn.arrays import Array
 from hierlearn.design.rank import root_mean_squares
 from hierlearn.errors import DataError
 from hierlearn.model.densities import Hyperparameter
-from hierlearn.model.model import Model, Predictor
+from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 
 EXACT = 1e-6  # of the response's SD; below it, rounding swamps the likelihood
 MOST_ITERATIONS = 500

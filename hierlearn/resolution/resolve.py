@@ -11,6 +11,7 @@ from hierlearn.model.covariance import Covariance
 from hierlearn.model.densities import FLAT, Hyperparameter
 from hierlearn.model.model import Model
 from hierlearn.model.specification import Coefficients, ResolvedParameter, Specification
+from hierlearn.model.tracing import residual_sd
 from hierlearn.model.training import Training
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.priors import Prior
@@ -30,7 +31,7 @@ def resolve(
 ) -> Specification:
     """The last four arguments stand in for today's defaults."""
     family, layout = training.family, training.units.arrange(training.table)
-    if user_priors.is_jzs and family.residual_sd is None:
+    if user_priors.is_jzs and _residual_sd(training) is None:
         raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
     parameters, covariances = [], []
     for parameter in training.parameters:
@@ -60,6 +61,11 @@ def resolve(
     )
 
 
+def _residual_sd(training: Training) -> str | None:
+    scalars = training.family.scalars(training.table, training.formula)
+    return residual_sd(training.family, training.units, training.parameters, scalars)
+
+
 def _scalar(
     name: str, default: Prior, guess: float, user_priors: UserPriors
 ) -> Hyperparameter | float:
@@ -80,7 +86,7 @@ def default_model(
     scalars = {}
     if hypothesis and not hypothesis.term and not any(f.groups for f in training.formulas.values()):
         # The spread about the mean sets sigma's default, which would count against the null.
-        scalars = {str(training.family.residual_sd): FLAT}
+        scalars = {str(_residual_sd(training)): FLAT}
     coefficients = partial(choose_coefficients, hypothesis=hypothesis)
     model = Model.build(resolve(training, user_priors, coefficients, scalars=scalars), training)
     for names in (model.names, [own.name for own in model.hyperparameters]):

@@ -22,7 +22,9 @@ from hierlearn.arrays import Array
 from hierlearn.engine.machine import machine
 from hierlearn.engine.program import Program
 
-STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept")
+# From nutpie's names to ArviZ's.
+STATISTICS = {name: name for name in ("diverging", "energy", "n_steps", "step_size")}
+STATISTICS |= {"depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 # The steps are exact for a standard normal, so on one they would grow to half a turn and only
 # flip signs. At this size, in radians, three of them make a U-turn.
 LARGEST_STEP = 1.15
@@ -36,7 +38,7 @@ type Start = Callable[[np.random.Generator], Array] | Array  # random, or a poin
 def _extension(name: str = "nutpie._lib") -> Any:
     """Loaded when first needed, so that saved models work without it.
 
-    It comes without its package, whose import of ArviZ's plots would be a fifth of a script's start.
+    It comes without its package, whose import of ArviZ's plots is a fifth of a script's start.
     """
     if name not in sys.modules:
         folders = getattr(find_spec("nutpie"), "submodule_search_locations", None)
@@ -163,7 +165,10 @@ def sample(
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    return points, {name: np.array([own.result()[name] for own in futures]) for name in STATISTICS}
+    return points, {
+        ours: np.array([each.result()[name] for each in futures])
+        for name, ours in STATISTICS.items()
+    }
 
 
 def _keep(

@@ -1,0 +1,116 @@
+"""A PyMC distribution for each row and draw: its means, random values and each row's quantiles."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean
+from pytensor.compile import Mode
+from scipy.optimize.elementwise import bracket_root, find_root
+
+from hierlearn.arrays import Array, Arrays
+from hierlearn.engine.lowering import lower
+from hierlearn.engine.values import as_numbers, data
+from hierlearn.family.functions import Tensor, Tensors
+
+type Dist = Callable[[Tensors, Tensors], Tensor]  # from parameters and data
+
+
+def random_values(variable: Tensor, rng: np.random.Generator) -> Array:
+    """By PyMC's own generator, uncompiled."""
+    return np.asarray(pm.draw(variable, random_seed=rng, mode=Mode("py", None)))
+
+
+@lru_cache(maxsize=128)
+def _traced(dist: Dist, parameters: tuple[str, ...], context: tuple[str, ...]) -> tuple[Any, ...]:
+    inputs = [{name: pt.dscalar(name) for name in names} for names in (parameters, context)]
+    return dist(*inputs), *inputs
+
+
+@lru_cache(maxsize=128)
+def _cdf(variable: Tensor) -> tuple[Tensor, Tensor]:
+    value = pt.dscalar("value")
+    return pt.exp(pm.logcdf(variable, value)), value
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`parameters` are rows by draws, and `context` has a number for each row."""
+
+    dist: Dist
+    parameters: Arrays
+    context: Arrays
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return next(iter(self.parameters.values())).shape
+
+    @property
+    def _graph(self) -> tuple[Any, ...]:
+        return _traced(self.dist, tuple(self.parameters), tuple(self.context))
+
+    def _evaluate(self, output: Tensor, rows: Any, by_row: Mapping[Tensor, Array]) -> Array:
+        _, parameters, context = self._graph
+        by_row = {**by_row, **{x: self.context[name][rows] for name, x in context.items()}}
+        givens = {x: self.parameters[name][rows] for name, x in parameters.items()}
+        shape = next(iter(givens.values())).shape
+        givens |= {x: np.broadcast_to(numbers[:, None], shape) for x, numbers in by_row.items()}
+        (result,) = lower([output], {x: data(numbers) for x, numbers in givens.items()})
+        return as_numbers(result.item(), shape)
+
+    def means(self) -> Array:
+        return self._evaluate(mean(self._graph[0]), slice(None), {})
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        parameters = {name: pt.as_tensor(x) for name, x in self.parameters.items()}
+        context = {name: pt.as_tensor(x[:, None]) for name, x in self.context.items()}
+        return random_values(self.dist(parameters, context), rng)
+
+    def cdf(self, values: Array, rows: Array) -> Array:
+        """Of these rows at a value for each, averaged over the draws."""
+        output, value = _cdf(self._graph[0])
+        return np.asarray(self._evaluate(output, rows, {value: values}).mean(axis=1))
+
+    def quantile(self, probability: float) -> Array:
+        if self._graph[0].dtype.startswith("int"):
+            return self._count_quantile(probability)
+        # A few draws of each row say roughly where to look.
+        some = {name: x[:, :: 1 + x.shape[1] // 100] for name, x in self.parameters.items()}
+        sample = Mixture(self.dist, some, self.context).draw(np.random.default_rng(0))
+        low, start, high = np.quantile(sample, [0.25, probability, 0.75], axis=1)
+        return solve_cdf(self.cdf, probability, start, high - low)
+
+    def _count_quantile(self, probability: float) -> Array:
+        """The smallest count that reaches the probability, by doubling and then by bisection."""
+        rows = np.arange(self._shape[0])
+        low, high = np.zeros(len(rows)), np.maximum(self.context["trials"], 1.0)
+        while len(rows := rows[self.cdf(high[rows], rows) < probability]):
+            low[rows], high[rows] = high[rows] + 1, 2 * high[rows]
+        while len(rows := np.flatnonzero(low < high)):
+            middle = (low[rows] + high[rows]) // 2
+            reached = self.cdf(middle, rows) >= probability
+            high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached] + 1
+        return low.astype(int)
+
+
+def solve_cdf(
+    cdf: Callable[[Array, Array], Array],
+    probability: float,
+    origin: Array,
+    unit: Array,
+    bracket: tuple[Array, Array] | None = None,
+) -> Array:
+    """Where each row's `cdf` has the probability. A `bracket` is in units from the origin."""
+
+    def excess(x: Array, rows: Array) -> Array:
+        return cdf(origin[rows] + unit[rows] * x, rows) - probability
+
+    rows = (np.arange(len(origin)),)
+    bracket = bracket or bracket_root(excess, -0.5, 0.5, args=rows).bracket
+    return np.asarray(
+        origin + unit * find_root(excess, bracket, args=rows, tolerances={"xatol": 1e-9}).x
+    )

@@ -1,0 +1,164 @@
+"""Group effects: those of one group term, and the blocks that share a covariance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.design.predictor import Block, Grouping
+from hierlearn.model.covariance import Covariance, correlation_names, sd_name
+from hierlearn.model.predictor import Predictor
+from hierlearn.model.specification import (
+    Competitor,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The group term in `place` among a predictor's; the term is `number` among the model's.
+
+    In the vector of all effects its columns begin at `start`. In the model's covariance block
+    `covariance_number` they begin at `offset`, and reported effects are `basis` @ working ones.
+    """
+
+    predictor: Predictor
+    place: int
+    number: int
+    start: int
+    covariance_number: int
+    offset: int
+    basis: Array
+
+    @property
+    def block(self) -> Block:
+        return self.predictor.design.blocks[self.place]
+
+    @property
+    def span(self) -> slice:
+        """Its columns in its covariance block."""
+        return slice(self.offset, self.offset + len(self.basis))
+
+    @property
+    def codes(self) -> Array:
+        return self.predictor.placed.matrices.codes[self.place]
+
+    @property
+    def slopes(self) -> Array:
+        """Its columns, in working coding."""
+        return np.asarray(self.predictor.placed.matrices.slopes[self.place] @ self.basis)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The root mean square of each working column, or 1 where that is 0."""
+        squares = np.average(self.slopes**2, axis=0, weights=self.predictor.trials)
+        return np.sqrt(np.where(squares > 0, squares, 1.0))
+
+    @property
+    def names(self) -> list[str]:
+        """Of each column's effects, such as Intercept|subject."""
+        full_name, group = self.predictor.parameter.full_name, self.block.grouping.name
+        return [full_name(f"{column}|{group}") for column in self.block.coding.names]
+
+    def fixed_loadings(self, column: int) -> Array:
+        """Levels by fixed coefficients: what those add to one effect, to make a level's own total.
+
+        They are those of its column's products with traits of the levels. If those do not span
+        the column itself, the effect stays a departure.
+        """
+        matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
+        slope, levels = matrices.slopes[self.place][:, column], len(self.block.grouping)
+        loadings = np.zeros((levels, len(names)))
+        squares = np.bincount(self.codes, slope**2, levels)
+        for place, fixed in enumerate(matrices.fixed.T):
+            traits = np.bincount(self.codes, slope * fixed, levels) / np.where(squares, squares, 1)
+            if np.allclose(traits[self.codes] * slope, fixed, 1e-9, 1e-12 * np.abs(fixed).max()):
+                loadings[:, place] = traits
+        if (name := self.block.coding.names[column]) in names:
+            loadings[:, names.index(name)] = 1.0
+        seen = loadings[squares > 0]
+        return loadings * np.allclose(seen @ np.linalg.lstsq(seen, np.ones(len(seen)))[0], 1)
+
+    def added_variance(self, competitor: Competitor, covariance: Array) -> Any:
+        """Along a term, given the covariance of the working effects."""
+        moments = self.basis.T @ competitor.moments @ self.basis
+        # Rounding leaves traces in entries that are 0, and each would cost the sampler work.
+        kept = np.abs(moments) > 1e-10 * np.outer(self.sizes, self.sizes)
+        return sum(
+            x * float(weight) for x, weight in zip(covariance[kept], moments[kept], strict=True)
+        )
+
+    @cached_property
+    def positions(self) -> Array:
+        """Columns by levels."""
+        shape = (len(self.block.coding), len(self.block.grouping))
+        return self.start + np.arange(shape[0] * shape[1]).reshape(shape)
+
+    @property
+    def sd_names(self) -> list[str]:
+        return [sd_name(self.predictor.parameter, self.block, n) for n in self.block.coding.names]
+
+    @property
+    def correlation_names(self) -> dict[tuple[int, int], str]:
+        return correlation_names(self.predictor.parameter, self.block)
+
+
+@dataclass(frozen=True, eq=False)
+class CovarianceBlock:
+    """The effects that are jointly normal for each level. They may belong to several predictors."""
+
+    covariance: Covariance
+    members: tuple[Effects, ...]
+
+    def __post_init__(self) -> None:
+        predictors = {effects.predictor.name for effects in self.members}
+        shares_levels = all(e.block.grouping.labels == self.grouping.labels for e in self.members)
+        if len(predictors) < len(self.members) or not shares_levels:
+            raise ValueError(
+                "A covariance joins terms of different predictors, on the same levels."
+            )
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.members[0].block.grouping
+
+    @property
+    def is_correlated(self) -> bool:
+        return len(self.members) > 1 or self.members[0].block.correlated
+
+    @cached_property
+    def positions(self) -> Array:
+        """Columns by levels."""
+        return np.vstack([effects.positions for effects in self.members])
+
+    @property
+    def effect_names(self) -> list[str]:
+        return [name for effects in self.members for name in effects.names]
+
+    @property
+    def sd_names(self) -> list[str]:
+        return [name for effects in self.members for name in effects.sd_names]
+
+    @property
+    def crossing_names(self) -> dict[tuple[int, int], str]:
+        """The correlations between predictors, by (row, column) of the lower triangle."""
+        columns = [
+            list(enumerate(map(e.predictor.parameter.full_name, e.block.coding.names), e.offset))
+            for e in self.members
+        ]
+        return {
+            (row, column): f"cor({first},{second}|{self.grouping.name})"
+            for pair in combinations(columns, 2)
+            for (column, first), (row, second) in product(*pair)
+        }
+
+    @property
+    def correlation_names(self) -> dict[tuple[int, int], str]:
+        within = {
+            (row + effects.offset, column + effects.offset): name
+            for effects in self.members
+            for (row, column), name in effects.correlation_names.items()
+        }
+        return within | self.crossing_names
