@@ -38,10 +38,17 @@ class LinearPredictor:
                 joins &= (by_level[effects.codes[rows]] == fixed[rows]).all(axis=0)
             self.absorbed.append(by_level * joins if joins.any() else by_level[:, :0])
             left &= ~joins
+        # Apart from the numbers, the columns of factors have few distinct rows.
+        is_indicator = np.ones(len(left), dtype=bool)
+        for rows in row_blocks(*fixed.shape):
+            is_indicator &= ((fixed[rows] == 0) | (np.abs(fixed[rows]) == 1)).all(axis=0)
+        self.tabled = []
+        for chosen in (left & is_indicator, left):
+            if len(places := np.flatnonzero(chosen)) >= MANY_COLUMNS:
+                cells, examples = distinct_rows([fixed[:, place] for place in places])
+                self.tabled.append((places, cells, fixed[np.ix_(examples, places)]))
+                left[places] = False
         self.left = np.flatnonzero(left)
-        if len(self.left) >= MANY_COLUMNS:
-            self.cells, examples = distinct_rows([fixed[:, place] for place in self.left])
-            self.distinct = fixed[np.ix_(examples, self.left)]
 
     def bind(self, coordinates: Operand, effects: Operand) -> "partial[Operand]":
         """A function from rows of the design to the predictor on them."""
@@ -52,19 +59,21 @@ class LinearPredictor:
         for block, absorbed in zip(self.blocks, self.absorbed, strict=True):
             columns = [take(effects, positions) for positions in block.positions]
             tables.append([columns[0] + product(absorbed, coefficients), *columns[1:]])
-        left = take(coefficients, self.left)
-        if len(self.left) >= MANY_COLUMNS:
-            left = product(self.distinct, left)
-        return partial(self._at, left, tables)
+        by_cell = [
+            product(distinct, take(coefficients, places)) for places, _, distinct in self.tabled
+        ]
+        return partial(self._at, take(coefficients, self.left), by_cell, tables)
 
-    def _at(self, left: Operand, tables: list[list[Operand]], rows: Array) -> Operand:
+    def _at(
+        self, left: Operand, by_cell: list[Operand], tables: list[list[Operand]], rows: Array
+    ) -> Operand:
         result: Operand = 0.0
         for block, slopes, columns in zip(self.blocks, self.slopes, tables, strict=True):
             for slope, table in zip(slopes[rows].T, columns, strict=True):
                 result = result + take(table, block.codes[rows]) * data(slope)
-        if len(self.left) >= MANY_COLUMNS:
-            result = result + take(left, self.cells[rows])
-        elif len(self.left) > FEW_COLUMNS:
+        for table, (_, cells, _) in zip(by_cell, self.tabled, strict=True):
+            result = result + take(table, cells[rows])
+        if len(self.left) > FEW_COLUMNS:
             result = result + product(self.fixed[np.ix_(rows, self.left)], left)
         else:
             for place, column in enumerate(self.left):
