@@ -40,7 +40,8 @@ from hierlearn.prediction.query import Query
 from hierlearn.priors import Prior, with_prior
 from hierlearn.resolution.definition import Definition
 from hierlearn.sampling.diagnostics import Diagnostics
-from hierlearn.sampling.posterior import Posterior, sample_posterior
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
 
 

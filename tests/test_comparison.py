@@ -20,7 +20,7 @@ from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.forms.latent import Latent
-from hierlearn.sampling.posterior import sample_posterior
+from hierlearn.sampling.schedule import sample_posterior
 from tests.helpers import ESTIMATORS, SEED, binomial, draws, experiment, hasty, normal, small
 
 quiet = pytest.mark.filterwarnings("ignore::hierlearn.ReliabilityWarning")

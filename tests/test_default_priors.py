@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.linear_model import BayesianRidge
 
 import hierlearn as hl
-from hierlearn.analysis.sources import prior_draws
+from hierlearn.model.prior_draws import prior_draws
 from tests import shared
 from tests.helpers import SEED, binomial, experiment, normal, with_t
 

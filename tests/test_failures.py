@@ -123,6 +123,21 @@ def test_when_one_chain_fails_all_are_stopped(monkeypatch):
     assert len(samplers) >= 2 and threading.active_count() == before
 
 
+def test_a_saved_model_loads_and_predicts_without_nutpie(tmp_path, sleep_fit):
+    sleep_fit.save(tmp_path / "m.nc")
+    (tmp_path / "nutpie").mkdir()
+    (tmp_path / "nutpie" / "__init__.py").touch()
+    script = (
+        "import hierlearn as hl; model, data = hl.load('m.nc'), hl.datasets.load_sleepstudy();"
+        "print(model.predict(data)[0]); model.fit(data)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert float(done.stdout) == pytest.approx(sleep_fit.predict(hl.datasets.load_sleepstudy())[0])
+    assert "ImportError: Sampling needs nutpie" in done.stderr
+
+
 @contextmanager
 def within(megabytes):
     """Counts NumPy's allocations, which are the same on any machine."""

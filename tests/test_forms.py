@@ -15,7 +15,7 @@ from hierlearn.forms.latent import Latent
 from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.model.variables import variable_name
-from hierlearn.sampling.posterior import sample_posterior
+from hierlearn.sampling.schedule import sample_posterior
 from tests.helpers import SEED, UNCOMPILED, experiment, jacobian, small
 
 TABLE = experiment(4, "abc", 3).assign(item=np.arange(36) % 5, n=3)

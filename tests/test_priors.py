@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import hierlearn as hl
-from hierlearn.analysis.sources import prior_draws
 from hierlearn.comparison.marginal import marginal_likelihood
-from hierlearn.sampling.posterior import sample_posterior
+from hierlearn.model.prior_draws import prior_draws
+from hierlearn.sampling.schedule import sample_posterior
 from tests.helpers import SEED, binomial, experiment, normal
 
 

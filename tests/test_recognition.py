@@ -14,7 +14,7 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
-from hierlearn.analysis.sources import given_draws
+from hierlearn.analysis.given_values import given_draws
 from hierlearn.comparison.criteria import waic
 from hierlearn.forms.joint import Joint
 from hierlearn.prediction.population import Population

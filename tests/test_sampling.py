@@ -1,23 +1,23 @@
-"""What the sampler does when a first run falls short."""
+"""The schedule of runs, and separate modes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
 from hierlearn.engine import values as v
 from hierlearn.engine.program import Program
 from hierlearn.family import Continuous, Family, Parameter
 from hierlearn.forms.stretch import matching_precision
-from hierlearn.model.draws import Draws
+from hierlearn.forms.target import Target
 from hierlearn.priors import DefaultPriors
-from hierlearn.sampling import chains, nuts, posterior, retries
+from hierlearn.sampling import nuts, schedule, separation
 from hierlearn.sampling.diagnostics import Diagnostics
-from tests.helpers import SEED, draws, small
+from tests.helpers import ESTIMATORS, SEED, draws, normal, small
 
 GRID = np.linspace(-4, 4, 8001)
 
@@ -38,56 +38,66 @@ class SquaredModel(hl.HierarchicalEstimator):
         return Squared(Continuous(outcome))
 
 
-@pytest.fixture
-def two_modes(monkeypatch):
-    """Fits with one of the first run's chains at -1 and three at 1, for a barrier of rows / 2."""
-
-    def split(preconditioner):
-        roots = {"root": np.array([[-1.01, 1.01, 1.02, 1.03]])}
-        ends = Draws.from_reported(preconditioner.form.model, 4, {}, roots, [])
-        return preconditioner.from_form(
-            preconditioner.form.locate(ends, np.random.default_rng(SEED))
-        )
-
-    def first_run_split(settings, rng, density, start, run, *rest):
-        start = split(start.__self__) if run.depth == retries.FIRST_DEPTH else start
-        return sample(settings, rng, density, start, run, *rest)
-
-    def fit(rows, prior_mean, prior_sd=1.0):
-        y = 1 + np.resize([-1, 1], rows)
-        priors = {"Intercept": hl.Prior("Normal", mu=prior_mean, sigma=prior_sd)}
-        model = SquaredModel("y ~ 1", priors=priors, random_state=SEED)
-        joint = stats.norm.logpdf(y, GRID[:, None] ** 2).sum(axis=1)
-        joint += stats.norm.logpdf(GRID, prior_mean, prior_sd)
-        return model.fit(pd.DataFrame({"y": y})), joint
-
-    sample = posterior.sample_density
-    monkeypatch.setattr(posterior, "sample_density", first_run_split)
-    return fit
+def two_modes(rows, prior_mean, prior_sd=1.0, **options):
+    """Modes at -1 and 1, with a barrier of rows / 2 between them; and the joint log density."""
+    y = 1 + np.resize([-1, 1], rows)
+    priors = {"Intercept": hl.Prior("Normal", mu=prior_mean, sigma=prior_sd)}
+    model = SquaredModel("y ~ 1", priors=priors, random_state=SEED, **options)
+    joint = stats.norm.logpdf(y, GRID[:, None] ** 2).sum(axis=1)
+    return model.fit(pd.DataFrame({"y": y})), joint + stats.norm.logpdf(GRID, prior_mean, prior_sd)
 
 
-def test_tempering_gives_each_mode_its_probability(two_modes):
-    model, joint = two_modes(20, -0.5)
-    assert model.posterior_.is_tempered and (model.idata_.sample_stats["heat"] <= 0).all()
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [(6, {}), (20, {}), (1000, {}), (1000, {"target_accept": 0.9, "chains": 1})],
+)
+def test_each_mode_gets_its_probability_however_high_the_barrier(rows, options, tmp_path):
+    model, joint = two_modes(rows, -0.5, **options | {"draws": 4000 // options.get("chains", 4)})
     weights, found = special.softmax(joint), draws(model, "Intercept")
-    assert (found < 0).mean() == pytest.approx(weights[GRID < 0].sum(), abs=0.08)
+    assert (found < 0).mean() == pytest.approx(weights[GRID < 0].sum(), abs=0.06)
     spread = np.sqrt(np.cov(np.abs(GRID), aweights=weights, ddof=0))
-    assert np.abs(found).std() == pytest.approx(spread, rel=0.07)
+    assert np.abs(found).std() == pytest.approx(spread, rel=0.12)
+    model.save(tmp_path / "modes.nc")
+    loaded = hl.load(tmp_path / "modes.nc")
+    assert loaded.diagnostics_.attempts == model.diagnostics_.attempts
     evidence = special.logsumexp(joint) + np.log(GRID[1] - GRID[0])
-    assert hl.log_marginal_likelihood(model).value == pytest.approx(evidence, abs=0.15)
+    assert hl.log_marginal_likelihood(loaded).value == pytest.approx(evidence, abs=0.05)
 
 
-def test_a_mode_that_no_chain_can_leave_is_reported_and_not_lost(two_modes, monkeypatch):
-    monkeypatch.setattr(retries, "MOST_RETRIES", 1)
-    with pytest.warns(ConvergenceWarning, match="separate modes"):
-        model, _ = two_modes(1000, 0.0)
-    assert (draws(model, "Intercept") < 0).mean() == 0.25
-
-
-def test_a_chain_in_a_mode_without_probability_starts_again(two_modes):
+def test_a_mode_without_probability_is_left_out():
     model, joint = two_modes(1000, 1.0, 0.2)
     assert special.softmax(joint)[GRID < 0].sum() < 1e-15
-    assert (draws(model, "Intercept") > 0).all() and not model.posterior_.is_tempered
+    assert (draws(model, "Intercept") > 0).all() and model.diagnostics_.attempts[-1].modes == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*diverged")  # the spike's own tails are a funnel
+def test_a_sharp_prior_that_the_data_contradict_keeps_its_own_mode():
+    y, grid = 2.2 + np.resize([-1, 1], 4), np.sinh(np.linspace(-9, 9, 40_001)) / 200
+    priors = {"Intercept": hl.Prior("Cauchy", alpha=0, beta=0.001), "sigma": 1}
+    found = draws(normal("y ~ 1", pd.DataFrame({"y": y}), priors=priors), "Intercept")
+    mass = stats.norm.pdf(y, grid[:, None]).prod(axis=1) * stats.cauchy.pdf(grid, 0, 0.001)
+    mass *= np.gradient(grid)
+    expected = mass[grid < 0.5].sum() / mass.sum()
+    assert 0.2 < expected < 0.8 and (found < 0.5).mean() == pytest.approx(expected, abs=0.08)
+
+
+@pytest.mark.parametrize("target_accept", [None, 0.9])
+def test_modes_that_only_the_chains_find_get_a_second_run(target_accept, monkeypatch):
+    monkeypatch.setattr(schedule, "is_log_concave", lambda _: True)
+    monkeypatch.setattr(Target, "start", lambda *_: next(starts))
+    starts = iter(np.array([[-127.0], [0], [0], [0]]))  # in SDs from the mode at 1
+    model, _ = two_modes(1000, 0.0, target_accept=target_accept)
+    first, second = model.diagnostics_.attempts
+    assert (first.modes, first.converged, second.modes, second.converged) == (1, False, 2, True)
+    assert (draws(model, "Intercept") < 0).mean() == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_the_first_run_suits_the_kind_of_model(kind, fits):
+    first, is_glm = fits[kind][0].diagnostics_.attempts[0], kind in ("normal", "binomial")
+    assert (first.target_accept, first.pilot_draws > 0) == (
+        (0.8, False) if is_glm else (0.95, True)
+    )
 
 
 @pytest.mark.parametrize("size", [1, 3, 200])
@@ -114,43 +124,48 @@ def test_a_wide_low_mode_counts_as_much_as_a_narrow_high_one():
     rng, size = np.random.default_rng(SEED), 100
     x = v.inputs(size)
 
-    def normal(mean, sd):
+    def log_normal(mean, sd):
         return v.take(v.total([(((x - mean) / sd) ** 2 * -0.5 - np.log(sd), size)]), 0)
 
-    both = v.apply("logaddexp", normal(5.0, 1.0), normal(-5.0, 0.1))
-    density = Program(x, v.total([(v.apply("logaddexp", both, normal(20.0, 1.0) - 80.0), 1)]))
+    both = v.apply("logaddexp", log_normal(5.0, 1.0), log_normal(-5.0, 0.1))
+    density = Program(x, v.total([(v.apply("logaddexp", both, log_normal(20.0, 1.0) - 80.0), 1)]))
     points = rng.normal([5, -5, 20], [1, 0.1, 1], (size, 500, 3)).T
-    assert list(chains.serious_chains(density, points)) == [0, 1]
+    form = SimpleNamespace(density=density, size=size)
+    assert list(separation._serious(form, points)) == [0, 1]
 
 
 def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
     points = np.random.default_rng(SEED).normal(size=(4, 100, 3000))
-    assert not chains.are_separated(points)
+    assert len(set(separation.separate(points))) == 1
     points[0, :, :100] += 2
-    assert chains.are_separated(points)
+    first, *others = separation.separate(points)
+    assert len(set(others)) == 1 and first not in others
 
 
 @pytest.mark.parametrize(
-    ("found", "spent", "expected"),
+    ("found", "steps", "expected"),
     [
-        (Diagnostics(0, 1.001, 3000), 1e6, None),
-        (Diagnostics(0, 1.001, 700), 1e6, (3, 0.85, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.001, 700), 1e11, None),
-        (Diagnostics(0, 1.2, 20), 1e6, (4, 0.85, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.2, 20), 1e12, None),
-        (Diagnostics(3, 1.001, 3000), 1e6, (1, 0.95, 0.25)),
-        (Diagnostics(3, np.nan, np.nan), 1e6, (2, 0.95, 0.25)),
+        (Diagnostics(0, 1.001, 700), 10, None),
+        (Diagnostics(0, 1.02, 500), 10, (4, 0.85, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.2, 20), 10, (16, 0.85, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.2, 20), 1e5, (4, 0.85, nuts.LARGEST_STEP)),
+        (Diagnostics(3, 1.001, 3000), 10, (1, 0.96, 0.25)),
+        (Diagnostics(3, np.nan, np.nan), 10, (16, 0.96, 0.25)),
     ],
 )
-def test_the_next_run_answers_what_went_wrong_within_its_budget(found, spent, expected):
-    run = retries.next_run(nuts.Run(1000, 200, 4, 0.8), found, 0.5, spent, 1e12)
+def test_the_second_run_answers_what_went_wrong_within_its_budget(
+    found, steps, expected, sleep_fit
+):
+    statistics = {"n_steps": np.full(4000, steps), "step_size": 0.5}
+    first = replace(sleep_fit.posterior_, diagnostics=found, statistics=statistics)
+    run = schedule.second_run(nuts.Run(1000, 200, 4, 0.8), first, SimpleNamespace(cost=1000))
     assert (run and (run.thin, round(run.target_accept, 2), run.largest_step)) == expected
 
 
 @pytest.mark.parametrize("options", [{"chains": 1, "draws": 2000}, {"draws": 4, "tune": 2}])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_one_chain_and_the_fewest_draws_survive_a_retry(options, monkeypatch):
+def test_one_chain_and_the_fewest_draws_survive_a_second_run(options, monkeypatch):
     monkeypatch.setattr(Diagnostics, "of", lambda *_: Diagnostics(1, 1.0, 1000))
-    monkeypatch.setattr(retries, "MOST_RETRIES", 1)
     model, data = small("binomial")
     assert np.isfinite(model.set_params(**options, random_state=SEED).fit(data).coef_).all()
+    assert len(model.diagnostics_.attempts) == 2

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.analysis.sources import prior_draws
 from hierlearn.analysis.statements import Statement
 from hierlearn.arrays import Array
 from hierlearn.errors import FormulaError
+from hierlearn.model.prior_draws import prior_draws
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of
 

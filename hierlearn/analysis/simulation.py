@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hierlearn import limits
-from hierlearn.analysis.sources import given_draws, prior_draws
+from hierlearn.analysis.given_values import given_draws
 from hierlearn.design import table as tables
 from hierlearn.design.frames import as_frame
 from hierlearn.design.syntax import parse
@@ -16,6 +16,7 @@ from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Outcome
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
+from hierlearn.model.prior_draws import prior_draws
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.query import Query

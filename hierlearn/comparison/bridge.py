@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy.linalg import solve_triangular
-from scipy.optimize import brentq
-from scipy.special import expit
 
 from hierlearn.arrays import Array
+from hierlearn.sampling.ratios import log_ratio, variance_of_mean
 
 DRAWS_PER_DENSE_COORDINATE = 20
 NUMBERS_PER_CHUNK = 2_000_000
@@ -95,25 +93,7 @@ def bridge_sample(
 
 
 def solve(from_target: Array, from_proposal: Array) -> Estimate:
-    """The optimal bridge, from log ratios at the target's draws (by chain) and the proposal's.
-
-    Its equation is monotone, so a bracketing search always ends. The error is that of
-    Fruehwirth-Schnatter (2004), with the chains' autocorrelation.
-    """
-    odds = math.log(from_target.size / from_proposal.size)
-
-    def shares(value: float) -> tuple[Array, Array]:
-        return expit(value - from_target - odds), expit(from_proposal - value + odds)
-
-    def imbalance(value: float) -> float:
-        target, proposal = shares(value)
-        return float(target.sum() - proposal.sum())
-
-    low = min(from_target.min(), max(from_proposal.max(), from_target.min() - 600)) - 50
-    value = float(brentq(imbalance, low, max(from_target.max(), from_proposal.max()) + 50))
-    target, proposal = shares(value)
-    if min(target.sum(), proposal.sum()) < 1:  # not one draw's worth in common
-        return Estimate(value, math.inf)
-    effective = float(array_stats.ess(target, method="mean"))
-    variance = proposal.var() / proposal.mean() ** 2 / proposal.size
-    return Estimate(value, math.sqrt(variance + target.var() / target.mean() ** 2 / effective))
+    """From log ratios at the target's draws (by chain), and at the proposal's independent ones."""
+    found = log_ratio(from_target, from_proposal)
+    variance = variance_of_mean(found.on_target) + found.on_proposal.var() / from_proposal.size
+    return Estimate(found.value, math.sqrt(variance) if found.overlaps else math.inf)

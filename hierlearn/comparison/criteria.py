@@ -19,7 +19,8 @@ from hierlearn.model.draws import Draws
 from hierlearn.parallel import on_one_blas_thread, run_jobs
 from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.progress import progress_bar
-from hierlearn.sampling.posterior import Posterior, sample_posterior
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.schedule import sample_posterior
 
 MOST_REFITS = 50
 FEWEST_EFFECTIVE_DRAWS = 5  # behind a refit's estimate for one unit: an error of about 0.5

@@ -27,7 +27,8 @@ from hierlearn.resolution.coefficients import Hypothesis, centred_terms
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import UserPriors
-from hierlearn.sampling.posterior import Posterior, sample_posterior
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.wrappers import Estimator, posterior_of, unwrapped
 
 MOST_SLOPES = 12  # to add for all terms together; with more, each test gets its own alone

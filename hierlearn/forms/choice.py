@@ -25,5 +25,5 @@ def collapsed_form(model: Model) -> Collapsed | None:
 def choose_form(model: Model, draws: Draws | None = None) -> Form:
     """The form to sample in; posterior `draws`, if there are any, make it fit better."""
     if form := collapsed_form(model):
-        return form
+        return form if draws is None else form.refined(draws)
     return Latent.search(model) if draws is None else Latent.from_draws(Joint(model), draws)

@@ -5,9 +5,10 @@ rows. The other effects and the coefficients go through one dense Cholesky facto
 cross-products of the data are needed, so the cost of a gradient does not depend on the rows.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -147,6 +148,15 @@ class Collapsed(Form):
     def mode(self) -> Array:  # type: ignore[override]
         return find_mode(self.guide, self._start, self.steps)
 
+    def refined(self, draws: Draws) -> Self:
+        return self.moved_to(np.median(self.locate(draws, np.random.default_rng(0)), axis=0))
+
+    def moved_to(self, peak: Array) -> Self:
+        moved = copy(self)
+        moved._start = peak
+        vars(moved).pop("mode", None)
+        return moved
+
     def _cross_products(self, dense: Array, inside: Array) -> None:
         effects = effect_columns(self.model)
         weighted = (effects * self.model.weights[:, None]).T.tocsr()
@@ -177,7 +187,7 @@ class Collapsed(Form):
                 self.schur_terms[place, chosen] = outer[:, *lower]
 
     def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
-        model = self.model
+        model, point = self.model, leading
         if self.pooled:
             leading = self.pooled.apply(leading, self.size)
         values, terms = constrain_all(self.hyperparameters, leading)
@@ -224,7 +234,7 @@ class Collapsed(Form):
             own = np.vectorize(partial(take, index=self.elimination.pattern_of), [object])(spread)
             shocks = cluster.split(segment(noise, self.integrated, cluster.positions.size))
             effects += cluster.scatter(own @ (own.T @ pull + shocks))
-        return State(terms, values, coordinates, assemble(model.effect_count, effects))
+        return State(terms, values, coordinates, assemble(model.effect_count, effects), point)
 
     def _eliminate(
         self, elimination: Elimination, scales: Scales, precision: Operand, terms: list[Summand]

@@ -20,12 +20,16 @@ HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class State(NamedTuple):
-    """A form at a point: its log density's terms, and the model's parameters there."""
+    """A form at a point: its log density's terms, and the model's parameters there.
+
+    `joint` is the point in coordinates that do not depend on the mode that the form is fitted to.
+    """
 
     terms: list[Summand]
     values: dict[str, Operand]
     coordinates: Operand
     effects: Operand
+    joint: Operand
 
 
 def constrain_all(
@@ -62,9 +66,17 @@ class Form(ABC):
     def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         """The points that these draws correspond to."""
 
+    @abstractmethod
     def refined(self, draws: Draws) -> "Form":
-        """A form that suits the posterior better, now that there are draws from it."""
-        return self
+        """A form that suits the part of the posterior where these draws lie."""
+
+    @abstractmethod
+    def moved_to(self, peak: Array) -> "Form":
+        """A form that suits the mode near another peak of the `guide`."""
+
+    def joint_points(self, points: Array) -> Array:
+        """The states' `joint`, for many points."""
+        return points
 
     def at(self, point: Operand, noise: Operand = 0.0) -> State:
         """The form at a vector that starts with a point."""
@@ -88,7 +100,9 @@ class Form(ABC):
         state = self.at(source, segment(source, source.size - self.noise_size, self.noise_size))
         named = [(state.values[own.name], 1) for own in self.model.hyperparameters]
         sizes = (self.model.coordinate_count, self.model.effect_count)
-        return Program(source, total([], *named, *zip(state[2:], sizes, strict=True)))
+        return Program(
+            source, total([], *named, *zip((state.coordinates, state.effects), sizes, strict=True))
+        )
 
     def expand(self, points: Array, rng: np.random.Generator) -> Draws:
         """Draws of all parameters, from draws of the point."""

@@ -19,6 +19,7 @@ from hierlearn.engine.values import (
     Summand,
     apply,
     assemble,
+    concatenate,
     data,
     inputs,
     product,
@@ -106,10 +107,7 @@ class Latent(Form):
         joint = Joint(model)
         form = best = cls._approached(joint)._settled()
         for _ in range(MOST_ROUNDS):
-            previous = form
-            form = cls._around(
-                joint, form.density(form.mode + form.guide.offsets)[:, 1:]
-            )._settled()
+            previous, form = form, form._approximated_at(form.mode)
             best = max(best, form, key=lambda own: own.bound)
             if abs(form.bound - previous.bound) < SETTLED * (1 + form.size / 100):
                 break
@@ -129,10 +127,18 @@ class Latent(Form):
             slopes = form.guide.gradient(form.mode)[1][len(form.steps) :]
             if not slopes @ slopes > FAR_OFF**2 * len(slopes):
                 break
-            point = form.density(find_mode(form.guide, form.mode, 0 * form.steps, tolerance=0.1))[
-                1:
-            ]
+            point = form.joint_points(find_mode(form.guide, form.mode, 0 * form.steps, 0.1))
         return form
+
+    def _approximated_at(self, point: Array) -> Self:
+        return self._around(self.joint, self.joint_points(point + self.guide.offsets))._settled()
+
+    def moved_to(self, peak: Array) -> Self:
+        form = self._approximated_at(peak)
+        return form._approximated_at(form.mode)
+
+    def joint_points(self, points: Array) -> Array:
+        return self.density(points)[..., 1:]
 
     def _settled(self) -> Self:
         self.mode = find_mode(self.guide, self.mode, self.steps, tolerance=0.1)
@@ -164,7 +170,7 @@ class Latent(Form):
         starts = start + np.cumsum([0, *self._sizes])
         return [segment(vector, *span) for span in zip(starts, self._sizes, strict=False)]
 
-    def _state(self, leading: Operand, rest: Operand) -> tuple[State, Operand]:
+    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
         model, laplace = self.model, self.laplace
         values, terms = constrain_all(self.hyperparameters, leading)
         scales = model.scales(values)
@@ -182,20 +188,17 @@ class Latent(Form):
         free = free - product(laplace.sweep, effects)
         terms.append((float(np.linalg.slogdet(laplace.root)[1]), 1))
         coordinates, own = self.joint.given_effects(scales, free, effects)
-        return State(terms + own, values, coordinates, effects), free
-
-    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
-        return self._state(leading, rest)[0]
+        sizes = [len(values), model.coordinate_count, model.effect_count]
+        joint = concatenate([leading, free, effects], sizes)
+        return State(terms + own, values, coordinates, effects, joint)
 
     @cached_property
     def density(self) -> Program:
         """The log density, followed by the joint point."""
-        point, count = inputs(self.size), len(self.hyperparameters)
-        leading = segment(point, 0, count)
-        state, free = self._state(leading, segment(point, count, self.size - count))
-        sizes = (count, self.model.coordinate_count, self.model.effect_count)
-        joint = zip((leading, free, state.effects), sizes, strict=True)
-        return Program(point, total(state.terms, *joint), differentiable=True)
+        state = self.at(point := inputs(self.size))
+        return Program(
+            point, total(state.terms, (state.joint, len(self.joint.start))), differentiable=True
+        )
 
     def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         model, laplace, (low, high) = self.model, self.laplace, self.joint.bounds

@@ -25,7 +25,7 @@ from hierlearn.engine.values import (
     segment,
     total,
 )
-from hierlearn.forms.form import Form
+from hierlearn.forms.form import Form, State
 from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature
 from hierlearn.forms.ridges import Ridges
 from hierlearn.forms.stretch import Stretch
@@ -86,19 +86,16 @@ class Preconditioner:
         moved, bending = self.ridges.apply(leading)
         return moved, [(skewing, count), (constant, 1), *bending]
 
-    def terms(self, point: Operand) -> list[Summand]:
-        """The log density in the sampler's coordinates. It integrates as the form's does."""
+    def state(self, point: Operand) -> State:
+        """The form in the sampler's coordinates. Its density integrates as the form's does."""
         inner, jacobian = self._apply(point)
-        return self.form.at(inner).terms + jacobian
+        state = self.form.at(inner)
+        return state._replace(terms=state.terms + jacobian)
 
     @cached_property
     def density(self) -> Program:
         point = inputs(self.form.size)
-        return Program(point, total(self.terms(point)), differentiable=True)
-
-    def start(self, rng: np.random.Generator) -> Array:
-        """A random point, somewhat wider than the posterior so that R-hat has something to see."""
-        return rng.uniform(-2, 2, self.form.size)
+        return Program(point, total(self.state(point).terms), differentiable=True)
 
     def to_form(self, points: Array) -> Array:
         """Turn the sampler's points into the form's, in place."""

@@ -1,6 +1,6 @@
 """What a file of any format version yields, and how a table's columns are stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from hierlearn.errors import StorageError
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.prediction.predictive import log_likelihood
-from hierlearn.sampling.diagnostics import Diagnostics
+from hierlearn.sampling.diagnostics import Attempt, Diagnostics
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.settings import Settings
+from hierlearn.sampling.tempering import ModeWeights
 
 
 @dataclass(frozen=True)
@@ -75,4 +76,7 @@ def checked_posterior(
     ):
         raise StorageError("its draws do not reproduce its saved log likelihood, so it was altered")
     diagnostics = Diagnostics.of(model, draws, statistics["diverging"])
+    attempts = tuple(Attempt(**fields) for fields in description.get("attempts", ()))
+    modes = ModeWeights(*description["modes"]) if description.get("modes") else None
+    diagnostics = replace(diagnostics, modes=modes, attempts=attempts)
     return Posterior(model, draws, statistics, diagnostics, Settings(**description["settings"]))

@@ -44,6 +44,8 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
     description = {
         "specification": codec.encode(model.specification, arrays, "specification"),
         "settings": asdict(posterior.settings),
+        "attempts": [attempt._asdict() for attempt in posterior.diagnostics.attempts],
+        "modes": posterior.diagnostics.modes,
         "dropped": training.dropped,
         "column_digests": training.marks.columns,
         "columns": {name: own for name, (own, _) in columns.items()},

@@ -1,7 +1,7 @@
 """Draws of all of a model's parameters, in reported coding, with draws on the last axis."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -111,21 +111,31 @@ class Draws:
             total -= len(block.grouping) * np.linalg.slogdet(factor.transpose(2, 0, 1))[1]
         return total
 
-    def _mapped(self, function: Callable[[Array], Array]) -> "Draws":
-        def each(named: dict[str, Array]) -> dict[str, Array]:
-            return {name: function(draws) for name, draws in named.items()}
+    @classmethod
+    def _combined(cls, function: Callable[..., Array], *parts: "Draws") -> Self:
+        """A function of each array, taken from all the parts at once."""
 
-        return Draws(
-            len(function(np.zeros(self.count))),
-            each(self.hyperparameters),
-            each(self.scalars),
-            each(self.coefficients),
-            list(map(function, self.effects)),
-            list(map(function, self.factors)),
-        )
+        def each(field: str) -> Any:
+            first, members = getattr(parts[0], field), [getattr(part, field) for part in parts]
+            if isinstance(first, list):
+                return list(map(function, *members))
+            return {name: function(*(member[name] for member in members)) for name in first}
+
+        count = len(function(*(np.zeros(part.count) for part in parts)))
+        return cls(count, *(each(field.name) for field in fields(cls)[1:]))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Draws"]) -> "Draws":
+        """The parts' draws, one after the other."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls._combined(lambda *arrays: np.concatenate(arrays, axis=-1), *parts)
 
     def __getitem__(self, chosen: Any) -> "Draws":
-        return self._mapped(lambda draws: np.ascontiguousarray(draws[..., chosen]))
+        return self._combined(lambda draws: np.ascontiguousarray(draws[..., chosen]), self)
+
+    def split(self, chains: int) -> list["Draws"]:
+        return [self[chain] for chain in np.array_split(np.arange(self.count), chains)]
 
     def thinned(self, count: int) -> "Draws":
         """About `count` evenly spaced draws."""
@@ -133,7 +143,7 @@ class Draws:
 
     def mean(self) -> "Draws":
         """One draw, at the posterior mean."""
-        return self._mapped(lambda draws: draws.mean(axis=-1, keepdims=True))
+        return self._combined(lambda draws: draws.mean(axis=-1, keepdims=True), self)
 
     def named(self, model: Model) -> dict[str, Array]:
         """The draws of each row of the summary."""

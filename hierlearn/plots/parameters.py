@@ -7,9 +7,9 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hierlearn.analysis.sources import prior_draws
 from hierlearn.analysis.summaries import describe
 from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.model.prior_draws import prior_draws
 from hierlearn.plots.canvas import FAINT, MODEL, canvas, listed, plain, scale_label
 from hierlearn.wrappers import Estimator, posterior_of
 

@@ -1,9 +1,9 @@
 """Whether the chains can be trusted."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import nlargest
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,11 @@ from arviz_stats.base import array_stats
 from hierlearn.arrays import Array, row_blocks
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
+from hierlearn.sampling.tempering import ModeWeights
 
 HIGHEST_R_HAT = 1.01
 LOWEST_ESS = 400
+HIGHEST_MODE_ERROR = 0.05
 STRETCHES = 20  # of each chain
 SUSPECTS = 2  # by each of three measures
 
@@ -105,6 +107,28 @@ def _unevenness(centred: Array, stretches: int) -> Array:
     )
 
 
+class Attempt(NamedTuple):
+    """One run of a fit: its settings, and its diagnostics.
+
+    One in `thin` draws was kept. `pilot_draws` is how many draws its coordinates were learned
+    from, and `modes` how many separate modes it covered.
+    """
+
+    draws: int
+    tune: int
+    chains: int
+    target_accept: float
+    thin: int
+    max_tree_depth: int
+    pilot_draws: int
+    modes: int
+    divergences: int
+    max_r_hat: float
+    min_ess: float
+    min_ess_tail: float
+    converged: bool
+
+
 @dataclass(frozen=True)
 class Diagnostics:
     """Divergent transitions, and the worst R-hat, bulk ESS and tail ESS.
@@ -116,6 +140,8 @@ class Diagnostics:
     max_r_hat: float
     min_ess: float
     min_ess_tail: float = np.inf
+    modes: ModeWeights | None = field(default=None, repr=False)
+    attempts: tuple[Attempt, ...] = field(default=(), repr=False)
 
     @classmethod
     def of(cls, model: Model, draws: Draws, diverging: Array) -> Self:
@@ -132,12 +158,17 @@ class Diagnostics:
         return float(np.minimum(self.min_ess, self.min_ess_tail))
 
     @property
+    def mode_error(self) -> float:
+        """The largest standard error of a separate mode's probability."""
+        return float(self.modes.probability_errors().max()) if self.modes else 0.0
+
+    @property
     def has_mixed(self) -> bool:
         return self.max_r_hat <= HIGHEST_R_HAT and self.least_ess >= LOWEST_ESS
 
     @property
     def converged(self) -> bool:
-        return self.has_mixed and not self.divergences
+        return self.has_mixed and not self.divergences and self.mode_error <= HIGHEST_MODE_ERROR
 
     @property
     def advice(self) -> str:
@@ -153,5 +184,10 @@ class Diagnostics:
                 f"The largest R-hat is {self.max_r_hat:.3f} (at most {HIGHEST_R_HAT} is needed) "
                 f"and the smallest ESS {self.least_ess:.0f} (at least {LOWEST_ESS}): raise draws "
                 "and tune, or simplify the model where summary() shows the trouble."
+            )
+        if self.mode_error > HIGHEST_MODE_ERROR:
+            sentences.append(
+                "The posterior has separate modes, whose probabilities are known only to "
+                f"{self.mode_error:.2f}. Priors that rule the implausible ones out would help most."
             )
         return " ".join(sentences)

@@ -29,9 +29,10 @@ STATISTICS |= {"depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 # flip signs. At this size, in radians, three of them make a U-turn.
 LARGEST_STEP = 1.15
 DEEPEST_TREE = 10
+STEP_OVERHEAD = 3000  # nutpie's own work in a step, as operations of the machine
 MILLISECONDS_PER_REPORT = 100
 
-type Start = Callable[[np.random.Generator], Array] | Array  # random, or a point for each chain
+type FirstPoints = Callable[[np.random.Generator], Array] | Array  # random, or to take in turn
 
 
 @cache
@@ -114,17 +115,15 @@ class Run:
 
 def sample(
     program: Program,
-    start: Start,
+    start: FirstPoints,
     run: Run,
     seed: int,
     cores: int,
     report: Callable[[int], None] | None,
-    usable: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, dict[str, Array]]:
-    """Points as chains by draws by coordinates, and the sampler's statistics.
-
-    `usable` gives the positions among a chain's points from which to keep the draws.
-    """
+    """Points as chains by draws by coordinates, and the sampler's statistics."""
+    if program.result_size != 1:  # nutpie has room for one
+        raise ValueError("A program to sample must give its log density alone.")
     points, finished = np.empty((run.chains, run.draws, program.size)), [0] * run.chains
     seeds, stopped = np.random.default_rng(seed).integers(2**63, size=run.chains), threading.Event()
 
@@ -134,7 +133,11 @@ def sample(
             finished[number] = progress[0].finished_draws
 
         def first(own: int) -> Array:
-            return start(np.random.default_rng(own)) if callable(start) else np.array(start[number])
+            return (
+                start(np.random.default_rng(own))
+                if callable(start)
+                else np.array(start[number % len(start)])
+            )
 
         sampler = _launch(
             program,
@@ -149,7 +152,7 @@ def sample(
             num_draws=run.draws * run.thin,
         )
         trace = _trace(sampler, stopped)
-        return {} if trace is None else _keep(trace, run, points[number], usable)
+        return {} if trace is None else _keep(trace, run, points[number])
 
     _extension()  # once, before the threads
     pool = ThreadPoolExecutor(cores)
@@ -171,20 +174,22 @@ def sample(
     }
 
 
-def _keep(
-    trace: Any, run: Run, points: Array, usable: Callable[[Array], Array] | None
-) -> dict[str, Array]:
+def _keep(trace: Any, run: Run, points: Array) -> dict[str, Array]:
     """Fill in one chain's points, and return its statistics."""
     (draws,), (batch,) = trace.get_arrow_trace()
     flat = pa.array(draws.column("point")).flatten().to_numpy()
-    visited = flat.reshape(-1, points.shape[1])[run.tune :]
-    choices = np.arange(len(visited)) if usable is None else usable(visited)
-    kept = choices[np.arange(run.draws) * len(choices) // run.draws]
-    points[:], statistics = visited[kept], {}
+    points[:] = flat.reshape(-1, points.shape[1])[run.tune + run.thin - 1 :: run.thin]
+    statistics = {}
     for name in STATISTICS:
         values = pa.array(batch.column(name)).to_numpy(zero_copy_only=False)[run.tune :]
-        statistics[name] = values[kept]
-        if name in ("diverging", "n_steps"):  # thinning must hide neither
-            owners = np.searchsorted(kept, np.arange(len(values))).clip(max=run.draws - 1)
-            statistics[name] = np.bincount(owners, values, run.draws).astype(values.dtype)
+        by_draw = values.reshape(run.draws, run.thin)
+        is_counted = name in ("diverging", "n_steps")  # thinning must hide neither
+        statistics[name] = (
+            by_draw.sum(axis=1).astype(values.dtype) if is_counted else by_draw[:, -1]
+        )
     return statistics
+
+
+def work(density: Program, steps: Array) -> float:
+    """Of a run's kept draws, in operations of the machine, given their numbers of steps."""
+    return float(steps.sum()) * (density.cost + STEP_OVERHEAD)

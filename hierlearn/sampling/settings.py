@@ -1,15 +1,14 @@
 """The user's options for the sampler."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from hierlearn import limits
 from hierlearn.errors import HierlearnError
-from hierlearn.sampling import nuts, retries
+from hierlearn.sampling import nuts
 
 DEFAULT_TUNE = 200
-DEFAULT_TARGET = 0.8
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,13 @@ class Settings:
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise HierlearnError(f"n_jobs must be None or a nonzero integer, not {self.n_jobs!r}.")
 
-    def first_run(self, parameters: int) -> nuts.Run:
+    def run(self, parameters: int, default_target: float) -> nuts.Run:
         """For a model with so many parameters."""
         run = nuts.Run(
             int(self.draws),
             int(self.tune or DEFAULT_TUNE),
             int(self.chains),
-            float(self.target_accept or DEFAULT_TARGET),
+            float(self.target_accept or default_target),
         )
         if not parameters:
             raise HierlearnError(
@@ -54,7 +53,4 @@ class Settings:
                 f"{run.iterations:,} draws of {parameters:,} parameters pass the limit of "
                 f"{limits.STORED_NUMBERS:,} stored numbers. Lower draws, tune or chains."
             )
-        may_repeat = self.target_accept is None
-        if may_repeat and run.chains * run.draws >= retries.ENOUGH_DRAWS_TO_MIX:
-            return replace(run, depth=retries.FIRST_DEPTH)
         return run

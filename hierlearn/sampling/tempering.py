@@ -1,111 +1,110 @@
-"""Simulated tempering (Marinari and Parisi 1992), for chains that settle in separate modes.
+"""The probability of each separate mode, from a ladder of tempered densities.
 
-Running again until the chains happen to agree would hide a mode. Instead the sampler gets one
-more coordinate, the heat. Above 0 it flattens the density, so that a chain can cross between the
-modes. At or below 0 the density is the posterior's, and only those draws are kept. Everything
-that is fitted here decides how often a chain crosses, and nothing else.
+Chains may never cross between modes. So each mode's target is integrated by itself: a power from 0
+to 1 leads from the standard normal to it, and bridge sampling joins neighbouring rungs (Gelman and
+Meng 1998). Rungs are added wherever that most reduces the error of the probabilities.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Polynomial
-from sklearn.linear_model import Ridge
+from scipy.special import softmax
 
-from hierlearn.arrays import Array, spaced
+from hierlearn.arrays import Array
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Operand, apply, data, inputs, segment, take, total
-from hierlearn.forms.preconditioner import Preconditioner
-from hierlearn.sampling.chains import are_separated
-from hierlearn.sampling.nuts import Run
+from hierlearn.engine.values import inputs, take, total
+from hierlearn.forms.form import HALF_LOG_TWO_PI
+from hierlearn.forms.target import Target
+from hierlearn.sampling import nuts
+from hierlearn.sampling.ratios import log_ratio, variance_of_mean
 
-# The density is raised to exp(-level). Much further, a default prior would have no integral.
-LEVELS, FEWEST_LEVELS = np.linspace(0, 1.5, 7), 4
-TYPICAL_HEAT = 0.4  # of its standard normal prior, which leaves a third of the draws cold
-LEAST_THINNING = 4
-PILOT_DRAWS = 150
+RUNG = nuts.Run(draws=500, tune=100, chains=4, target_accept=0.85, depth=6)
+WANTED_ERROR = 0.02  # of a mode's probability
+MOST_RUNGS, MOST_WORK = 40, 3e11
+UNKNOWN = 20.0  # the error of a log mass, while two of its rungs do not overlap
 
-type Sampler = Callable[..., tuple[Array, dict[str, Array]]]  # from a density, a start and a run
-
-
-@dataclass(frozen=True)
-class Tempering:
-    """A preconditioner's density with a heat after its other coordinates.
-
-    At a level t, a point y stands for y exp(t `growth`) + t `drift`, which keeps it typical.
-    `cost` is about the log of the tempered density's integral, so that all levels get visits.
-    """
-
-    preconditioner: Preconditioner
-    starts: Array
-    top: float
-    growth: Array
-    drift: Array
-    cost: Polynomial
-    hottest: float
-
-    @classmethod
-    def fit(
-        cls,
-        preconditioner: Preconditioner,
-        points: Array,
-        chains: int,
-        ends: Array,
-        sample: Sampler,
-    ) -> Self:
-        """From the preconditioner's draws, and short runs at rising levels until their chains meet.
-
-        Chains start from the `ends` of earlier ones, so no mode is lost even if none can cross.
-        """
-        starts = np.resize(ends, (chains, points.shape[1]))
-        points = spaced(points)
-        (values, slopes), size = preconditioner.density.gradient(points), points.shape[1]
-        # The heat moves freely if the slope along it varies little. These are its parts.
-        outward = points * slopes
-        fit = Ridge(len(points) / 2).fit(np.hstack([outward, slopes]), values - outward.sum(1) / 2)
-        growth, drift = np.split(fit.coef_, 2)
-        top = float(values.mean() + size / 2)
-        draft = cls(preconditioner, starts, top, growth + 0.5, drift, Polynomial([0.0]), 0.0)
-        source, means = inputs(size + 1), []
-        by_level = draft._program(source, take(source, size))
-        pilot = Run(PILOT_DRAWS, PILOT_DRAWS, chains, target_accept=0.8)
-        for level in map(float, LEVELS):
-            if level:
-                points = sample(draft._program(inputs(size), level), starts, pilot)[0]
-            at_level = np.pad(points, ((0, 0), (0, 1)), constant_values=level)
-            means.append(by_level.gradient(at_level)[1][:, -1].mean())
-            if len(means) >= FEWEST_LEVELS and not are_separated(points.reshape(chains, -1, size)):
-                break
-        slope = Polynomial.fit(LEVELS[: len(means)], means, FEWEST_LEVELS - 1).convert()
-        return replace(draft, cost=slope.integ(), hottest=level)
-
-    def _program(self, source: Operand, level: Operand, prior: Operand = 0.0) -> Program:
-        point = segment(source, 0, self.preconditioner.form.size)
-        moved = point * apply("exp", data(self.growth) * level) + data(self.drift) * level
-        height = take(total(self.preconditioner.terms(moved)), 0) - self.top
-        cost = sum(float(own) * level**power for power, own in enumerate(self.cost.coef))
-        value = height * apply("exp", -level) + level * float(self.growth.sum()) - cost + prior
-        return Program(source, total([(value, 1)]), differentiable=True)  # type: ignore[arg-type]
-
-    @cached_property
-    def density(self) -> Program:
-        source = inputs(self.preconditioner.form.size + 1)
-        heat = take(source, self.preconditioner.form.size)
-        above = apply("select", apply("less", heat, 0.0), 0.0, heat)
-        level = (1.0 - apply("exp", -(above * above))) * self.hottest
-        return self._program(source, level, (heat - TYPICAL_HEAT) ** 2 * -0.5)
-
-    def sample(self, sample: Sampler, run: Run) -> tuple[Array, dict[str, Array]]:
-        """Cold draws in the preconditioner's coordinates, and statistics that include their `heat`."""
-        starts = np.pad(self.starts, ((0, 0), (0, 1)), constant_values=-0.5)
-        points, statistics = sample(self.density, starts, run, _cold)
-        heat = points[:, -1].reshape(run.chains, -1).copy()
-        return points[:, :-1].copy(), statistics | {"heat": heat}
+type Sampler = Callable[[Program, Array, nuts.Run], tuple[Array, dict[str, Array]]]
 
 
-def _cold(points: Array) -> Array:
-    """Which of a chain's points are cold. If none is, one stands in for all, so R-hat fails."""
-    return np.flatnonzero(points[:, -1] <= max(0, points[:, -1].min()))
+class ModeWeights(NamedTuple):
+    """The log of each mode's share of the marginal likelihood, and its standard error."""
+
+    log_masses: Sequence[float]
+    errors: Sequence[float]
+
+    @property
+    def probabilities(self) -> Array:
+        return np.asarray(softmax(self.log_masses))
+
+    def probability_errors(self, alone: bool = False) -> Array:
+        """Of each mode's probability; if `alone`, as far as its own error causes them."""
+        count = len(self.errors)
+        noise = np.random.default_rng(0).standard_normal((2000, count)) * self.errors
+        noise = noise[:, None] * (np.eye(count) if alone else np.ones((count, count)))
+        return np.asarray(np.diag(softmax(noise + self.log_masses, axis=-1).std(axis=0)))
+
+
+class _Ladder:
+    """For each power, the log of the target over the standard normal at that rung's draws."""
+
+    def __init__(
+        self, target: Target, starts: Array, sample: Sampler, rng: np.random.Generator
+    ) -> None:
+        self.sample, self.work, self.point = sample, 0.0, inputs(target.form.size)
+        self.normal = take(
+            total([(self.point * self.point * -0.5 - HALF_LOG_TWO_PI, self.point.size)]), 0
+        )
+        self.target = take(total(target.terms(self.point)), 0)
+        self.ratios: dict[float, Array] = {}
+        self.ends = {1.0: starts}
+        self.ratio = Program(self.point, total([(self.target - self.normal, 1)]))
+        self._record(0.0, rng.standard_normal((RUNG.chains * RUNG.draws, self.point.size)))
+        self.add(1.0, 1.0)
+
+    def _record(self, power: float, points: Array) -> None:
+        ratios = np.nan_to_num(self.ratio(points), nan=-1e300, neginf=-1e300)
+        self.ratios[power] = ratios.reshape(RUNG.chains, -1)
+        self.ends[power] = points[RUNG.draws - 1 :: RUNG.draws].copy()
+
+    def add(self, power: float, above: float) -> None:
+        """A rung, whose chains start where those of the rung `above` it ended."""
+        tempered = self.target * power + self.normal * (1 - power)
+        density = Program(self.point, total([(tempered, 1)]), differentiable=True)
+        points, statistics = self.sample(density, self.ends[above], RUNG)
+        self.work += nuts.work(density, statistics["n_steps"])
+        self._record(power, points)
+        self._join()
+
+    def _join(self) -> None:
+        """The log mass, its error, and the pair of rungs that is worst joined."""
+        self.log_mass, variances = 0.0, {}
+        influence = {power: np.zeros(ratios.shape) for power, ratios in self.ratios.items()}
+        for low, high in pairwise(sorted(self.ratios)):
+            found = log_ratio(*(self.ratios[power] * (high - low) for power in (high, low)))
+            self.log_mass += found.value
+            influence[high] += found.on_target
+            influence[low] -= found.on_proposal
+            both = variance_of_mean(found.on_target) + variance_of_mean(found.on_proposal)
+            variances[low, high] = both if found.overlaps else np.inf
+        self.weakest = max(variances, key=variances.__getitem__)
+        variance = sum(map(variance_of_mean, influence.values()))
+        self.error = UNKNOWN if np.isinf(variances[self.weakest]) else float(np.sqrt(variance))
+
+
+def weigh_modes(
+    targets: Sequence[Target], starts: Sequence[Array], sample: Sampler, rng: np.random.Generator
+) -> ModeWeights:
+    ladders = [_Ladder(*pair, sample, rng) for pair in zip(targets, starts, strict=True)]
+    while True:
+        weights = ModeWeights([each.log_mass for each in ladders], [each.error for each in ladders])
+        rungs, work = sum(len(each.ratios) for each in ladders), sum(each.work for each in ladders)
+        if (
+            weights.probability_errors().max() <= WANTED_ERROR
+            or rungs >= MOST_RUNGS
+            or work > MOST_WORK
+        ):
+            return weights
+        ladder = ladders[weights.probability_errors(alone=True).argmax()]
+        ladder.add(sum(ladder.weakest) / 2, ladder.weakest[1])

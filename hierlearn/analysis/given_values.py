@@ -1,4 +1,4 @@
-"""Draws of a model's parameters from its prior, or at given values."""
+"""The values that a user gives to `simulate`, as one draw of a model's parameters."""
 
 from collections.abc import Iterator, Mapping
 from numbers import Real
@@ -9,50 +9,9 @@ from scipy.optimize import nnls
 
 from hierlearn.arrays import Array
 from hierlearn.errors import PriorError, listing, suggestion
-from hierlearn.model.densities import FLAT, draw
 from hierlearn.model.draws import Draws
 from hierlearn.model.effects import CovarianceBlock
 from hierlearn.model.model import Model
-
-
-def prior_draws(
-    model: Model,
-    count: int,
-    rng: np.random.Generator,
-    flat: float | None = None,
-    shift: float = 0.0,
-) -> Draws:
-    """Without group effects. An improper prior has no draws, so `flat` stands in for them.
-
-    `shift` moves each mean whose prior is centred on the data, by so many of its units.
-    """
-    if model.specification.is_jzs and flat is None:
-        raise PriorError("priors='jzs' is improper and cannot be drawn from. Use the defaults.")
-    values = {
-        own.name: np.full(count, flat) if own.prior == FLAT else draw(own.prior, count, rng)
-        for own in model.hyperparameters
-    }
-    coordinates = np.empty((model.coordinate_count, count))
-    for (own, places), spread in zip(
-        model.coordinate_sets, model.scales(values).spreads, strict=True
-    ):
-        if own.prior is not None:
-            coordinates[places] = draw(own.prior, len(places) * count, rng).reshape(-1, count)
-        else:
-            coordinates[places] = (
-                flat if own.flat else spread * rng.standard_normal((len(places), count))
-            )
-    coefficients = model.coefficients(coordinates)
-    for predictor in model.predictors:
-        prior = predictor.coefficients
-        if shift and any(own.centred_on_data for own in prior.sets):
-            (place,) = next(own.places for own in prior.sets if own.centred_on_data)
-            move = prior.basis[:, place] / np.abs(prior.basis[:, place]).max()
-            # Rounding must not carry so large a shift into the other coefficients.
-            coefficients[predictor.name] += (
-                shift * predictor.parameter.priors.unit * move.round(9)[:, None]
-            )
-    return Draws.from_reported(model, count, values, coefficients, [])
 
 
 def _optional(model: Model) -> Iterator[str]:

@@ -1,0 +1,109 @@
+"""The density that NUTS is given: the posterior or, where it has separate modes, one mode's part.
+
+Weights that sum to 1 at every point split the posterior into parts. So the parts' integrals add up
+to the marginal likelihood exactly, however well the weights tell the modes apart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Self
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.engine.program import Program
+from hierlearn.engine.values import (
+    Operand,
+    Summand,
+    apply,
+    data,
+    inputs,
+    product,
+    take,
+    total,
+)
+from hierlearn.forms.form import Form
+from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.model.draws import Draws
+
+FEWEST_TO_LEARN_FROM = 50
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A normal density for each mode, along the `directions` that set the modes apart."""
+
+    directions: Array
+    means: Array
+    whitenings: Array
+
+    @classmethod
+    def fit(cls, joint_points: Sequence[Array]) -> Self:
+        """From each mode's draws."""
+        centres = np.array([points.mean(axis=0) for points in joint_points])
+        sds = np.sqrt(np.mean([points.var(axis=0) for points in joint_points], axis=0)) + 1e-150
+        _, values, vectors = np.linalg.svd((centres[1:] - centres[0]) / sds, full_matrices=False)
+        directions = vectors[values > 1e-6 * values[0]] / sds
+        covariances = [np.atleast_2d(np.cov(directions @ points.T)) for points in joint_points]
+        roots = np.linalg.cholesky(covariances + 1e-12 * np.eye(len(directions)))
+        return cls(directions, centres @ directions.T, np.linalg.inv(roots))
+
+    def log_weight(self, mode: int, joint: Operand) -> Operand:
+        along, logs = product(self.directions, joint), []
+        for mean, whitening in zip(self.means, self.whitenings, strict=True):
+            white = product(whitening, along - data(mean))
+            squares = take(total([(white * white, len(mean))]), 0)
+            logs.append(squares * -0.5 + float(np.log(np.diag(whitening)).sum()))
+        return logs[mode] - reduce(partial(apply, "logaddexp"), logs)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The part of `partition` that belongs to `mode`, in a preconditioner's coordinates."""
+
+    preconditioner: Preconditioner
+    partition: Partition | None = None
+    mode: int = 0
+
+    @classmethod
+    def fit(
+        cls,
+        form: Form,
+        draws: Draws,
+        rng: np.random.Generator,
+        partition: Partition | None = None,
+        mode: int = 0,
+    ) -> Self:
+        """With coordinates that suit draws from it."""
+        points = form.locate(draws, rng) if draws.count >= FEWEST_TO_LEARN_FROM else None
+        return cls(Preconditioner.fit(form, points), partition, mode)
+
+    @property
+    def form(self) -> Form:
+        return self.preconditioner.form
+
+    def terms(self, point: Operand) -> list[Summand]:
+        state = self.preconditioner.state(point)
+        if self.partition is None:
+            return state.terms
+        return [*state.terms, (self.partition.log_weight(self.mode, state.joint), 1)]
+
+    @cached_property
+    def density(self) -> Program:
+        if self.partition is None:
+            return self.preconditioner.density
+        point = inputs(self.form.size)
+        return Program(point, total(self.terms(point)), differentiable=True)
+
+    def start(self, rng: np.random.Generator) -> Array:
+        """A random point, somewhat wider than the posterior so that R-hat has something to see."""
+        return rng.uniform(-2, 2, self.form.size)
+
+    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
+        """The sampler's points for these draws."""
+        return self.preconditioner.from_form(self.form.locate(draws, rng))
+
+    def draws(self, points: Array, rng: np.random.Generator) -> Draws:
+        """The model's parameters at the sampler's points, which it overwrites."""
+        return self.form.expand(self.preconditioner.to_form(points), rng)

@@ -1,0 +1,128 @@
+"""The steps of a schedule: a run in each mode, and where to start one."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.engine.program import Program
+from hierlearn.forms.form import Form
+from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.forms.target import Partition, Target
+from hierlearn.model.draws import Draws
+from hierlearn.parallel import available_cores
+from hierlearn.progress import progress_bar
+from hierlearn.sampling import nuts
+from hierlearn.sampling.diagnostics import Attempt, Diagnostics
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.separation import group_by_mode
+from hierlearn.sampling.settings import Settings
+from hierlearn.sampling.tempering import ModeWeights, weigh_modes
+
+
+class Start(NamedTuple):
+    """A target for each mode, with its chains' first points. `pilot_draws` shaped them."""
+
+    targets: list[Target]
+    points: list[nuts.FirstPoints]
+    weights: ModeWeights | None = None
+    pilot_draws: int = 0
+
+    @classmethod
+    def around(cls, form: Form) -> Self:
+        target = Target(Preconditioner.fit(form))
+        return cls([target], [target.start])
+
+
+@dataclass(frozen=True)
+class Sampler:
+    settings: Settings
+    rng: np.random.Generator
+
+    def run(
+        self, density: Program, first: nuts.FirstPoints, run: nuts.Run
+    ) -> tuple[Array, dict[str, Array]]:
+        """NUTS's points, chain after chain, and its statistics."""
+        cores, seed = (
+            min(run.chains, available_cores(self.settings.n_jobs)),
+            int(self.rng.integers(2**63)),
+        )
+        with progress_bar(run.iterations, "Sampling", self.settings.verbose) as bar:
+            report = None if bar.disable else lambda done: bar.update(done - bar.n)
+            points, statistics = nuts.sample(density, first, run, seed, cores, report)
+            bar.update(run.iterations - bar.n)
+        return points.reshape(-1, density.size), statistics
+
+    def sample(self, start: Start, run: nuts.Run) -> tuple[Draws, dict[str, Array]]:
+        """Each mode gives every chain its share of the draws, which are then shuffled together."""
+        shares = start.weights.probabilities if start.weights else np.ones(1)
+        counts = np.diff(np.round(run.draws * shares.cumsum()), prepend=0).astype(int)
+        draws, statistics = [], []
+        for mode in np.flatnonzero(counts):
+            target = start.targets[mode]
+            points, found = self.run(
+                target.density, start.points[mode], replace(run, draws=int(counts[mode]))
+            )
+            draws.append(target.draws(points, self.rng))
+            statistics.append(found)
+        if start.weights is None:
+            return draws[0], statistics[0]
+        modes = np.tile(np.repeat(np.arange(len(counts)), counts), (run.chains, 1))
+        modes = self.rng.permuted(modes, axis=1)
+        order = np.argsort(np.argsort(modes.ravel(), kind="stable"))
+        joined = {
+            name: np.concatenate([each[name].ravel() for each in statistics])[order].reshape(
+                modes.shape
+            )
+            for name in statistics[0]
+        }
+        return Draws.joined(draws)[order], joined | {"mode": modes}
+
+    def attempt(self, start: Start, run: nuts.Run, earlier: tuple[Attempt, ...] = ()) -> Posterior:
+        model, (draws, statistics) = start.targets[0].form.model, self.sample(start, run)
+        found = replace(Diagnostics.of(model, draws, statistics["diverging"]), modes=start.weights)
+        record = Attempt(
+            *(run.draws, run.tune, run.chains, run.target_accept, run.thin, run.depth),
+            *(start.pilot_draws, len(start.targets), found.divergences, found.max_r_hat),
+            *(found.min_ess, found.min_ess_tail, found.converged),
+        )
+        diagnostics = replace(found, attempts=(*earlier, record))
+        return Posterior(model, draws, statistics, diagnostics, self.settings)
+
+    def exact(self, form: Form, run: nuts.Run) -> Posterior:
+        """Where everything is integrated out, the draws are exact and independent."""
+        nothing = np.zeros((run.chains, run.draws), dtype=int)
+        draws = form.expand(nothing.reshape(-1, 1), self.rng)
+        statistics = {"diverging": nothing > 0, "n_steps": nothing}
+        diagnostics = Diagnostics.of(form.model, draws, statistics["diverging"])
+        return Posterior(form.model, draws, statistics, diagnostics, self.settings)
+
+    def start_from(self, form: Form, chains: list[Draws]) -> Start:
+        """In the modes that these chains lie in, and in coordinates learned from them."""
+        by_mode, partition = group_by_mode(form, chains, self.rng)
+        learned = [self._learned(form, draws, partition, k) for k, draws in enumerate(by_mode)]
+        targets, points = map(list, zip(*learned, strict=True))
+        weights = weigh_modes(targets, points, self.run, self.rng) if partition else None
+        return Start(targets, points, weights, sum(draws.count for draws in by_mode))
+
+    def restart(self, start: Start, last: Posterior) -> Start:
+        """In coordinates learned from a run. Modes that have been weighed stay as they are."""
+        if start.weights is None:
+            return self.start_from(start.targets[0].form, last.draws.split(self.settings.chains))
+        targets, points, modes = [*start.targets], [*start.points], last.statistics["mode"].ravel()
+        for k in np.flatnonzero(np.bincount(modes) >= last.draws.count / 10):
+            targets[k], points[k] = self._learned(
+                targets[k].form, last.draws[modes == k], targets[k].partition, k
+            )
+        return Start(targets, points, start.weights, last.draws.count)
+
+    def _learned(
+        self, form: Form, draws: Draws, partition: Partition | None, mode: int
+    ) -> tuple[Target, Array]:
+        target = Target.fit(form.refined(draws), draws, self.rng, partition, mode)
+        ends = (
+            np.linspace(draws.count, 0, max(self.settings.chains, 4), endpoint=False).astype(int)
+            - 1
+        )
+        return target, target.locate(draws[ends], self.rng)

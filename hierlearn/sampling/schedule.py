@@ -1,0 +1,100 @@
+"""The runs that a fit makes: one that suits its kind of posterior, and at most one more.
+
+Work is counted in operations of the machine, so that a seed gives the same draws on any computer.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hierlearn import limits
+from hierlearn.engine.program import Program
+from hierlearn.forms.choice import choose_form
+from hierlearn.forms.concavity import is_log_concave
+from hierlearn.forms.form import Form
+from hierlearn.forms.mode_search import find_modes
+from hierlearn.model.model import Model
+from hierlearn.parallel import on_one_blas_thread
+from hierlearn.sampling import nuts
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.sampler import Sampler, Start
+from hierlearn.sampling.separation import by_nearest_mode
+from hierlearn.sampling.settings import Settings
+
+PLAIN_TARGET, CAREFUL_TARGET = 0.8, 0.95
+SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coordinates
+SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
+ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
+GROSS_R_HAT = 1.1
+LONG_RUN_TARGET = 0.85
+WANTED_ESS, MOST_THINNING = 2000, 16
+MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
+
+
+@on_one_blas_thread
+def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
+    run = settings.run(model.parameter_count, PLAIN_TARGET)
+    sampler = Sampler(settings, np.random.default_rng(settings.seed))
+    form = form or choose_form(model)
+    if not form.size:
+        return sampler.exact(form, run)
+    if is_log_concave(form):
+        start = Start.around(form)
+        if settings.target_accept is None and _is_long(run):
+            run = replace(run, depth=SHALLOW_TREE)
+    else:
+        run = settings.run(model.parameter_count, CAREFUL_TARGET)
+        start = _piloted(sampler, find_modes(form, sampler.rng), run)
+    first = sampler.attempt(start, run)
+    second = second_run(run, first, start.targets[0].density)
+    if second is None:
+        return first
+    return sampler.attempt(sampler.restart(start, first), second, first.diagnostics.attempts)
+
+
+def _piloted(sampler: Sampler, forms: list[Form], run: nuts.Run) -> Start:
+    """The first half of the warm-up: short chains in each mode, to learn coordinates from."""
+    if len(forms) == 1 and run.tune < SHORTEST_PILOT:
+        return Start.around(forms[0])
+    length, count = max(run.tune, SHORTEST_PILOT), max(2, -(-run.chains // len(forms)))
+    pilot = nuts.Run(length, length // 2, count, PLAIN_TARGET, depth=SHALLOW_TREE)
+    chains = [
+        chain
+        for form in forms
+        for chain in sampler.sample(Start.around(form), pilot)[0].split(count)
+    ]
+    if len(forms) > 1:
+        chains = by_nearest_mode(forms, chains, sampler.rng)
+    return sampler.start_from(forms[0], chains)
+
+
+def _is_long(run: nuts.Run) -> bool:
+    return run.chains * run.draws >= ENOUGH_DRAWS_TO_MIX
+
+
+def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | None:
+    """Smaller steps after a divergence, and longer chains after slow mixing, within the budget."""
+    found, is_free = first.diagnostics, first.settings.target_accept is None
+    diverged, is_slow = (
+        is_free and found.divergences,
+        is_free and _is_long(run) and not found.has_mixed,
+    )
+    may_have_modes = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
+    if not (diverged or is_slow or may_have_modes):
+        return None
+    spent = nuts.work(density, first.statistics["n_steps"])
+    budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
+    if is_free:
+        run = replace(run, target_accept=max(run.target_accept, LONG_RUN_TARGET))
+    if diverged:
+        # Warm-up seldom meets what made the run diverge, so a higher target alone may not do.
+        step = float(np.median(first.statistics["step_size"])) / 2
+        run = replace(run, target_accept=1 - (1 - run.target_accept) / 4, largest_step=step)
+    wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
+    room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
+    thin = int(max(1, min(wanted, MOST_THINNING, budget / (2 * spent), room)))
+    # However the new coordinates turn out, trajectories this long stay within the budget.
+    steps = budget / nuts.work(density, np.array(run.chains * run.draws * thin))
+    return replace(
+        run, thin=thin, depth=int(np.clip(np.log2(2 * steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
+    )
