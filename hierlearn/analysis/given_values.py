@@ -16,8 +16,8 @@ from hierlearn.model.model import Model
 
 def _optional(model: Model) -> Iterator[str]:
     """What a model has by default, so that the user's values need not mention it."""
-    for own in (own for own in model.predictors if own.parameter.optional):
-        yield from {*own.coefficient_names} - {own.parameter.full_name("Intercept")}
+    for predictor in (predictor for predictor in model.predictors if predictor.parameter.optional):
+        yield from {*predictor.coefficient_names} - {predictor.parameter.full_name("Intercept")}
     for effects in model.effects:
         written = effects.predictor.design.formula.as_written().groups
         if effects.predictor.parameter.optional or effects.place >= len(written):
@@ -29,7 +29,9 @@ def _implied_correlations(block: CovarianceBlock, sds: Array) -> Array:
     basis, scales = block.covariance.basis, block.covariance.scales
     if block.is_correlated or np.array_equal(basis, np.diag(np.diag(basis))):
         return np.eye(len(sds))
-    sharing = np.array([[own == scale for scale in dict.fromkeys(scales)] for own in scales], float)
+    sharing = np.array(
+        [[row_scale == scale for scale in dict.fromkeys(scales)] for row_scale in scales], float
+    )
     covariance = basis * (sharing @ nnls(basis**2 @ sharing, sds**2)[0]) @ basis.T
     sizes = np.sqrt(np.diag(covariance)) + 1e-150
     return np.where(np.eye(len(sds)), 1.0, covariance / np.outer(sizes, sizes))
@@ -41,7 +43,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
         (n for block in model.covariance_blocks for n in block.correlation_names.values()), 0.0
     )
     values |= dict.fromkeys(_optional(model), 0.0)
-    values |= {name: own for name, own in model.scalars.items() if isinstance(own, float)}
+    values |= {name: scalar for name, scalar in model.scalars.items() if isinstance(scalar, float)}
     for predictor in model.predictors:
         prior = predictor.coefficients
         fixed = np.abs(prior.basis).sum(axis=1) == 0
@@ -63,7 +65,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     def vector(names: Any) -> Array:
         return np.array([values[name] for name in names]).reshape(-1, 1)
 
-    for name in [*model.scalars, *(name for own in model.effects for name in own.sd_names)]:
+    for name in [*model.scalars, *(name for effects in model.effects for name in effects.sd_names)]:
         if values[name] < 0:
             raise PriorError(f"{name!r} cannot be negative.")
     factors = []
@@ -78,5 +80,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
             )
         factors.append((vector(block.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
     scalars = {name: np.array([values[name]]) for name in model.scalars}
-    coefficients = {own.name: vector(own.coefficient_names) for own in model.predictors}
+    coefficients = {
+        predictor.name: vector(predictor.coefficient_names) for predictor in model.predictors
+    }
     return Draws(1, {}, scalars, coefficients, [], factors)

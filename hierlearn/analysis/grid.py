@@ -36,7 +36,9 @@ def nested_columns(model: Model) -> dict[str, set[str]]:
     for predictor in model.predictors:
         for inner, outer in predictor.design.fixed.nesting().items():
             for name in inner.columns:
-                found.setdefault(name, set()).update(own for node in outer for own in node.columns)
+                found.setdefault(name, set()).update(
+                    column for node in outer for column in node.columns
+                )
     return found
 
 
@@ -56,11 +58,13 @@ class Grid:
         self, model: Model, by: Sequence[str], at: Mapping[str, Any], fitted: bool
     ) -> None:
         self.model, self.by, self.table = model, by, model.training.table
-        self.at = {name: np.ravel(np.array(own, dtype=object)).tolist() for name, own in at.items()}
+        self.at = {
+            name: np.ravel(np.array(values, dtype=object)).tolist() for name, values in at.items()
+        }
         self.predictors = predictor_columns(model)
         self.groupings = [
-            {name for factor in own.block.grouping.factors for name in factor.columns}
-            for own in model.effects
+            {name for factor in effects.block.grouping.factors for name in factor.columns}
+            for effects in model.effects
         ]
         grouped = set(model.training.units.columns).union(*self.groupings)
         self.ids = [name for name in self.table if name in grouped and name not in self.predictors]
@@ -80,7 +84,7 @@ class Grid:
 
     def _tied_to(self, named: set[str]) -> list[str]:
         """The named ids, those that they are nested in, and those that share a grouping."""
-        shared = named.union(*(own for own in self.groupings if own & named))
+        shared = named.union(*(grouping for grouping in self.groupings if grouping & named))
         found = {
             name for name in self.ids if name in shared or _determines(self.table, [*named], name)
         }
@@ -112,7 +116,7 @@ class Grid:
         levels = pd.DataFrame(observed)
         parts = [
             *free,
-            *(self._asked(levels[own].drop_duplicates()) for own in self._nests(levels)),
+            *(self._asked(levels[grouping].drop_duplicates()) for grouping in self._nests(levels)),
         ]
         if math.prod(map(len, parts)) > MOST_ROWS:
             raise DataError(
@@ -129,11 +133,11 @@ class Grid:
         if name in self.ids:
             return None if name in self.followed else [values.iloc[0]]
         if family.cases and name in family.columns:  # it marks the kind, under any spelling
-            own, wanted = (
+            kind, wanted = (
                 family.covariates(pd.DataFrame({name: labels}))[family.cases[0]]
                 for labels in ([values.iloc[0]], self.at.get(name, [values.iloc[0]]))
             )
-            return [values.iloc[0]] if own[0] in wanted else []
+            return [values.iloc[0]] if kind[0] in wanted else []
         is_kind_value = values.nunique() == 1 < self.table[name].nunique()
         kind_is_asked = bool({*family.columns} & {*self.by, *self.at})
         if is_kind_value and name in self.at and not (self._is_labels(name) or kind_is_asked):
@@ -154,15 +158,17 @@ class Grid:
 
     def _uses(self, name: str) -> dict[Any, bool]:
         """The variables that read a column, and whether each is a factor."""
-        designs = [own.design for own in self.model.predictors]
-        codings = [c for own in designs for c in (own.fixed, *(b.coding for b in own.blocks))]
+        designs = [predictor.design for predictor in self.model.predictors]
+        codings = [
+            c for design in designs for c in (design.fixed, *(b.coding for b in design.blocks))
+        ]
         return {
             n: n in c.levels for c in codings for n in (*c.levels, *c.widths) if name in n.columns
         }
 
     def _is_labels(self, name: str) -> bool:
         declared = (
-            n.value in LABELLING and any(own.value == name for own in n.children)
+            n.value in LABELLING and any(child.value == name for child in n.children)
             for n in self._uses(name)
             if n.children
         )
@@ -190,22 +196,24 @@ class Grid:
         nests = [[name] for name in names]
         units, nested = {*self.model.training.units.columns}, nested_columns(self.model)
         flags = {n: levels[n].to_numpy() for n in names if levels[n].dtype == bool}
-        terms = [term for own in self.model.predictors for term in own.design.formula.terms]
+        terms = [
+            term for predictor in self.model.predictors for term in predictor.design.formula.terms
+        ]
         crossed = [{name for node in term for name in node.columns} for term in terms]
         factors = [
-            {*own}
-            for own, _ in exclusive_sets(flags)
-            if all(len({*own} & term) < 2 for term in crossed)
+            {*members}
+            for members, _ in exclusive_sets(flags)
+            if all(len({*members} & term) < 2 for term in crossed)
         ]
         for a, b in combinations(names, 2):
             grouped = {a, b} <= {*self.ids} and any(
-                {a, b} <= own for own in (*self.groupings, units)
+                {a, b} <= columns for columns in (*self.groupings, units)
             )
             stated = a in nested.get(b, ()) or b in nested.get(a, ())
             stated |= any(
                 node.value == "interaction" and b in node.columns for node in self._uses(a)
             )
-            stated |= any({a, b} <= own for own in factors)
+            stated |= any({a, b} <= factor for factor in factors)
             if grouped or stated or _determines(levels, [a], b) or _determines(levels, [b], a):
                 joined = [name for nest in nests if {a, b} & {*nest} for name in nest]
                 nests = [nest for nest in nests if not {a, b} & {*nest}] + [joined]

@@ -28,16 +28,16 @@ def population_means(
 ) -> Array:
     """Cells by draws, given the sparse `weights` of the table's rows in each cell."""
 
-    def integrate(own: Population) -> Array:
+    def integrate(variant: Population) -> Array:
         def per_draw(outputs: Arrays, _: Arrays) -> Array:
-            values = value(outputs).reshape(-1, *own.weights.shape)
-            return np.asarray((values * own.weights).sum(axis=2))
+            values = value(outputs).reshape(-1, *variant.weights.shape)
+            return np.asarray((values * variant.weights).sum(axis=2))
 
-        total = np.zeros((weights.shape[0], own.draws.count))
-        for rows in row_blocks(len(table), own.draws.count):
+        total = np.zeros((weights.shape[0], variant.draws.count))
+        for rows in row_blocks(len(table), variant.draws.count):
             part = weights[:, rows].tocsr()
             cells = np.flatnonzero(np.diff(part.indptr))
-            total[cells] += part[cells] @ summarise(own, table.iloc[rows], quantity, per_draw)
+            total[cells] += part[cells] @ summarise(variant, table.iloc[rows], quantity, per_draw)
         return total
 
     if population.model.residual_sd:  # its residual takes up the unknown effects exactly

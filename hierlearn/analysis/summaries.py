@@ -27,8 +27,8 @@ def describe(draws: Array, level: float) -> dict[str, Array]:
     """The mean, SD and central interval of each row of draws."""
     ends = tails(level)
     columns = [
-        [own.mean(axis=1), own.std(axis=1, ddof=1), *np.quantile(own, ends, axis=1)]
-        for own in np.array_split(draws, 1 + len(draws) // 1000)
+        [block.mean(axis=1), block.std(axis=1, ddof=1), *np.quantile(block, ends, axis=1)]
+        for block in np.array_split(draws, 1 + len(draws) // 1000)
     ]
     return dict(zip(("mean", "sd", "lower", "upper"), np.hstack(columns), strict=True))
 
@@ -53,11 +53,11 @@ def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
     model, parts = posterior.model, []
     for effects, draws in zip(model.effects, posterior.draws.effects, strict=True):
         grouping = effects.block.grouping
-        for term, own in zip(effects.block.coding.names, draws, strict=True):
+        for term, term_draws in zip(effects.block.coding.names, draws, strict=True):
             labels = {"group": grouping.name, "level": grouping.labels, "term": term}
             parts.append(
                 pd.DataFrame(
-                    {"parameter": effects.predictor.name, **labels, **describe(own, level)}
+                    {"parameter": effects.predictor.name, **labels, **describe(term_draws, level)}
                 )
             )
     columns = ["parameter", "group", "level", "term", "mean", "sd", "lower", "upper"]
@@ -88,9 +88,12 @@ def importances(posterior: Posterior, columns: list[str]) -> Array:
         for name in {name for node in nodes for name in node.columns} & found.keys():
             found[name] += values.var()
 
-    for own in model.predictors:
-        for term, span in own.design.fixed.spans.items():
-            credit(term, own.placed.matrices.fixed[:, span] @ mean.coefficients[own.name][span])
+    for predictor in model.predictors:
+        for term, span in predictor.design.fixed.spans.items():
+            credit(
+                term,
+                predictor.placed.matrices.fixed[:, span] @ mean.coefficients[predictor.name][span],
+            )
     for effects, levels in zip(model.effects, mean.effects, strict=True):
         slopes = effects.predictor.placed.matrices.slopes[effects.place]
         each = slopes * levels[:, effects.codes, 0].T
@@ -109,7 +112,7 @@ def status(posterior: Posterior) -> str:
         facts.append(f"{training.dropped:,} incomplete rows dropped")
     if (success := training.family.response.success) is not None:
         facts.append(f"success = {success!r}")
-    links = {own.parameter.link.name for own in posterior.model.predictors}
+    links = {predictor.parameter.link.name for predictor in posterior.model.predictors}
     if len(links) == 1 and links != {"identity"}:
         facts.append(f"{links.pop()} scale")
     verdict = "converged" if diagnostics.converged else "NOT converged"

@@ -51,7 +51,7 @@ def _pairings(first: Model, second: Model) -> Iterator[tuple[Array, str]]:
     yield np.arange(len(theirs.labels)), "position"
     shared = first.training.table.columns.intersection(second.training.table.columns)
     keys = (
-        [hash_pandas_object(own.training.table[shared], index=False) for own in (first, second)]
+        [hash_pandas_object(model.training.table[shared], index=False) for model in (first, second)]
         if len(shared)
         else []
     )
@@ -100,8 +100,8 @@ def _difference(first: Model, second: Model, order: Array, basis: str) -> str | 
         return f"column {moved!r} shows that their rows are in different orders. {REMEDY}"
     agreeing = [
         name
-        for name, own in marks.columns.items()
-        if other_marks.columns.get(name, (0, 0, 0))[2] == own[2]
+        for name, digests in marks.columns.items()
+        if other_marks.columns.get(name, (0, 0, 0))[2] == digests[2]
     ]
     is_confirmed = not shared.empty or {*agreeing} - {*ours.outcome.node.columns}
     if not (same_labels or is_confirmed or _is_numbered(first) or _is_numbered(second)):
@@ -130,7 +130,7 @@ def _is_numbered(model: Model) -> bool:
 def check_centred(models: Mapping[Any, Model]) -> None:
     """Refuse a Bayes factor that would reward one model for a prior centred on the data."""
     by_kind = {
-        any(own.centred_on_data for own, _ in model.coordinate_sets): name
+        any(coordinates.centred_on_data for coordinates, _ in model.coordinate_sets): name
         for name, model in models.items()
     }
     if len(by_kind) > 1:
@@ -145,7 +145,10 @@ def check_centred(models: Mapping[Any, Model]) -> None:
 def check_proper(models: Sequence[Model]) -> None:
     """Refuse marginal likelihoods whose improper priors' arbitrary constants do not cancel."""
     improper = {
-        (model.family.response.outcome.logarithm, any(own.flat for own, _ in model.coordinate_sets))
+        (
+            model.family.response.outcome.logarithm,
+            any(coordinates.flat for coordinates, _ in model.coordinate_sets),
+        )
         if model.specification.is_jzs
         else None
         for model in models

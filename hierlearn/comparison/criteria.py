@@ -35,8 +35,8 @@ def waic(posterior: Posterior) -> Elpd:
     held = HeldOut.units(posterior.model)
     terms, meter = [], pointwise.NoiseMeter()
     for sets, densities in _fitted(posterior, held):
-        *own, influence = pointwise.waic_terms(densities)
-        terms.append(own)
+        *block_terms, influence = pointwise.waic_terms(densities)
+        terms.append(block_terms)
         meter.add(influence, held.copies[sets])
     elpd, p = np.hstack(terms)
     problem = None
@@ -91,9 +91,9 @@ def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, num
     refit = sample_posterior(replace(posterior.model, weights=weights), settings)
     elpd, problem = np.empty(len(held)), refit.problem
     form, meter = _exact_form(posterior, held), pointwise.NoiseMeter()
-    for own, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
-        elpd[own], influence = pointwise.log_mean_and_influence(densities)
-        meter.add(influence, held.copies[own])
+    for block, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
+        elpd[block], influence = pointwise.log_mean_and_influence(densities)
+        meter.add(influence, held.copies[block])
         share = pointwise.effective_share(influence)
         if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
             problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
@@ -109,11 +109,13 @@ def _result(
     meter: pointwise.NoiseMeter,
     problem: str | None = None,
 ) -> Elpd:
-    fitted = np.concatenate([pointwise.log_mean(own) for _, own in _fitted(posterior, held)])
-    problem = next(
-        filter(None, [posterior.problem, problem, *(own.problem for own in refits)]), None
+    fitted = np.concatenate(
+        [pointwise.log_mean(densities) for _, densities in _fitted(posterior, held)]
     )
-    p, noise = float(copies @ (fitted - elpd)), meter.read(*(own.noise for own in refits))
+    problem = next(
+        filter(None, [posterior.problem, problem, *(refit.problem for refit in refits)]), None
+    )
+    p, noise = float(copies @ (fitted - elpd)), meter.read(*(refit.noise for refit in refits))
     return Elpd(elpd, copies, p, held.unit, noise, len(refits), problem=problem)
 
 
@@ -142,7 +144,7 @@ def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | Non
         weights = posterior.model.weights
         jobs = [(posterior, held, np.array([n]), weights - held.weights(n), n) for n in failed]
         refits = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
-        elpd[failed] = [own.elpd[0] for own in refits]
+        elpd[failed] = [refit.elpd[0] for refit in refits]
     return _result(posterior, held, elpd, held.copies, refits, meter, problem)
 
 

@@ -55,7 +55,7 @@ def make_folds(model: Model, held: HeldOut, cv: Any, seed: int) -> list[tuple[Ar
         if not grouped:
             # Given folds count the rows of the user's table, those that the fit left out included.
             positions = (np.flatnonzero(x) if np.asarray(x).dtype == bool else x for x in fold)
-            fold = [table.index.isin(own) for own in positions]
+            fold = [table.index.isin(side) for side in positions]
         train, test = (np.unique(sets[rows]) for rows in fold)
         if not (train.size and test.size):
             raise ComparisonError("A fold has no rows on one side. Give positions in the table.")

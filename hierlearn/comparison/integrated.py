@@ -34,12 +34,12 @@ def integrated_densities(
     yield from held.given_effects(model, draws, sets[~np.isin(sets, list(local))])
     if local:
         integrator = _Integrator(posterior, draws.thinned(DRAWS), inside=weights is None)
-        for number, own in local.items():
-            yield np.array([number]), integrator(own, *held.row(number))[None]
+        for number, local_parameters in local.items():
+            yield np.array([number]), integrator(local_parameters, *held.row(number))[None]
 
 
 class _Integrator:
-    """Importance sampling over own parameters, from a fit to their posterior and from the prior."""
+    """Importance sampling of local parameters, from a fit to their posterior and from the prior."""
 
     def __init__(self, posterior: Posterior, draws: Draws, inside: bool) -> None:
         self.guide, self.draws, self.inside = posterior.draws, draws, inside
@@ -61,9 +61,9 @@ class _Integrator:
         )
         return right, (left / values).T @ ((draws - centre)[kept] / size[kept])
 
-    def _proposal(self, own: list[LocalParameter]) -> tuple[Array, Array]:
+    def _proposal(self, local: list[LocalParameter]) -> tuple[Array, Array]:
         """A mean for each draw, and a covariance root. Effects trade off against coefficients."""
-        guide = np.vstack([each.current(self.guide) for each in own])
+        guide = np.vstack([each.current(self.guide) for each in local])
         mean = guide.mean(axis=1, keepdims=True)
         basis, features = self._features
         slopes = (guide - mean) @ basis.T
@@ -76,14 +76,14 @@ class _Integrator:
             1 + 0.3 / len(guide) ** 0.5
         )
 
-    def __call__(self, own: list[LocalParameter], units: Array, counts: Array) -> Array:
+    def __call__(self, local: list[LocalParameter], units: Array, counts: Array) -> Array:
         draws, rng = self.draws, self.rng
-        mean, root = self._proposal(own)
-        current = [each.current(draws) for each in own]
+        mean, root = self._proposal(local)
+        current = [each.current(draws) for each in local]
         near = mean[..., None] + np.tensordot(
             root, rng.standard_normal((*mean.shape, NEAR)), axes=1
         )
-        far = np.vstack([each.from_prior(draws, FROM_PRIOR, rng) for each in own])
+        far = np.vstack([each.from_prior(draws, FROM_PRIOR, rng) for each in local])
         points = np.concatenate([near, far], axis=2)
         if self.inside:
             # With the posterior's own value among the points, 1 / estimate is unbiased.
@@ -91,7 +91,7 @@ class _Integrator:
             points[:, np.arange(draws.count), chosen] = np.vstack(current)
         moves, log_prior = [], np.zeros(points.shape[1:])
         pieces = np.split(points, np.cumsum([len(values) for values in current])[:-1])
-        for each, values, now in zip(own, pieces, current, strict=True):
+        for each, values, now in zip(local, pieces, current, strict=True):
             natural, log_density = each.evaluate(draws, values)
             moves.append(
                 (natural - each.evaluate(draws, now[..., None])[0]).reshape(len(values), -1)
@@ -105,11 +105,11 @@ class _Integrator:
         log_mixture = np.logaddexp(
             np.log1p(-share) + log_near.reshape(log_prior.shape), np.log(share) + log_prior
         )
-        log_likelihood = self._log_likelihood(own, moves, units, counts).reshape(log_prior.shape)
+        log_likelihood = self._log_likelihood(local, moves, units, counts).reshape(log_prior.shape)
         return log_mean(log_likelihood + log_prior - log_mixture)
 
     def _log_likelihood(
-        self, own: list[LocalParameter], moves: list[Array], units: Array, counts: Array
+        self, local: list[LocalParameter], moves: list[Array], units: Array, counts: Array
     ) -> Array:
         total = np.zeros(self.wide.lanes)
         for block in self.wide.blocks(len(units), self.evaluation.layout.rows.shape[1]):
@@ -120,7 +120,7 @@ class _Integrator:
             for predictor in self.wide.model.predictors:
                 index = predictor.placed.index[units[block]]
                 rows = predictor.placed.matrices[index.ravel()]
-                for each, move in zip(own, moves, strict=True):
+                for each, move in zip(local, moves, strict=True):
                     if (columns := each.columns(predictor, rows)) is not None:
                         parameters[predictor.name] += (columns @ move).reshape(*index.shape, -1)
             densities = self.kernel(parameters, self.evaluation.known(units[block]))["log_density"]

@@ -18,10 +18,12 @@ FULL_LEVERAGE = 1 - 1e-6
 
 def must_be_refitted(model: Model, held: HeldOut) -> Array:
     """The sets that alone inform more directions than they have coordinates to integrate out."""
-    directions = np.sum([_sole_directions(model, own, held) for own in model.predictors], axis=0)
+    directions = np.sum(
+        [_sole_directions(model, predictor, held) for predictor in model.predictors], axis=0
+    )
     sets = np.flatnonzero(directions)
     for number, local in find_local(model, held, sets, None).items():
-        directions[number] -= sum(isinstance(own, Coordinate) for own in local)
+        directions[number] -= sum(isinstance(parameter, Coordinate) for parameter in local)
     return np.flatnonzero(directions > 0)
 
 
@@ -47,7 +49,7 @@ def _sole_directions(model: Model, predictor: Predictor, held: HeldOut) -> Array
     members = held.members @ uses
     # The traces sum to the rank, so few sets pass this first test.
     for number in np.flatnonzero(members @ (white**2).sum(axis=1) > FULL_LEVERAGE):
-        own = members[[number]]
-        block = white[own.indices] * np.sqrt(own.data)[:, None]
+        row_counts = members[[number]]
+        block = white[row_counts.indices] * np.sqrt(row_counts.data)[:, None]
         counts[number] = (np.linalg.svdvals(block) ** 2 > FULL_LEVERAGE).sum()
     return counts

@@ -88,9 +88,9 @@ class Coordinate(LocalParameter):
     prior: Prior
 
     def current(self, draws: Draws) -> Array:
-        own = self.predictor.coefficients
-        coefficients = draws.coefficients[self.predictor.name] - own.origin[:, None]
-        return unconstrain(self.prior, own.to_coordinates[[self.place]] @ coefficients)
+        prior = self.predictor.coefficients
+        coefficients = draws.coefficients[self.predictor.name] - prior.origin[:, None]
+        return unconstrain(self.prior, prior.to_coordinates[[self.place]] @ coefficients)
 
     def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
         pool = _pool(self.prior.distribution, **self.prior.arguments)
@@ -127,16 +127,21 @@ def find_local(
             found[owner].append(Level(block, number, level))
     for predictor in model.predictors:
         index = predictor.placed.index
-        for own in predictor.coefficients.sets:
-            if own.g is None and not own.flat:
+        for coordinates in predictor.coefficients.sets:
+            if coordinates.g is None and not coordinates.flat:
                 sizes = np.abs(
-                    predictor.placed.matrices.fixed @ predictor.coefficients.basis[:, own.places]
+                    predictor.placed.matrices.fixed
+                    @ predictor.coefficients.basis[:, coordinates.places]
                 )
                 touches = (
                     (sizes > 1e-10 * sizes.max(axis=0))[index] & (index >= 0)[..., None]
                 ).any(axis=1)
                 for owner, place in pairs(sparse.csr_array(touches.astype(float))):
                     found[owner].append(
-                        Coordinate(predictor, own.places[place], own.prior or STANDARD_NORMAL)
+                        Coordinate(
+                            predictor,
+                            coordinates.places[place],
+                            coordinates.prior or STANDARD_NORMAL,
+                        )
                     )
     return dict(found)

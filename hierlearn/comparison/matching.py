@@ -25,14 +25,14 @@ class Matched:
         self, posteriors: Mapping[Any, Posterior], rows: Mapping[Any, Array], by: Any, data: Any
     ) -> None:
         self.posteriors = list(posteriors.values())
-        models = [own.model for own in self.posteriors]
+        models = [posterior.model for posterior in self.posteriors]
         if by is None:
             self.held = [HeldOut.units(model) for model in models]
         else:
             codes = group_codes(self._columns(rows, by, data), by)
             self.held = [
-                HeldOut.groups(model, codes[np.argsort(own)], by)
-                for model, own in zip(models, rows.values(), strict=True)
+                HeldOut.groups(model, codes[np.argsort(order)], by)
+                for model, order in zip(models, rows.values(), strict=True)
             ]
         first, first_sets = self.held[0], set_of_rows(models[0], self.held[0])
         self.unit = first.unit
@@ -57,7 +57,11 @@ class Matched:
             return tables.clean(as_frame(data).iloc[index], by_columns(by))
         each = zip(self.posteriors, rows.values(), strict=True)
         found = pd.concat(
-            [own.model.training.table.iloc[order].set_axis(index) for own, order in each], axis=1
+            [
+                posterior.model.training.table.iloc[order].set_axis(index)
+                for posterior, order in each
+            ],
+            axis=1,
         )
         return found.loc[:, ~found.columns.duplicated()]
 
@@ -72,7 +76,9 @@ class Matched:
             elif method == "loo":
                 result = criteria.loo(posterior, held, max_refits, n_jobs)
             else:
-                own = [(train[order.argsort()], test[order.argsort()]) for train, test in folds]
-                result = criteria.kfold(posterior, held, own, n_jobs)
+                reordered = [
+                    (train[order.argsort()], test[order.argsort()]) for train, test in folds
+                ]
+                result = criteria.kfold(posterior, held, reordered, n_jobs)
             results.append(replace(result, terms=result.terms[order], copies=result.copies[order]))
         return results

@@ -135,6 +135,6 @@ class _Group:
                 numbers.append(node)
             else:
                 for base, power in degrees([node]).items():
-                    own = _scaled(base)
-                    numbers.append(own if power == 1 else _scaled(_combined(own, "^", power)))
+                    scaled = _scaled(base)
+                    numbers.append(scaled if power == 1 else _scaled(_combined(scaled, "^", power)))
         return GroupTerm((tuple(numbers),), factors + cells, correlated=True)

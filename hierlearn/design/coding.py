@@ -202,8 +202,8 @@ class Coding:
                     else numbers[node][rows]
                     for node in part.term
                 ]
-                own = cross(matrices, len(result[rows]))
-                result[rows, span.start : span.stop] = own[:, part.kept]
+                columns = cross(matrices, len(result[rows]))
+                result[rows, span.start : span.stop] = columns[:, part.kept]
         return result
 
     def _indicators(self, node: Node, codes: Array, contrasted: bool) -> Array:

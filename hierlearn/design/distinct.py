@@ -16,10 +16,10 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
     for values in columns:
         if (values == values[0]).all():
             continue
-        found, own = np.unique(values, return_inverse=True)
+        found, ranks = np.unique(values, return_inverse=True)
         if span * len(found) >= 2**62:
             kept, codes = np.unique(codes, return_inverse=True)
             span = len(kept)
-        codes, span = codes * len(found) + own, span * len(found)
+        codes, span = codes * len(found) + ranks, span * len(found)
     _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
     return codes, examples

@@ -273,13 +273,20 @@ class Scope:
                 map(Levels.learn, each, [x.label for x in node.children])
             )
         codes = [
-            levels.encode(own) for levels, own in zip(self.learned[node.text], each, strict=True)
+            levels.encode(values)
+            for levels, values in zip(self.learned[node.text], each, strict=True)
         ]
         cells, examples = distinct_rows(codes[::-1])
         names = [
             ".".join(
-                str(levels.labels[own[row]] if own[row] < len(levels) else tidy(values.iloc[row]))
-                for levels, own, values in zip(self.learned[node.text], codes, each, strict=True)
+                str(
+                    levels.labels[level_codes[row]]
+                    if level_codes[row] < len(levels)
+                    else tidy(values.iloc[row])
+                )
+                for levels, level_codes, values in zip(
+                    self.learned[node.text], codes, each, strict=True
+                )
             )
             for row in examples
         ]

@@ -109,5 +109,7 @@ def with_response(X: Any, name: str, y: Any) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _same(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
-    left, right = (own.astype(object).where(own.notna(), None).tolist() for own in (first, second))
+    left, right = (
+        values.astype(object).where(values.notna(), None).tolist() for values in (first, second)
+    )
     return bool(left == right)

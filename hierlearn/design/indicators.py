@@ -10,12 +10,16 @@ from hierlearn.arrays import Array
 def exclusive_sets[T](indicators: Mapping[T, Array]) -> list[tuple[list[T], int]]:
     """Sets of which no two are ever true together, each with the number of levels that it makes."""
     sets: list[tuple[list[T], Array]] = []
-    for key, own in indicators.items():
+    for key, indicator in indicators.items():
         for members, covered in sets:
-            if not (covered & own).any():
+            if not (covered & indicator).any():
                 members.append(key)
-                covered |= own
+                covered |= indicator
                 break
         else:
-            sets.append(([key], np.array(own)))
-    return [(own, len(own) + (not covered.all())) for own, covered in sets if len(own) > 1]
+            sets.append(([key], np.array(indicator)))
+    return [
+        (members, len(members) + (not covered.all()))
+        for members, covered in sets
+        if len(members) > 1
+    ]

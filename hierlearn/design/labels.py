@@ -129,9 +129,13 @@ class Levels:
         _check_exact(pd.Index(found), self.name)
         places = {str(label): place for place, label in enumerate(self.labels)}
         labels = [tidy(label) for label in found]
-        positions = np.array([*(places.get(str(own), -1) for own in labels), -1], dtype=np.int64)
+        positions = np.array(
+            [*(places.get(str(label), -1) for label in labels), -1], dtype=np.int64
+        )
         if (unmatched := np.flatnonzero(positions[:-1] < 0)).size:
-            known = {identity(own): place for place, own in reversed(list(enumerate(self.labels)))}
+            known = {
+                identity(label): place for place, label in reversed(list(enumerate(self.labels)))
+            }
             positions[unmatched] = [known.get(identity(labels[i]), -1) for i in unmatched]
         new = np.flatnonzero(positions[:-1] < 0)
         if new.size and is_text(values):

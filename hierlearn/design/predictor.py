@@ -30,7 +30,7 @@ class Grouping:
         levels = tuple(map(Levels.learn, labels, [factor.label for factor in factors]))
         codes = list(map(Levels.encode, levels, labels))
         examples = distinct_rows(codes)[1]
-        return cls(factors, levels, np.array([own[examples] for own in codes]))
+        return cls(factors, levels, np.array([level_codes[examples] for level_codes in codes]))
 
     def __len__(self) -> int:
         return int(self.combinations.shape[1])

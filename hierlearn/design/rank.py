@@ -34,9 +34,9 @@ def singular_values(
 
 def regression(parts: list[Array], target: Array, weights: Array) -> list[Array]:
     """Least-squares coefficients for each of some sets of columns."""
-    root, ends = np.sqrt(weights)[:, None], np.cumsum([own.shape[1] for own in parts])
+    root, ends = np.sqrt(weights)[:, None], np.cumsum([part.shape[1] for part in parts])
     both = triangle(
-        np.hstack([own[rows] for own in (*parts, target)]) * root[rows]
+        np.hstack([part[rows] for part in (*parts, target)]) * root[rows]
         for rows in row_blocks(len(target), ends[-1] + target.shape[1])
     )
     columns, target = np.split(both, ends[-1:], axis=1)

@@ -29,11 +29,11 @@ class RowMarks:
         contents, columns = np.zeros(len(frame), dtype=np.uint64), {}
         for name, values in frame.items():
             try:
-                own = hash_pandas_object(values, index=False).to_numpy()
+                hashes = hash_pandas_object(values, index=False).to_numpy()
             except (TypeError, ValueError):  # lists, say, in a column that no model can use
                 continue
-            contents += hash_array(own ^ hash_array(np.array([name], dtype=object)))
-            columns[str(name)] = tuple(int((own * key).sum()) for key in keys)
+            contents += hash_array(hashes ^ hash_array(np.array([name], dtype=object)))
+            columns[str(name)] = tuple(int((hashes * key).sum()) for key in keys)
         return cls(labels, contents, columns)
 
     def reordered(self, other: "RowMarks", by_label: bool) -> str | None:

@@ -49,7 +49,7 @@ def _advice(name: str, have: list[str]) -> str:
             "set_output(transform='pandas'); ensembles such as BaggingRegressor, and RFE, pass "
             "arrays on, so that only 'y ~ .' works in them."
         )
-    for header in (own for own in have if own.endswith(f"__{name}")):
+    for header in (column for column in have if column.endswith(f"__{name}")):
         return (
             f" Its column names were changed, as to {header!r}: give the ColumnTransformer "
             "verbose_feature_names_out=False."

@@ -111,9 +111,9 @@ class Code:
 
         def carry(register: int, share: Callable[[], Adjoint]) -> None:
             if register not in constant:
-                own = share()
+                received = share()
                 adjoints[register] = (
-                    self._sum(adjoints[register], own) if register in adjoints else own
+                    self._sum(adjoints[register], received) if register in adjoints else received
                 )
 
         for op, out, a, b, c in lines:
@@ -123,8 +123,8 @@ class Code:
                 read = (op - ins.WRITE + ins.READ, a + shift, b)
                 carry(out, lambda read=read: (1.0, self._emit(*read)))  # type: ignore[misc]
             elif out in adjoints and op <= ins.GATHER:
-                scale, own = adjoints[out]
-                store = (op - ins.READ + ins.WRITE, self._realised((1.0, own)), a + shift, b)
+                scale, register = adjoints[out]
+                store = (op - ins.READ + ins.WRITE, self._realised((1.0, register)), a + shift, b)
                 self.lines.append((*store, _bits(scale)))
             elif out in adjoints:
                 for operand, share in self._shares(op, out, a, b, c, adjoints[out]):
@@ -134,27 +134,30 @@ class Code:
         self, op: int, out: int, a: int, b: int, c: int, adjoint: Adjoint
     ) -> list[tuple[int, Callable[[], Adjoint]]]:
         """The chain rule: for each operand, how to write what it receives."""
-        scale, own = adjoint
+        scale, register = adjoint
 
         def times(slope: int, factor: float = 1.0) -> Callable[[], Adjoint]:
             return lambda: (
                 scale * factor,
-                slope if own is None else self._emit(ins.CHAIN, own, slope),
+                slope if register is None else self._emit(ins.CHAIN, register, slope),
             )
 
         def chosen(first: bool) -> Callable[[], Adjoint]:
             def branches() -> tuple[int, ...]:
-                return (self._realised((1.0, own)), self._fetch(0.0))[:: 1 if first else -1]
+                return (self._realised((1.0, register)), self._fetch(0.0))[:: 1 if first else -1]
 
             return lambda: (scale, self._emit(ins.SELECT, a, *branches()))
 
         if op == ins.AFFINE:
-            return [(a, lambda: (scale * _number(b), own))]
+            return [(a, lambda: (scale * _number(b), register))]
         if op == ins.SCALE:
-            line = (ins.DATA, b) if own is None else (ins.SCALE, own, b)
+            line = (ins.DATA, b) if register is None else (ins.SCALE, register, b)
             return [(a, lambda: (scale, self._emit(*line)))]
         if op in (ins.ADD, ins.SUBTRACT):
-            return [(a, lambda: adjoint), (b, lambda: (scale if op == ins.ADD else -scale, own))]
+            return [
+                (a, lambda: adjoint),
+                (b, lambda: (scale if op == ins.ADD else -scale, register)),
+            ]
         if op == ins.MULTIPLY:
             return [(a, times(a, 2.0))] if a == b else [(a, times(b)), (b, times(a))]
         if op == ins.SELECT:

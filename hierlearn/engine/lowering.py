@@ -89,7 +89,7 @@ def _only_branch(variable: Any, visit: Callable[[Any], Array]) -> Array | None:
         return None
     condition, *branches = variable.owner.inputs
     truths = visit(condition)
-    known = {None if isinstance(own, Value) else bool(own) for own in truths.flat}
+    known = {None if isinstance(truth, Value) else bool(truth) for truth in truths.flat}
     if known not in ({True}, {False}) or condition.broadcastable != variable.broadcastable:
         return None
     return np.broadcast_to(visit(branches[known == {False}]), truths.shape)

@@ -127,7 +127,11 @@ def find_clusters(model: Model) -> list[Cluster]:
         )
         fewer, more = sorted((first.components, second.components))
         if fewer <= components <= more and merged.width <= WIDEST_MERGED:
-            clusters = [merged if own is first else own for own in clusters if own is not second]
+            clusters = [
+                merged if cluster is first else cluster
+                for cluster in clusters
+                if cluster is not second
+            ]
             touched[merged] = (
                 sparse.hstack([touched[first], touched[second]])
                 @ sparse.eye_array(components).tocsr()[merged_into]

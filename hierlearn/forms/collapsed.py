@@ -120,9 +120,11 @@ class Collapsed(Form):
         self.fitted = regression([columns], target[:, None], weights)[0][:, 0]
         unit = predictor.parameter.priors.unit
         self.given = {
-            int(k): Hyperparameter(f"coordinate {k}", own.prior, self.fitted[k], unit / sizes[k])
-            for own, places in model.coordinate_sets
-            if own.prior is not None
+            int(k): Hyperparameter(
+                f"coordinate {k}", coordinates.prior, self.fitted[k], unit / sizes[k]
+            )
+            for coordinates, places in model.coordinate_sets
+            if coordinates.prior is not None
             for k in places
         }
         self.normal = np.setdiff1d(np.arange(len(prior)), list(self.given))
@@ -138,7 +140,7 @@ class Collapsed(Form):
         self.integrated = len(self.outside) + len(self.normal)
         self.noise_size = self.integrated + inside.size
         self._start, self.steps = np.reshape(
-            [own.start() for own in self.hyperparameters], (-1, 2)
+            [hyperparameter.start() for hyperparameter in self.hyperparameters], (-1, 2)
         ).T
         self.pooled = PooledVariance.find(model)
         if self.pooled:
@@ -180,9 +182,9 @@ class Collapsed(Form):
         starts = np.cumsum(counts) - counts
         for size in np.unique(counts):
             chosen = np.flatnonzero(counts == size)
-            own = self.against[:, components[starts[chosen, None] + np.arange(size)]]
+            by_pattern = self.against[:, components[starts[chosen, None] + np.arange(size)]]
             for place, (a, b) in enumerate(zip(first, second, strict=True)):
-                outer = own[a].transpose(0, 2, 1) @ own[b]
+                outer = by_pattern[a].transpose(0, 2, 1) @ by_pattern[b]
                 outer = outer if a == b else outer + outer.transpose(0, 2, 1)
                 self.schur_terms[place, chosen] = outer[:, *lower]
 
@@ -210,7 +212,9 @@ class Collapsed(Form):
             parts.append(
                 (everywhere, product(self.schur_terms.reshape(-1, len(self.gram)).T, taken))
             )
-        given = [values[own.name] - self.fitted[k] for k, own in self.given.items()] + [-1.0]
+        given = [
+            values[hyperparameter.name] - self.fitted[k] for k, hyperparameter in self.given.items()
+        ] + [-1.0]
         integral, drawn = gaussian_integral(
             assemble(len(self.gram), parts), self.order, given, segment(noise, 0, self.integrated)
         )
@@ -224,16 +228,18 @@ class Collapsed(Form):
                     segment(drawn, count, len(self.normal)) + data(self.fitted[self.normal]),
                 )
             ]
-            + [(k, values[own.name]) for k, own in self.given.items()],
+            + [(k, values[hyperparameter.name]) for k, hyperparameter in self.given.items()],
         )
         effects = [(self.outside, segment(drawn, 0, count))]
         if self.elimination is not None:
             cluster = self.elimination.cluster
             dense = concatenate([drawn, *given], [self.integrated] + [1] * len(given))
             pull = cluster.split(product(self.against.reshape(-1, self.order), dense) * -precision)
-            own = np.vectorize(partial(take, index=self.elimination.pattern_of), [object])(spread)
+            component_spread = np.vectorize(
+                partial(take, index=self.elimination.pattern_of), [object]
+            )(spread)
             shocks = cluster.split(segment(noise, self.integrated, cluster.positions.size))
-            effects += cluster.scatter(own @ (own.T @ pull + shocks))
+            effects += cluster.scatter(component_spread @ (component_spread.T @ pull + shocks))
         return State(terms, values, coordinates, assemble(model.effect_count, effects), point)
 
     def _eliminate(
@@ -260,8 +266,10 @@ class Collapsed(Form):
                 parts.append((_packed(places[a], places[b]), inverse[a] @ inverse[b]))
             terms.append((log_determinant(factor) * -places.shape[1], 1))
         last = self.order - 1
-        for (own, chosen), spread in zip(self.model.coordinate_sets, scales.spreads, strict=True):
-            if own.flat:
+        for (coordinates, chosen), spread in zip(
+            self.model.coordinate_sets, scales.spreads, strict=True
+        ):
+            if coordinates.flat:
                 terms.append((HALF_LOG_TWO_PI, len(chosen)))
             elif spread is not None:
                 places = len(self.outside) + np.searchsorted(self.normal, chosen)
@@ -274,6 +282,6 @@ class Collapsed(Form):
 
     def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         coordinates = draws.coordinates(self.model)
-        given = {own.name: coordinates[k] for k, own in self.given.items()}
+        given = {hyperparameter.name: coordinates[k] for k, hyperparameter in self.given.items()}
         points = self._unconstrained(draws.hyperparameters | given, draws.count)
         return self.pooled.invert(points) if self.pooled else points

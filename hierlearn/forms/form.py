@@ -37,7 +37,8 @@ def constrain_all(
 ) -> tuple[dict[str, Operand], list[Summand]]:
     """The natural values of the point's first entries, and their log prior."""
     pairs = {
-        own.name: constrain(own.prior, take(point, i)) for i, own in enumerate(hyperparameters)
+        hyperparameter.name: constrain(hyperparameter.prior, take(point, i))
+        for i, hyperparameter in enumerate(hyperparameters)
     }
     return {name: pair[0] for name, pair in pairs.items()}, [
         (pair[1], 1) for pair in pairs.values()
@@ -98,7 +99,9 @@ class Form(ABC):
         """From a point and noise to 0, the hyperparameters, the coordinates and the effects."""
         source = inputs(max(self.size, 1) + self.noise_size)
         state = self.at(source, segment(source, source.size - self.noise_size, self.noise_size))
-        named = [(state.values[own.name], 1) for own in self.model.hyperparameters]
+        named = [
+            (state.values[hyperparameter.name], 1) for hyperparameter in self.model.hyperparameters
+        ]
         sizes = (self.model.coordinate_count, self.model.effect_count)
         return Program(
             source, total([], *named, *zip((state.coordinates, state.effects), sizes, strict=True))
@@ -114,6 +117,9 @@ class Form(ABC):
         return Draws.from_working(self.model, results)
 
     def _unconstrained(self, values: dict[str, Array], count: int) -> Array:
-        columns = [unconstrain(own.prior, values[own.name]) for own in self.hyperparameters]
+        columns = [
+            unconstrain(hyperparameter.prior, values[hyperparameter.name])
+            for hyperparameter in self.hyperparameters
+        ]
         # A program needs an input, even where nothing is left to sample.
         return np.array(columns or np.zeros((1, count))).T

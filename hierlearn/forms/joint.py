@@ -36,10 +36,12 @@ class Joint:
     ) -> tuple[Operand, list[Summand]]:
         """The coordinates, and the terms of their prior and of the likelihood."""
         parts, terms = [], []
-        for (own, places), spread in zip(self.model.coordinate_sets, scales.spreads, strict=True):
+        for (coordinate_set, places), spread in zip(
+            self.model.coordinate_sets, scales.spreads, strict=True
+        ):
             value = take(free, places)
-            if own.prior is not None:
-                value, log_prior = constrain(own.prior, value)
+            if coordinate_set.prior is not None:
+                value, log_prior = constrain(coordinate_set.prior, value)
                 terms.append((log_prior, len(places)))
             elif spread is not None:
                 log_prior = value * value * (-0.5 / (spread * spread)) - apply("log", spread)
@@ -51,7 +53,7 @@ class Joint:
     def _start(self) -> tuple[Array, Array]:
         """A point where each predictor is at its guess, and modest steps from there."""
         model = self.model
-        pairs = [own.start() for own in model.hyperparameters]
+        pairs = [hyperparameter.start() for hyperparameter in model.hyperparameters]
         for predictor in model.predictors:
             prior, fixed = predictor.coefficients, predictor.design.fixed
             defaults = predictor.parameter.priors
@@ -63,11 +65,11 @@ class Joint:
                 )
             guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
             sizes = root_mean_squares(predictor.columns, predictor.trials / predictor.trials.sum())
-            own = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
+            starts = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
             for each in (each for each in prior.sets if each.prior is not None):
                 for k in each.places:
-                    own[k] = Hyperparameter("", each.prior, *own[k]).start()  # type: ignore[arg-type]
-            pairs += list(own)
+                    starts[k] = Hyperparameter("", each.prior, *starts[k]).start()  # type: ignore[arg-type]
+            pairs += list(starts)
         blocks = [np.reshape(pairs, (-1, 2))]
         for effects in model.effects:
             steps = effects.predictor.parameter.priors.unit / effects.sizes
@@ -82,17 +84,18 @@ class Joint:
 
     def factors(self, point: Array) -> list[Array]:
         """Each block's prior covariance factor."""
-        names = [own.name for own in self.model.hyperparameters]
+        names = [hyperparameter.name for hyperparameter in self.model.hyperparameters]
         return self.model.scales(dict(zip(names, self._program(point)[1:], strict=True))).factors
 
     def points_of(self, draws: Draws) -> Array:
         """The joint points of some draws."""
         model = self.model
         leading = [
-            unconstrain(own.prior, draws.hyperparameters[own.name]) for own in model.hyperparameters
+            unconstrain(hyperparameter.prior, draws.hyperparameters[hyperparameter.name])
+            for hyperparameter in model.hyperparameters
         ]
         free = draws.coordinates(model)
-        for own, places in model.coordinate_sets:
-            if own.prior is not None:
-                free[places] = unconstrain(own.prior, free[places])
+        for coordinate_set, places in model.coordinate_sets:
+            if coordinate_set.prior is not None:
+                free[places] = unconstrain(coordinate_set.prior, free[places])
         return np.vstack([*leading, free, draws.working_effects(model)]).T

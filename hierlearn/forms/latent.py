@@ -108,7 +108,7 @@ class Latent(Form):
         form = best = cls._approached(joint)._settled()
         for _ in range(MOST_ROUNDS):
             previous, form = form, form._approximated_at(form.mode)
-            best = max(best, form, key=lambda own: own.bound)
+            best = max(best, form, key=lambda candidate: candidate.bound)
             if abs(form.bound - previous.bound) < SETTLED * (1 + form.size / 100):
                 break
         return best
@@ -178,19 +178,19 @@ class Latent(Form):
         for site, part in zip(
             laplace.sites, self._parts(rest, model.coordinate_count), strict=True
         ):
-            rows, own = _Standardisation(model, site, scales).effects(part)
+            rows, cluster_terms = _Standardisation(model, site, scales).effects(part)
             parts += site.cluster.scatter(rows)
-            terms += own
+            terms += cluster_terms
         effects = assemble(model.effect_count, parts) if parts else 0.0
         free = product(laplace.root, segment(rest, 0, model.coordinate_count)) + data(
             laplace.centre
         )
         free = free - product(laplace.sweep, effects)
         terms.append((float(np.linalg.slogdet(laplace.root)[1]), 1))
-        coordinates, own = self.joint.given_effects(scales, free, effects)
+        coordinates, given_terms = self.joint.given_effects(scales, free, effects)
         sizes = [len(values), model.coordinate_count, model.effect_count]
         joint = concatenate([leading, free, effects], sizes)
-        return State(terms + own, values, coordinates, effects, joint)
+        return State(terms + given_terms, values, coordinates, effects, joint)
 
     @cached_property
     def density(self) -> Program:

@@ -24,7 +24,9 @@ class LinearPredictor:
 
     def __init__(self, model: Model, predictor: Predictor) -> None:
         self.predictor = predictor
-        self.span = next(span for own, span in model.coordinate_spans() if own is predictor)
+        self.span = next(
+            span for candidate, span in model.coordinate_spans() if candidate is predictor
+        )
         self.blocks = model.effects_of(predictor)
         self.slopes = [effects.slopes for effects in self.blocks]
         self.fixed = fixed = predictor.placed.matrices.fixed
@@ -53,8 +55,8 @@ class LinearPredictor:
     def bind(self, coordinates: Operand, effects: Operand) -> "partial[Operand]":
         """A function from rows of the design to the predictor on them."""
         prior = self.predictor.coefficients
-        own = take(coordinates, np.arange(self.span.start, self.span.stop))
-        coefficients = product(prior.basis, own) + data(prior.origin)
+        predictor_coordinates = take(coordinates, np.arange(self.span.start, self.span.stop))
+        coefficients = product(prior.basis, predictor_coordinates) + data(prior.origin)
         tables = []
         for block, absorbed in zip(self.blocks, self.absorbed, strict=True):
             columns = [take(effects, positions) for positions in block.positions]
@@ -105,7 +107,10 @@ class Likelihood:
     def terms(
         self, scalars: Mapping[str, Operand], coordinates: Operand, effects: Operand
     ) -> list[Summand]:
-        bound = {name: own.bind(coordinates, effects) for name, own in self.predictors.items()}
+        bound = {
+            name: predictor.bind(coordinates, effects)
+            for name, predictor in self.predictors.items()
+        }
 
         def parameter(units: Array, name: str) -> Any:
             if name in scalars:

@@ -40,9 +40,9 @@ class PooledVariance:
             and len(effects.codes) < MOST_ROWS_PER_LEVEL * effects.positions.size
         ]
         logged = {
-            own.name: place
-            for place, own in enumerate(model.hyperparameters)
-            if sparse and support(own.prior) == (0, math.inf)
+            hyperparameter.name: place
+            for place, hyperparameter in enumerate(model.hyperparameters)
+            if sparse and support(hyperparameter.prior) == (0, math.inf)
         }
         shares = tuple(
             _Share(logged[scale], float(np.mean(effects.slopes**2)), covariance.is_g)
@@ -55,8 +55,8 @@ class PooledVariance:
     def _log_excess(self, entries: list[Operand]) -> Operand:
         """The log of the total SD over the residual one, from the log ratios."""
         ratios = (
-            apply("exp", entries[own.place] * (1.0 if own.is_g else 2.0)) * own.weight
-            for own in self.shares
+            apply("exp", entries[share.place] * (1.0 if share.is_g else 2.0)) * share.weight
+            for share in self.shares
         )
         return apply("log1p", sum(ratios, 0.0)) * 0.5
 
@@ -73,6 +73,6 @@ class PooledVariance:
         for share in self.shares:
             if not share.is_g:
                 entries[share.place] -= entries[self.sigma]
-        excess = self._log_excess([data(own) for own in entries])
+        excess = self._log_excess([data(entry) for entry in entries])
         entries[self.sigma] += as_numbers(excess, points.shape[:-1])
         return np.array(entries).T

@@ -66,18 +66,18 @@ class Overlay(dict[str, Any]):
 
     def onto[T](self, made: T) -> T:
         """What the estimator's class has made, with these fields in place of its own."""
-        own = {
+        changes = {
             name: value.onto(getattr(made, name)) if isinstance(value, Overlay) else value
             for name, value in self.items()
         }
-        return replace(made, **own)  # type: ignore[type-var]
+        return replace(made, **changes)  # type: ignore[type-var]
 
 
 def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
     """Large arrays go into `arrays`, under their path."""
 
     def each(named: Any) -> dict[str, Any]:
-        return {name: encode(own, arrays, f"{path}.{name}") for name, own in named}
+        return {name: encode(item, arrays, f"{path}.{name}") for name, item in named}
 
     value = value.item() if isinstance(value, np.generic) else value
     if type(value) in _PLAIN:
@@ -93,12 +93,12 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
             return {"type": "column", "name": value.value}
         case Levels():  # dates and intervals are matched by their text
             labels, unseen = (
-                [own if type(own) in _PLAIN else str(own) for own in each]
+                [label if type(label) in _PLAIN else str(label) for label in each]
                 for each in (value.labels, value.unseen)
             )
             return {"type": "levels", "name": value.name, "labels": labels, "unseen": unseen}
         case Prior():
-            arguments = {name: _number(own) for name, own in value.arguments.items()}
+            arguments = {name: _number(argument) for name, argument in value.arguments.items()}
             return {"type": "prior", "distribution": value.distribution, "arguments": arguments}
         case PriorRow():
             return {"type": "prior_row", **value._asdict()}
@@ -110,8 +110,8 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
         return list(each(enumerate(value)).values())
     if type(value) not in _NAMES:
         raise _NotDataError(f"{path} holds a {type(value).__name__}, which cannot be saved.")
-    own = each((field.name, getattr(value, field.name)) for field in fields(value))
-    return {"type": _NAMES[type(value)], **own}
+    encoded = each((field.name, getattr(value, field.name)) for field in fields(value))
+    return {"type": _NAMES[type(value)], **encoded}
 
 
 def _number(value: Any) -> float:
@@ -129,7 +129,7 @@ def _data_fields(value: Any, arrays: dict[str, Array], path: str) -> Any:
 def decode(entry: Any, arrays: dict[str, Array]) -> Any:
     """The inverse of `encode`, but with an Overlay for whatever holds code."""
     if isinstance(entry, list):
-        return tuple(decode(own, arrays) for own in entry)
+        return tuple(decode(item, arrays) for item in entry)
     if not isinstance(entry, dict):
         return entry
     match entry["type"]:
@@ -145,8 +145,8 @@ def decode(entry: Any, arrays: dict[str, Array]) -> Any:
                 validate("a saved parameter", prior)  # its name is looked up in PyMC
             return prior
         case "overlay":
-            return Overlay({name: decode(own, arrays) for name, own in entry["fields"].items()})
+            return Overlay({name: decode(item, arrays) for name, item in entry["fields"].items()})
         case "dict":
             return dict(decode(entry["items"], arrays))
-    own = {name: decode(value, arrays) for name, value in entry.items() if name != "type"}
-    return RECORDS[entry["type"]](**own)
+    decoded = {name: decode(value, arrays) for name, value in entry.items() if name != "type"}
+    return RECORDS[entry["type"]](**decoded)

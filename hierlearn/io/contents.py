@@ -62,7 +62,7 @@ def restored_column(description: dict[str, Any], values: Array) -> Any:
 def fingerprint(model: Model, draws: Draws) -> dict[str, Any]:
     """The first draw's log likelihood and summary rows, which a rebuilt model must reproduce."""
     named = draws[:1].named(model)
-    numbers = [log_likelihood(model, draws[:1]), *(own[0] for own in named.values())]
+    numbers = [log_likelihood(model, draws[:1]), *(values[0] for values in named.values())]
     return {"names": list(named), "numbers": numbers}
 
 

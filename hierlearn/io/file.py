@@ -94,5 +94,5 @@ def read(path: str | os.PathLike[str]) -> SavedFile:
             "Upgrade hierlearn"
         )
     description = json.loads(dataset.attrs["description"], object_hook=_decode)
-    arrays = {unquote(str(name)): own.to_numpy() for name, own in dataset.items()}
+    arrays = {unquote(str(name)): variable.to_numpy() for name, variable in dataset.items()}
     return SavedFile(int(version), Header(**description["header"]), description, arrays)

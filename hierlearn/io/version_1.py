@@ -63,7 +63,7 @@ def table(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame
     numbers = _each(arrays, "column", columns)
     found = {name: restored_column(columns[name], numbers[name]) for name in columns}
     # The fit took this text for labels, whatever today's checks would make of it.
-    return pd.DataFrame({name: _declared(own) for name, own in found.items()})
+    return pd.DataFrame({name: _declared(values) for name, values in found.items()})
 
 
 def _declared(values: Any) -> Any:
@@ -89,7 +89,7 @@ def _each(arrays: dict[str, Array], prefix: str, keys: Collection[Any]) -> dict[
 
 def read(description: dict[str, Any], arrays: dict[str, Array], estimator: Any) -> Posterior:
     """Also sets the estimator's options to those that now give the saved model's structure."""
-    source, kinds = table(description, arrays), {own.__name__ for own in type(estimator).__mro__}
+    source, kinds = table(description, arrays), {base.__name__ for base in type(estimator).__mro__}
     kind = next((name for name in ESTIMATORS if name in kinds), None)
     estimator.set_params(**_options(kind, estimator, source))
     training, positions = estimator.definition.read(source), arrays["positions"]
@@ -100,7 +100,8 @@ def read(description: dict[str, Any], arrays: dict[str, Array], estimator: Any) 
         marks=RowMarks(arrays["row_labels"]),
         dropped=description["dropped"],
         parameters=[
-            replace(own, priors=_defaults(kind, own, training)) for own in training.parameters
+            replace(parameter, priors=_defaults(kind, parameter, training))
+            for parameter in training.parameters
         ],
     )
     user_priors = UserPriors(estimator.priors, estimator.prior_scale, strict=False)

@@ -37,7 +37,9 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
     for prefix, named in {
         "column": {name: values for name, (_, values) in columns.items()},
         "coefficients": draws.coefficients,
-        "effects": {own.names[0]: x for own, x in zip(model.effects, draws.effects, strict=True)},
+        "effects": {
+            effects.names[0]: x for effects, x in zip(model.effects, draws.effects, strict=True)
+        },
         "statistic": posterior.statistics,
     }.items():
         arrays |= {f"{prefix}:{name}": values for name, values in named.items()}
@@ -48,7 +50,7 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
         "modes": posterior.diagnostics.modes,
         "dropped": training.dropped,
         "column_digests": training.marks.columns,
-        "columns": {name: own for name, (own, _) in columns.items()},
+        "columns": {name: column for name, (column, _) in columns.items()},
         "hyperparameters": list(draws.hyperparameters),
         "statistics": list(posterior.statistics),
         "fingerprint": fingerprint(model, draws),
@@ -61,7 +63,10 @@ def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMa
     """The inverse of `contents`. `family` supplies the model's code, and none of its defaults."""
     columns = description["columns"]
     source = pd.DataFrame(
-        {name: restored_column(own, arrays[f"column:{name}"]) for name, own in columns.items()}
+        {
+            name: restored_column(column, arrays[f"column:{name}"])
+            for name, column in columns.items()
+        }
     )
     source = tables.clean(source, columns).set_axis(arrays["positions"])
     specification = _with_code(codec.decode(description["specification"], arrays), source, family)
@@ -72,8 +77,11 @@ def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMa
         model,
         arrays["hyperparameters"].shape[1],
         dict(zip(description["hyperparameters"], arrays["hyperparameters"], strict=True)),
-        {own.name: arrays[f"coefficients:{own.name}"] for own in model.predictors},
-        [arrays[f"effects:{own.names[0]}"] for own in model.effects],
+        {
+            predictor.name: arrays[f"coefficients:{predictor.name}"]
+            for predictor in model.predictors
+        },
+        [arrays[f"effects:{effects.names[0]}"] for effects in model.effects],
     )
     statistics = {name: arrays[f"statistic:{name}"] for name in description["statistics"]}
     posterior = checked_posterior(model, draws, statistics, description)
@@ -84,9 +92,9 @@ def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMa
 
 def _with_code(saved: Any, source: pd.DataFrame, make: FamilyMaker) -> Specification:
     family = saved.family.onto(make(saved.family["response"]["outcome"], saved.formula, source))
-    made = {own.name: own for own in family.parameters(source, saved.formula)}
+    made = {parameter.name: parameter for parameter in family.parameters(source, saved.formula)}
     parameters = tuple(
-        replace(own, parameter=own.parameter.onto(made[own.parameter["name"]]))
-        for own in saved.parameters
+        replace(resolved, parameter=resolved.parameter.onto(made[resolved.parameter["name"]]))
+        for resolved in saved.parameters
     )
     return replace(saved, family=family, parameters=parameters)

@@ -46,17 +46,17 @@ class Draws:
     @classmethod
     def from_working(cls, model: Model, stacked: Array) -> Self:
         """From rows of hyperparameters, coordinates and working effects, which it overwrites."""
-        names = [own.name for own in model.hyperparameters]
+        names = [hyperparameter.name for hyperparameter in model.hyperparameters]
         values, coordinates, flat = np.split(
             stacked, np.cumsum([len(names), model.coordinate_count])
         )
         effects = []
-        for own in model.effects:
-            block = flat[own.start : own.start + own.positions.size].reshape(
-                *own.positions.shape, -1
+        for group_term in model.effects:
+            block = flat[group_term.start : group_term.start + group_term.positions.size].reshape(
+                *group_term.positions.shape, -1
             )
-            if not np.array_equal(own.basis, np.eye(len(block))):
-                block[:] = np.tensordot(own.basis, block, axes=1)
+            if not np.array_equal(group_term.basis, np.eye(len(block))):
+                block[:] = np.tensordot(group_term.basis, block, axes=1)
             effects.append(block)
         named = dict(zip(names, values, strict=True))
         return cls.from_reported(
@@ -68,16 +68,16 @@ class Draws:
         priors = {predictor.name: predictor.coefficients for predictor in model.predictors}
         return np.concatenate(
             [
-                own.to_coordinates @ (self.coefficients[name] - own.origin[:, None])
-                for name, own in priors.items()
+                prior.to_coordinates @ (self.coefficients[name] - prior.origin[:, None])
+                for name, prior in priors.items()
             ]
         )
 
     def working_effects(self, model: Model) -> Array:
         """The vector of all effects, in working coding."""
         blocks = [
-            np.tensordot(np.linalg.inv(own.basis), block, axes=1).reshape(-1, self.count)
-            for own, block in zip(model.effects, self.effects, strict=True)
+            np.tensordot(np.linalg.inv(effects.basis), block, axes=1).reshape(-1, self.count)
+            for effects, block in zip(model.effects, self.effects, strict=True)
         ]
         return np.concatenate([np.empty((0, self.count)), *blocks])
 
@@ -98,8 +98,8 @@ class Draws:
     def log_prior(self, model: Model) -> Array:
         """Of each draw's hyperparameters, coordinates and effects."""
         total, coordinates = np.zeros(self.count), self.coordinates(model)
-        for own in model.hyperparameters:
-            total += log_density(own.prior, self.hyperparameters[own.name])
+        for hyperparameter in model.hyperparameters:
+            total += log_density(hyperparameter.prior, self.hyperparameters[hyperparameter.name])
         spreads = model.scales(self.hyperparameters).spreads
         for (each, places), spread in zip(model.coordinate_sets, spreads, strict=True):
             if each.prior is not None:

@@ -48,7 +48,9 @@ class Model:
     def build(cls, specification: Specification, training: Training) -> Self:
         """No default is consulted here, so a saved specification always gives the same model."""
         layout = training.units.arrange(training.table)
-        predictors = tuple(_predictor(own, training, layout) for own in specification.parameters)
+        predictors = tuple(
+            _predictor(resolved, training, layout) for resolved in specification.parameters
+        )
         data, weights = place_data(training.family, layout), training.frequencies[layout.examples]
         return cls(specification, training, layout, data, weights, predictors)
 
@@ -135,17 +137,18 @@ class Model:
     def coefficients(self, coordinates: Array) -> dict[str, Array]:
         """Each predictor's reported coefficients, from all coordinates by draws."""
         return {
-            own.name: own.coefficients.origin[:, None] + own.coefficients.basis @ coordinates[span]
-            for own, span in self.coordinate_spans()
+            predictor.name: predictor.coefficients.origin[:, None]
+            + predictor.coefficients.basis @ coordinates[span]
+            for predictor, span in self.coordinate_spans()
         }
 
     @cached_property
     def coordinate_sets(self) -> list[tuple[Coordinates, Array]]:
         """Each set of coordinates, and its positions in the vector of all of them."""
         return [
-            (own, span.start + own.places)
+            (coordinates, span.start + coordinates.places)
             for predictor, span in self.coordinate_spans()
-            for own in predictor.coefficients.sets
+            for coordinates in predictor.coefficients.sets
         ]
 
     @cached_property
@@ -157,7 +160,11 @@ class Model:
                 for block in self.covariance_blocks
                 for each in block.covariance.hyperparameters
             ),
-            *(own.g for own, _ in self.coordinate_sets if own.g is not None),
+            *(
+                coordinates.g
+                for coordinates, _ in self.coordinate_sets
+                if coordinates.g is not None
+            ),
         ]
 
     @property
@@ -173,28 +180,38 @@ class Model:
 
     def scales(self, values: Mapping[str, Any]) -> Scales:
         """The one statement of how hyperparameters set the priors of coefficients and effects."""
-        scalars = {name: _scalar(own, values) for name, own in self.scalars.items()}
+        scalars = {name: _scalar(scalar, values) for name, scalar in self.scalars.items()}
         sigma = scalars.get(self.residual_sd or "")
         factors = [block.covariance.factor(values, sigma) for block in self.covariance_blocks]
         spreads = []
         for predictor in self.predictors:
-            contested = {c.place for own in predictor.coefficients.sets for c in own.competitors}
+            contested = {
+                c.place
+                for coordinates in predictor.coefficients.sets
+                for c in coordinates.competitors
+            }
             blocks = {}
             for effects in self.effects_of(predictor):
                 if effects.place in contested:
                     rows = factors[effects.covariance_number][effects.span]
                     blocks[effects.place] = effects, rows @ rows.T
-            for own in predictor.coefficients.sets:
-                if own.g is None:
-                    spreads.append(1.0 if own.prior is None and not own.flat else None)
+            for coordinates in predictor.coefficients.sets:
+                if coordinates.g is None:
+                    spreads.append(
+                        1.0 if coordinates.prior is None and not coordinates.flat else None
+                    )
                     continue
-                unit = scalars[own.noise] if isinstance(own.noise, str) else own.noise
+                unit = (
+                    scalars[coordinates.noise]
+                    if isinstance(coordinates.noise, str)
+                    else coordinates.noise
+                )
                 variance = noise = unit * unit
-                for competitor in own.competitors:
+                for competitor in coordinates.competitors:
                     effects, covariance = blocks[competitor.place]
                     added = effects.added_variance(competitor, covariance)
                     variance = variance + competitor.excess(added, noise)
-                spreads.append((values[own.g.name] * variance) ** 0.5)
+                spreads.append((values[coordinates.g.name] * variance) ** 0.5)
         return Scales(scalars, factors, spreads)
 
 

@@ -37,17 +37,20 @@ def place_data(family: Family, layout: Layout) -> dict[str, Array]:
     start = 0
     for table in layout.tables:
         inside = (layout.rows >= start) & (layout.rows < start + len(table))
-        own = response.read(table) if (inside & layout.observed).any() else {}
+        part = response.read(table) if (inside & layout.observed).any() else {}
         if all(name in table for name in response.context_columns):
-            own |= response.context(table)
-        parts.append(own | family.covariates(table))
+            part |= response.context(table)
+        parts.append(part | family.covariates(table))
         start += len(table)
     data = {
         name: _spread(
             layout,
-            [own.get(name, np.zeros(len(t))) for own, t in zip(parts, layout.tables, strict=True)],
+            [
+                part.get(name, np.zeros(len(t)))
+                for part, t in zip(parts, layout.tables, strict=True)
+            ],
         ).astype(float)
-        for name in dict.fromkeys(name for own in parts for name in own)
+        for name in dict.fromkeys(name for part in parts for name in part)
     }
     return data | {"observed": layout.observed.astype(float)}
 
@@ -74,7 +77,8 @@ def select_rows(
         each = [family.affected(parameter.only, table) for table in layout.tables]
         if also is not None:
             each = [
-                own | also.covers(table) for own, table in zip(each, layout.tables, strict=True)
+                affected | also.covers(table)
+                for affected, table in zip(each, layout.tables, strict=True)
             ]
         applies = _spread(layout, each)
         rows = np.where(applies, rows, -1)
@@ -86,9 +90,9 @@ def select_rows(
     for table in layout.tables:
         inside = (wanted >= start) & (wanted < start + len(table))
         if inside.any():
-            own = wanted[inside] - start
-            whole = np.array_equal(own, np.arange(len(table)))
-            frame = table if whole else table.iloc[own]
+            positions = wanted[inside] - start
+            whole = np.array_equal(positions, np.arange(len(table)))
+            frame = table if whole else table.iloc[positions]
             if parameter.every_trial and uses_trial:
                 frame = frame.assign(**{str(layout.trial): trials.flat[slots][inside]})
             frames.append(frame)
@@ -121,8 +125,8 @@ def _novelty(design: Design, prior: Coefficients, table: pd.DataFrame) -> Array:
         codes = design.fixed.codes(scope)
         average, squares = design.fixed.matrix(scope, codes), np.zeros((rows.sum(), len(prior)))
         for level in range(count):
-            own = design.fixed.matrix(scope, codes | {node: np.full(rows.sum(), level)})
-            squares += ((own - average) @ prior.basis) ** 2
+            at_level = design.fixed.matrix(scope, codes | {node: np.full(rows.sum(), level)})
+            squares += ((at_level - average) @ prior.basis) ** 2
         # The variance among them, and that of their average.
         squares *= (1 + 1 / count) / (count - 1)
         for place, each in enumerate(prior.sets):

@@ -38,7 +38,9 @@ class Predictor:
         """What multiplies each coordinate on each row."""
         fixed, basis = self.placed.matrices.fixed, self.coefficients.basis
         columns = fixed @ basis
-        peaks, sources = (np.maximum(own.max(axis=0), -own.min(axis=0)) for own in (columns, fixed))
+        peaks, sources = (
+            np.maximum(matrix.max(axis=0), -matrix.min(axis=0)) for matrix in (columns, fixed)
+        )
         # What is left of an empty cell's column is rounding, which must not pass for information.
         columns *= peaks > 1e-13 * (np.where(sources, sources, 1.0) @ np.abs(basis))
         return np.asarray(columns)

@@ -25,14 +25,18 @@ def prior_draws(
     if model.specification.is_jzs and flat is None:
         raise PriorError("priors='jzs' is improper and cannot be drawn from. Use the defaults.")
     values = {
-        own.name: np.full(count, flat) if own.prior == FLAT else draw(own.prior, count, rng)
-        for own in model.hyperparameters
+        hyperparameter.name: np.full(count, flat)
+        if hyperparameter.prior == FLAT
+        else draw(hyperparameter.prior, count, rng)
+        for hyperparameter in model.hyperparameters
     }
     coefficients = model.coefficients(prior_coordinates(model, values, count, rng, flat))
     for predictor in model.predictors:
         prior = predictor.coefficients
-        if shift and any(own.centred_on_data for own in prior.sets):
-            (place,) = next(own.places for own in prior.sets if own.centred_on_data)
+        if shift and any(coordinates.centred_on_data for coordinates in prior.sets):
+            (place,) = next(
+                coordinates.places for coordinates in prior.sets if coordinates.centred_on_data
+            )
             move = prior.basis[:, place] / np.abs(prior.basis[:, place]).max()
             # Rounding must not carry so large a shift into the other coefficients.
             coefficients[predictor.name] += (
@@ -50,13 +54,15 @@ def prior_coordinates(
 ) -> Array:
     """Coordinates by draws, given the hyperparameters' `values`."""
     coordinates = np.empty((model.coordinate_count, count))
-    for (own, places), spread in zip(
+    for (coordinate_set, places), spread in zip(
         model.coordinate_sets, model.scales(values).spreads, strict=True
     ):
-        if own.prior is not None:
-            coordinates[places] = draw(own.prior, len(places) * count, rng).reshape(-1, count)
+        if coordinate_set.prior is not None:
+            coordinates[places] = draw(coordinate_set.prior, len(places) * count, rng).reshape(
+                -1, count
+            )
         else:
             coordinates[places] = (
-                flat if own.flat else spread * rng.standard_normal((len(places), count))
+                flat if coordinate_set.flat else spread * rng.standard_normal((len(places), count))
             )
     return coordinates

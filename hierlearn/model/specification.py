@@ -110,8 +110,8 @@ class Specification:
             self.family,
             self.units,
             self.formula,
-            [own.parameter for own in self.parameters],
-            {own.parameter.name: own.design.formula for own in self.parameters},
+            [resolved.parameter for resolved in self.parameters],
+            {resolved.parameter.name: resolved.design.formula for resolved in self.parameters},
             marks,
             dropped,
         )

@@ -121,14 +121,18 @@ class _Reader:
             raise DataError(f"Column {family.frequency!r} is 0 in every row.")
         units, parameters = family.units(table), family.parameters(table, formula)
         formulas = {
-            own.name: parameter_formula(own, formula, frame[counted], family, units, self.taken)
-            for own in parameters
+            parameter.name: parameter_formula(
+                parameter, formula, frame[counted], family, units, self.taken
+            )
+            for parameter in parameters
         }
-        used = [name for own in formulas.values() for name in own.columns]
+        used = [name for right_side in formulas.values() for name in right_side.columns]
         table = tables.clean(frame, [*essential, *formula.columns, *self.right.columns, *used])
-        for own in parameters:
-            rows = family.affected(own.only, table) & counted
-            lacking |= tables.gaps(table, formulas[own.name].columns, rows, rules.drop_missing)
+        for parameter in parameters:
+            rows = family.affected(parameter.only, table) & counted
+            lacking |= tables.gaps(
+                table, formulas[parameter.name].columns, rows, rules.drop_missing
+            )
         if lacking.any():
             return lacking
         # In the frame's own order, so that a dot expands alike when a saved table is read again.

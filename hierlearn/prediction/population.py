@@ -120,11 +120,11 @@ class Population:
         """Each predictor as units by slots by lanes; NaN where it does not apply."""
         found = {}
         for predictor in self.model.predictors:
-            own = placed[predictor.name]
-            index = np.full((count, 1), -1) if own is None else own.index[units]
+            placement = placed[predictor.name]
+            index = np.full((count, 1), -1) if placement is None else placement.index[units]
             applies = index >= 0
-            if own is not None and applies.any():
-                values, variance = self._evaluate(predictor, own.matrices[index[applies]])
+            if placement is not None and applies.any():
+                values, variance = self._evaluate(predictor, placement.matrices[index[applies]])
                 if variance is not None:
                     name = str(self.model.residual_sd)
                     found[name] = self._repeated(np.sqrt(self.draws.scalars[name] ** 2 + variance))[
@@ -152,8 +152,8 @@ class Population:
                 for slope, table in zip(
                     (slopes * known[:, None]).T, self.draws.effects[effects.number], strict=True
                 ):
-                    own = table[codes * known]
-                    values += own if (slope == 1).all() else own * slope[:, None]
+                    by_row = table[codes * known]
+                    values += by_row if (slope == 1).all() else by_row * slope[:, None]
             if not known.all():
                 unknown.append((effects, slopes * ~known[:, None], codes))
         values = self._repeated(values)
@@ -193,8 +193,8 @@ class Population:
             (coordinates[places] ** 2).mean(axis=0)
             if spreads is None or spreads[number] is None
             else np.broadcast_to(spreads[number] ** 2, self.draws.count)
-            for number, (own, places) in enumerate(self.model.coordinate_sets)
-            if any(own is each for each in sets)
+            for number, (coordinate_set, places) in enumerate(self.model.coordinate_sets)
+            if any(coordinate_set is each for each in sets)
         ]
         variance = novelty @ np.array(variances)
         return (

@@ -35,12 +35,12 @@ class Evaluation:
             self.data, self.placed = model.data, {p.name: p.placed for p in model.predictors}
             return
         self.data = place_data(model.family, layout)
-        for own in model.predictors:
-            self.placed[own.name] = place(
+        for predictor in model.predictors:
+            self.placed[predictor.name] = place(
                 model.family,
-                own.parameter,
-                own.design,
-                own.coefficients,
+                predictor.parameter,
+                predictor.design,
+                predictor.coefficients,
                 layout,
                 quantity == "describe",
             )
@@ -59,17 +59,24 @@ class Evaluation:
 
     def has_new_groups(self) -> bool:
         return any(
-            (own.matrices.codes[effects.place] >= effects.positions.shape[1]).any()
+            (placed.matrices.codes[effects.place] >= effects.positions.shape[1]).any()
             for effects in self.population.model.effects
-            if (own := self.placed[effects.predictor.name])
+            if (placed := self.placed[effects.predictor.name])
         )
 
 
 def _changing_columns(model: Model, table: pd.DataFrame) -> list[str]:
     """Columns that should be constant within a series but are not."""
-    lasting = [own.design.formula for own in model.predictors if own.parameter.every_trial]
+    lasting = [
+        predictor.design.formula
+        for predictor in model.predictors
+        if predictor.parameter.every_trial
+    ]
     return [
-        name for own in lasting for name in own.columns if model.training.units.varies(table, name)
+        name
+        for formula in lasting
+        for name in formula.columns
+        if model.training.units.varies(table, name)
     ]
 
 
@@ -78,7 +85,7 @@ def _in_blocks(population: Population, table: pd.DataFrame) -> list[pd.DataFrame
     model = population.model
     if model.training.units.columns or population.independent:
         return [table]
-    width = sum(len(own.design.fixed) for own in model.predictors)
+    width = sum(len(predictor.design.fixed) for predictor in model.predictors)
     parts = list(row_blocks(len(table), width))
     return [table] if len(parts) < 2 else [table.iloc[rows] for rows in parts]
 
@@ -92,7 +99,7 @@ def summarise(
 ) -> Array:
     """Reduce each row's lanes of a quantity; `reduce` also gets the rows' context."""
     if len(parts := _in_blocks(population, table)) > 1:
-        return np.concatenate([summarise(population, own, quantity, reduce) for own in parts])
+        return np.concatenate([summarise(population, part, quantity, reduce) for part in parts])
     model = population.model
     apart = bool(_changing_columns(model, table))
     layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
@@ -123,7 +130,7 @@ def summarise(
 def log_densities(population: Population, table: pd.DataFrame) -> Array:
     """Each row's log predictive density given its unit's earlier rows, here or in training."""
     if len(parts := _in_blocks(population, table)) > 1:
-        return np.concatenate([log_densities(population, own) for own in parts])
+        return np.concatenate([log_densities(population, part) for part in parts])
     model = population.model
     if changing := _changing_columns(model, table):
         raise DataError(f"Column {changing[0]!r} must be constant within each series.")
@@ -134,7 +141,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
     )
     if integrates and model.residual_sd is None:
         # A density is sharper than a mean, and a series may meet several new groups.
-        wide = any(own and own.index.shape[1] > 1 for own in evaluation.placed.values())
+        wide = any(placed and placed.index.shape[1] > 1 for placed in evaluation.placed.values())
         replicates = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)
         population = replace(population, replicates=replicates, independent=wide)
         evaluation = Evaluation(population, layout, "log_density", running=True)

@@ -102,9 +102,9 @@ class Query:
 def _ids(training: Training) -> set[str]:
     """The columns that only tell groups or series apart."""
     formulas = training.formulas.values()
-    factors = [node for own in formulas for group in own.groups for node in group.factors]
+    factors = [node for formula in formulas for group in formula.groups for node in group.factors]
     ids = {name for node in factors for name in node.columns} | {*training.units.columns}
-    read = [node for own in formulas for node in (*own.variables, *own.offsets)]
+    read = [node for formula in formulas for node in (*formula.variables, *formula.offsets)]
     read += [node for node in factors if node.kind != "name" and node.value not in LABELLING]
     others = {*training.family.columns} - {*training.units.columns}
     return ids - others - {name for node in read for name in node.columns}

@@ -109,7 +109,7 @@ class _Moves:
         self.columns = reported @ np.linalg.inv(coding.to_atoms)
         self.from_reported, self.sizes = coding.to_atoms.copy(), np.ones(len(coding))
         self.degrees = {atom: degrees(_numbers_of(atom)) for atom in coding.atoms}
-        self._highest = max((own.total() for own in self.degrees.values()), default=0)
+        self._highest = max((degree.total() for degree in self.degrees.values()), default=0)
         # By factors and degree: the centred numbers of atoms that a higher one may contain.
         self._done: dict[tuple[frozenset[Node], int], dict[Atom, Array]] = defaultdict(dict)
         for atom in (atom for atom in coding.atoms if not atom.numerics):
@@ -126,7 +126,7 @@ class _Moves:
     def _subtract_numbers(self, atom: Atom, other: Atom, weights: Array) -> None:
         """`weights` relates the numbers of two atoms, and applies under each of their contrasts."""
         contrasts, numbers = (
-            [self.coding.positions(own.variables, getattr(own, part)) for own in (other, atom)]
+            [self.coding.positions(side.variables, getattr(side, part)) for side in (other, atom)]
             for part in ("factors", "numerics")
         )
         self._subtract(atom, other, weights[np.ix_(*numbers)] * np.equal.outer(*contrasts))
@@ -143,7 +143,7 @@ class _Moves:
         if (
             self.as_in_means
             and base.kind != "name"
-            and all(own.kind in "if" for own in table.dtypes)
+            and all(dtype.kind in "if" for dtype in table.dtypes)
         ):
             means = pd.DataFrame([self.shares @ table.to_numpy(float)], columns=table.columns)
             with suppress(DataError):  # as 1/x has no value at a mean of 0
@@ -180,9 +180,9 @@ class _Moves:
             target = cross([self._about_centres(node, bases) for node in nodes], rows)
             target *= np.ptp(target, axis=0) > 0
             weights = regression([*contained.values(), target], numbers, self.shares)
-            for (other, own), weight in zip(contained.items(), weights, strict=False):
+            for (other, other_numbers), weight in zip(contained.items(), weights, strict=False):
                 self._subtract_numbers(atom, other, weight)
-                numbers = numbers - own @ weight
+                numbers = numbers - other_numbers @ weight
         if bases != set(degree) and not self.keep_origins:
             centre = (self.shares @ numbers)[None]
             if self.as_in_means and not bases:
@@ -216,7 +216,7 @@ class _Moves:
             if any(len({*term} & {*members}) > 1 for term in coding.terms):
                 continue  # they are crossed, and have an empty cell
             for node, atom in product(members, coding.atoms):
-                rest = [own for own in atom.variables if own != node]
+                rest = [variable for variable in atom.variables if variable != node]
                 if (
                     node in atom.variables
                     and (other := coding.atom(rest))
@@ -234,10 +234,10 @@ class _Moves:
             inner = [node for node in atom.term if node in nested - coding.by_level(atom.term)]
             if not inner or not atom.factors & {*inner}:
                 continue
-            outer = [own for own in plain if own.factors <= {*atom.term} - {*inner}]
+            outer = [other for other in plain if other.factors <= {*atom.term} - {*inner}]
             codes = [coding.levels[node].encode(self.scope.labels(node)) for node in atom.term]
             cells = self.columns[distinct_rows(codes)[1]]
-            parts = [cells[:, own.places] for own in outer]
+            parts = [cells[:, other.places] for other in outer]
             weights = regression(parts, cells[:, atom.places], np.ones(len(cells)))
             for other, weight in zip(outer, weights, strict=True):
                 self._subtract(atom, other, weight)

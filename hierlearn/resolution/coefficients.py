@@ -51,7 +51,7 @@ class CoefficientPriors:
         key = self.parameter.full_name(term_label(term))
         names = [self.parameter.full_name(coding.names[place]) for place in coding.spans[term]]
         choices = [self.user_priors.get(name, key) for name in names]
-        lacking = [name for name, own in zip(names, choices, strict=True) if own is None]
+        lacking = [name for name, choice in zip(names, choices, strict=True) if choice is None]
         if 0 < len(lacking) < len(names):
             raise PriorError(
                 f"A prior covers a whole term, but {key!r} has none for {listing(lacking)}. "
@@ -117,7 +117,10 @@ class CoefficientPriors:
             inverse @ self.means,
             inverse[:, free] * self.scales[free],
             self.rows[free] / self.scales[free, None],
-            tuple(replace(own, places=renumbered[own.places]) for own in self.sets),
+            tuple(
+                replace(coordinates, places=renumbered[coordinates.places])
+                for coordinates in self.sets
+            ),
         )
 
 
@@ -204,7 +207,7 @@ class _Defaults:
     def add_mean(self, mean: Atom) -> None:
         """Among the data: with many rare indicators, the point where each is 1/2 lies far off."""
         coding, shift = self.rows.design.fixed, np.zeros(len(self.means))
-        for atom in (own for own in coding.atoms if own.numerics or len(own.span) == 1):
+        for atom in (atom for atom in coding.atoms if atom.numerics or len(atom.span) == 1):
             shift[atom.places] = self.means[atom.places]
         self.priors.rows[mean.places] += shift @ self.centred.from_reported
         self.priors.add_mean(mean.places)

@@ -90,11 +90,11 @@ class Competition:
     def of(self, columns: Array, sizes: Array, means: Array) -> tuple[Competitor, ...]:
         """For a term's columns, with their typical sizes and their means."""
         # A term's own slope has the very same columns, whatever their mean.
-        kinds = {own.is_constant for own in self.atoms}
+        kinds = {atom.is_constant for atom in self.atoms}
         white = {kind: self._whitening(columns, sizes, means * kind) for kind in kinds}
         found = (
-            own.competitor(columns, *white[own.is_constant])
-            for own in self.atoms
-            if white[own.is_constant][1].size
+            atom.competitor(columns, *white[atom.is_constant])
+            for atom in self.atoms
+            if white[atom.is_constant][1].size
         )
-        return tuple(own for own in found if own.share > NEGLIGIBLE_SHARE)
+        return tuple(competitor for competitor in found if competitor.share > NEGLIGIBLE_SHARE)

@@ -27,7 +27,7 @@ WISHART_EXTRA_DEGREES = 3
 
 
 class CovariancePriors:
-    """Collects the priors of one block, and records them in the user_priors."""
+    """Collects the priors of one block, and records them in `user_priors`."""
 
     def __init__(self, rows: ParameterRows, place: int, user_priors: UserPriors) -> None:
         self.rows, self.place, self.user_priors = rows, place, user_priors
@@ -53,7 +53,7 @@ class CovariancePriors:
 
     @property
     def any_given(self) -> bool:
-        return any(own is not None for own in (self.given_correlation, *self.given_sds))
+        return any(choice is not None for choice in (self.given_correlation, *self.given_sds))
 
     def _sd(self, effect: str) -> str:
         return sd_name(self.parameter, self.block, effect)
@@ -186,12 +186,12 @@ def choose_covariance(rows: ParameterRows, place: int, user_priors: UserPriors) 
     )
     if not (correlated or coding.levels or centred.two_valued):
         return priors.as_reported()
-    sets = [own for term in coding.terms for own in _effect_sets(coding, term)]
-    to_atoms = block_diag(*(own.to_atoms for own in sets))
+    sets = [effect_set for term in coding.terms for effect_set in _effect_sets(coding, term)]
+    to_atoms = block_diag(*(effect_set.to_atoms for effect_set in sets))
     squares = (centred.columns @ to_atoms) ** 2
     floors = centred.sizes[np.abs(to_atoms).argmax(axis=0)]
-    labels = [label for own in sets for label in own.labels]
-    sizes, cells = [], [cell for own in sets for cell in own.cells]
+    labels = [label for effect_set in sets for label in effect_set.labels]
+    sizes, cells = [], [cell for effect_set in sets for cell in effect_set.cells]
     for label, cell, floor in zip(labels, cells, floors, strict=True):
         alike = np.array(labels) == label
         # An effect of one level is sized on that level's rows.

@@ -17,12 +17,12 @@ LEAST_SQUARES_SOLUTION = 2  # among the reasons that lsmr gives for stopping
 
 
 def check_noise(model: Model) -> None:
-    noisy = [own for own in model.predictors if own.parameter.priors.noise]
+    noisy = [predictor for predictor in model.predictors if predictor.parameter.priors.noise]
     if not noisy or not isinstance(
         model.scalars[str(noisy[0].parameter.priors.noise)], Hyperparameter
     ):
         return
-    if all(_fits_exactly(model, own) for own in noisy):
+    if all(_fits_exactly(model, predictor) for predictor in noisy):
         name = noisy[0].parameter.priors.noise
         raise DataError(
             f"The formula fits {model.family.response.outcome.name!r} exactly, so {name} would be "
@@ -56,12 +56,14 @@ def _design(model: Model, predictor: Predictor) -> LinearOperator:
     sizes = root_mean_squares(fixed, np.ones(len(rows)))
     fixed /= np.where(sizes, sizes, 1.0)
     parts = [sparse.csr_array((len(rows), 0))]
-    for own in model.effects:
-        if own.predictor is predictor and len(own.block.grouping) < len(rows):
-            for slope in own.slopes.T:
-                lengths = np.sqrt(np.bincount(own.codes, slope**2))[own.codes]
+    for effects in model.effects:
+        if effects.predictor is predictor and len(effects.block.grouping) < len(rows):
+            for slope in effects.slopes.T:
+                lengths = np.sqrt(np.bincount(effects.codes, slope**2))[effects.codes]
                 parts.append(
-                    sparse.csr_array((slope / np.where(lengths, lengths, 1.0), (rows, own.codes)))
+                    sparse.csr_array(
+                        (slope / np.where(lengths, lengths, 1.0), (rows, effects.codes))
+                    )
                 )
     groups, width = sparse.hstack(parts, format="csr"), fixed.shape[1]
     turned = groups.T

@@ -89,7 +89,7 @@ def default_model(
         scalars = {str(_residual_sd(training)): FLAT}
     coefficients = partial(choose_coefficients, hypothesis=hypothesis)
     model = Model.build(resolve(training, user_priors, coefficients, scalars=scalars), training)
-    for names in (model.names, [own.name for own in model.hyperparameters]):
+    for names in (model.names, [hyperparameter.name for hyperparameter in model.hyperparameters]):
         for name in (name for name, count in Counter(names).items() if count > 1):
             raise DataError(f"Two parameters would be named {name!r}. Rename that column.")
     return model

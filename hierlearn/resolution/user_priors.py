@@ -61,7 +61,9 @@ class UserPriors:
         if choice.distribution == "TruncatedNormal":  # an infinite bound is none
             ends = [("lower", -math.inf), ("upper", math.inf)]
             bounded = (
-                own for own in choice.arguments.items() if not (np.isscalar(own[1]) and own in ends)
+                argument
+                for argument in choice.arguments.items()
+                if not (np.isscalar(argument[1]) and argument in ends)
             )
             choice = Prior(choice.distribution, **dict(bounded))
         return found[0], choice
