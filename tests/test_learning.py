@@ -196,3 +196,18 @@ def test_alphabet_arithmetic_converges():
         print(model.summary().round(2).to_string())
         assert model.diagnostics_.converged
     print(hl.compare(models, "waic").round().to_string())
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*separate modes")
+def test_every_seed_finds_both_modes_of_the_exponential_curve():
+    """In one of them the tenth item is learned much faster than the others."""
+    crossed = dict.fromkeys(FLAT, "~ 1 + (1|subject) + (1|item)")
+    options = {"trial": "repetition", "series": ["subject", "item"], "curve": "exponential"}
+    shares = []
+    for seed in range(SEED, SEED + 4):
+        model = hl.EstesLearning("log(rt_ms) ~ 1", random_state=seed, **options, **crossed)
+        fast = draws(model.fit(shared.repeated_arithmetic()), "rate.Intercept|item")[:, 9] > 1
+        shares.append(fast.mean())
+        print(seed, fast.mean(), model.diagnostics_, model.diagnostics_.mode_error)
+    assert 0.2 < min(shares) and max(shares) < 0.8 and np.ptp(shares) < 0.15

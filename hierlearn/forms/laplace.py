@@ -57,8 +57,8 @@ class Laplace:
         centre, slope = (np.append(x.mean(axis=0), 0) for x in (points, joint.slopes(points)))
         rows = [_changes(joint, points, k).mean(0) / joint.steps[k] for k in range(low, high)]
         by_all, steps = np.reshape(rows, (high - low, len(centre))), joint.steps[low:high]
-        own = (by_all[:, low:high] + by_all[:, low:high].T) / 2
-        root = bounded_root(own * np.outer(steps, steps), widest) * steps[:, None]
+        hessian = (by_all[:, low:high] + by_all[:, low:high].T) / 2
+        root = bounded_root(hessian * np.outer(steps, steps), widest) * steps[:, None]
         sweep = root @ (root.T @ by_all[:, high:-1])
         factors = joint.factors(centre[:-1])
         sites = []

@@ -24,17 +24,17 @@ SUSPECTS = 2  # by each of three measures
 def fixed_rows(model: Model) -> set[str]:
     """The rows of the summary that no value of the model's parameters can move."""
     rng = np.random.default_rng(0)
-    values = {own.name: rng.uniform(0.2, 0.8, 3) for own in model.hyperparameters}
+    values = {scalar.name: rng.uniform(0.2, 0.8, 3) for scalar in model.hyperparameters}
     coordinates = rng.normal(size=(model.coordinate_count, 3))
     named = Draws.from_reported(model, 3, values, model.coefficients(coordinates), []).named(model)
-    coefficients = {name for own in model.predictors for name in own.coefficient_names}
+    coefficients = {name for predictor in model.predictors for name in predictor.coefficient_names}
     moved = {
         name
-        for own in model.predictors
-        for name, row in zip(own.coefficient_names, own.coefficients.basis, strict=True)
+        for predictor in model.predictors
+        for name, row in zip(predictor.coefficient_names, predictor.coefficients.basis, strict=True)
         if row.any()
     }
-    steady = {name for name, own in named.items() if np.ptp(own) <= 1e-14 * np.abs(own).max()}
+    steady = {name for name, draws in named.items() if np.ptp(draws) <= 1e-14 * np.abs(draws).max()}
     return (steady | coefficients) - moved
 
 
@@ -47,9 +47,9 @@ def per_parameter(
     """
     perfect = 1.0 if statistic == "r_hat" else float(len(next(iter(named.values()))))
     result = pd.Series(perfect, index=list(named), name=statistic)
-    frozen = [name not in fixed and not np.ptp(own) > 0 for name, own in named.items()]
+    frozen = [name not in fixed and not np.ptp(draws) > 0 for name, draws in named.items()]
     result[frozen] = np.inf if statistic == "r_hat" else 1.0
-    free = [name not in fixed and np.ptp(own) > 0 for name, own in named.items()]
+    free = [name not in fixed and np.ptp(draws) > 0 for name, draws in named.items()]
     if not any(free):
         return result
     stacked = np.array(list(named.values()))[free].reshape(sum(free), chains, -1)
@@ -85,10 +85,12 @@ def _slowest_effects(draws: Draws, chains: int) -> dict[str, Array]:
             squares -= squares.mean(axis=(1, 2), keepdims=True)
             scores.append(_unevenness(squares, STRETCHES))
             found += [
-                (own, number, rows.start + i) for i, own in enumerate(zip(*scores, strict=True))
+                (score, number, rows.start + i) for i, score in enumerate(zip(*scores, strict=True))
             ]
     worst = {
-        own[1:] for k in range(3) for own in nlargest(SUSPECTS, found, key=lambda own: own[0][k])
+        suspect[1:]
+        for k in range(3)
+        for suspect in nlargest(SUSPECTS, found, key=lambda suspect: suspect[0][k])
     }
     return {
         f"effect {number} {place}": draws.effects[number].reshape(-1, draws.count)[place]
@@ -134,6 +136,22 @@ class Diagnostics:
     """Divergent transitions, and the worst R-hat, bulk ESS and tail ESS.
 
     Those are among the rows of the summary and the slowest group effects.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether all of these meet their bounds.
+    attempts : tuple of Attempt
+        Each run that the fit made. The draws are those of the last.
+    modes : ModeWeights or None
+        If the posterior has separate modes, their `probabilities`.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
+    >>> model.diagnostics_.converged, model.diagnostics_.attempts[0].target_accept
+    (True, 0.8)
     """
 
     divergences: int

@@ -132,9 +132,9 @@ def sample(
         def tell(progress: list[Any]) -> None:
             finished[number] = progress[0].finished_draws
 
-        def first(own: int) -> Array:
+        def first(chain_seed: int) -> Array:
             return (
-                start(np.random.default_rng(own))
+                start(np.random.default_rng(chain_seed))
                 if callable(start)
                 else np.array(start[number % len(start)])
             )

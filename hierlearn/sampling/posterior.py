@@ -13,7 +13,27 @@ from hierlearn.sampling.settings import Settings
 
 @dataclass(frozen=True)
 class Posterior:
-    """A model with its draws, chain after chain."""
+    """A fit, as an estimator's `posterior_` holds it.
+
+    Attributes
+    ----------
+    model : Model
+        The training rows, the linear predictors and every resolved prior.
+    draws : Draws
+        Of all parameters, chain after chain along each array's last axis.
+    statistics : dict of arrays of shape (chains, draws)
+        The sampler's, by ArviZ's names.
+    diagnostics : Diagnostics
+    settings : Settings
+        The sampler's options, and the seed.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
+    >>> model.posterior_.draws.scalars["sigma"].shape
+    (4000,)
+    """
 
     model: Model
     draws: Draws
