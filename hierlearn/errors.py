@@ -5,27 +5,75 @@ from difflib import get_close_matches
 
 
 class HierlearnError(ValueError):
-    """Base class of hierlearn's refusals."""
+    """The base class of hierlearn's refusals, raised itself for a bad option.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.HierarchicalNormal("RT ~ 1", chains=0).fit(hl.datasets.load_puzzles())
+    Traceback (most recent call last):
+    hierlearn.errors.HierlearnError: chains must be a whole number from 1, not 0.
+    """
 
 
 class FormulaError(HierlearnError):
-    """A formula or statement cannot be honoured."""
+    """A formula or statement cannot be honoured.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.HierarchicalNormal("~ shape").fit(hl.datasets.load_puzzles())
+    Traceback (most recent call last):
+    hierlearn.errors.FormulaError: The formula needs a response, ...
+    """
 
 
 class DataError(HierlearnError):
-    """A table is invalid or ambiguous."""
+    """A table is invalid or ambiguous.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.HierarchicalNormal("RT ~ 1").fit(hl.datasets.load_puzzles().assign(RT=1))
+    Traceback (most recent call last):
+    hierlearn.errors.DataError: The response 'RT' is constant ...
+    """
 
 
 class PriorError(HierlearnError):
-    """A prior names no parameter, or cannot apply to the one it names."""
+    """A prior names no parameter, or cannot apply to the one it names.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.HierarchicalNormal("RT ~ 1", priors="flat").fit(hl.datasets.load_puzzles())
+    Traceback (most recent call last):
+    hierlearn.errors.PriorError: priors must be None, 'jzs' or a dict of priors, not 'flat'.
+    """
 
 
 class ComparisonError(HierlearnError):
-    """The models cannot be compared in the way that was asked."""
+    """The models cannot be compared in the way that was asked.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.compare([hl.HierarchicalNormal()], "loo", cv=5)
+    Traceback (most recent call last):
+    hierlearn.errors.ComparisonError: cv= is for method='kfold'.
+    """
 
 
 class StorageError(HierlearnError):
-    """A file is not a model that this release can open."""
+    """A file is not a model that this release can open.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.load(hl.__file__)
+    Traceback (most recent call last):
+    hierlearn.errors.StorageError: Cannot load ...
+    """
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:

@@ -1,5 +1,7 @@
 """The scikit-learn estimator that every model extends. It only sequences the stages."""
 
+import inspect
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -45,43 +47,103 @@ from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
 
 
+def _entries(docstring: str, section: str) -> dict[str, str]:
+    """The entries in one section of a dedented NumPy-style docstring, by name."""
+    text = docstring.partition(f"{section}\n{'-' * len(section)}\n")[2].partition("\n\n")[0]
+    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", text) if entry}
+
+
+def _with_shared_entries(docstring: str, base: str) -> str:
+    """Replace each marker line with those of the base's entries that the docstring lacks."""
+    # Python dedents docstrings itself only from 3.13 on.
+    docstring, base = inspect.cleandoc(docstring), inspect.cleandoc(base)
+    for section in ("Parameters", "Attributes"):
+        written = _entries(docstring, section)
+        shared = [entry for name, entry in _entries(base, section).items() if name not in written]
+        docstring = docstring.replace(f"<shared {section.lower()}>", "\n".join(shared))
+    return docstring
+
+
 @dataclass(eq=False, repr=False)
 class HierarchicalEstimator(BaseEstimator, ABC):
     """The options, methods and attributes that all of hierlearn's estimators share.
 
+    A new model subclasses it and defines `_family`. In the docstring of a subclass, the lines
+    ``<shared parameters>`` and ``<shared attributes>`` become the entries below, less those
+    that it has itself.
+
     Parameters
     ----------
-    formula : str
-        An lme4 formula, such as ``"y ~ cond + (1|subject)"``.
-    priors : dict, "jzs" or None
-        Priors or fixed values by term or parameter name. The rest keep their defaults.
-    prior_scale : float
-        Multiplies the default prior scale of every fixed effect.
-    missing : {"raise", "drop"}
+    formula : str, default "y ~ ."
+        An lme4 formula, such as ``"y ~ cond + (1|subject)"``. A dot is all other columns.
+    priors : dict, "jzs" or None, default None
+        A `Prior` or a fixed number by term or parameter name; the rest keep their defaults.
+        "jzs" is the prior of R's BayesFactor, for normal linear models only.
+    prior_scale : float, default 1.0
+        Multiplies the default prior scale of every fixed effect but the intercept.
+    missing : {"raise", "drop"}, default "raise"
         Whether a row with a missing value is an error or is left out.
-    draws, tune, chains : int
-        Kept and warm-up iterations of each chain, and the number of chains.
-    target_accept : float or None
-        NUTS's target. With None, a run that does not converge is repeated more carefully.
-    n_jobs : int or None
+    draws : int, default 1000
+        Draws to keep from each chain.
+    tune : int or None, default None
+        Warm-up iterations of each chain. None means 200.
+    chains : int, default 4
+        The number of chains.
+    target_accept : float or None, default None
+        The acceptance rate that NUTS aims for. None means 0.8 for log-concave models (normal,
+        binomial) and 0.95 for others, and allows one more run if the first falls short. A given
+        value is kept, and gets a second run only if the chains disagree grossly. Separate modes
+        are searched for either way.
+    n_jobs : int or None, default None
         Chains to run at once. None uses all cores, or one inside a parallel joblib loop.
-    random_state : int, RandomState, Generator or None
+    random_state : int, RandomState, Generator or None, default None
         An integer gives the same draws every time.
-    verbose : bool or None
+    verbose : bool or None, default None
         Whether to show progress. None shows it for long work in a terminal or notebook.
 
     Attributes
     ----------
     intercept_ : float
-        The posterior mean of the first linear predictor's intercept, or 0.
+        The posterior mean of the first linear predictor's intercept, or 0 if it has none.
+    coef_ : ndarray of shape (n_coefficients,)
+        The posterior means of the other fixed coefficients, in the order of `summary`.
+    feature_importances_ : ndarray of shape (n_features,)
+        For each column of X, the SD that its terms and groups give the linear predictors.
     priors_ : DataFrame
-        The priors in force.
+        The priors in force: each `prior`, what it `applies_to`, and its `source`.
     diagnostics_ : Diagnostics
-        With `divergences`, `max_r_hat`, `min_ess`, `min_ess_tail` and `converged`.
+        `divergences`, `max_r_hat`, `min_ess`, `min_ess_tail`, `converged`, `attempts` (a named
+        tuple for each run) and `modes` (None, or the separate modes' `probabilities`).
+    idata_ : xarray.DataTree
+        The draws for ArviZ, with every free variable of `model_`.
+    model_ : pymc.Model
+        The model as a PyMC graph, with an observed variable and named dimensions.
+    posterior_ : Posterior
+        The fit itself, through which all of hierlearn's functions reach it. It has `model`,
+        `draws`, `statistics`, `diagnostics` and `settings`.
+    fit_params_ : dict
+        The options as they were at the time of the fit.
+    definition : Definition
+        What the options say about the model. It needs no fit.
+    classes_ : ndarray of shape (n_classes,)
+        The columns of `predict_proba`, sorted. Only for successes and ratings.
+    success_ : label
+        The label, or the column of counts, that is the success. Only for successes.
     n_dropped_ : int
-        Rows left out for missing values.
-    classes_, success_
-        For discrete responses: the columns of `predict_proba`, and the label that is a success.
+        The number of rows left out for missing values.
+    n_features_in_ : int
+        The number of columns of X, the response included if X held it.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names. Only if X was a frame.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0)
+    >>> isinstance(model, hl.HierarchicalEstimator)
+    True
+    >>> model.fit(hl.datasets.load_puzzles()).posterior_.draws.count
+    4000
     """
 
     formula: str = "y ~ ."
@@ -103,23 +165,75 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         posterior_: Posterior = field(init=False)
         fit_params_: dict[str, Any] = field(init=False)
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__doc__ and (base := HierarchicalEstimator.__doc__):
+            cls.__doc__ = _with_shared_entries(cls.__doc__, base)
+
     @abstractmethod
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
-        """The model's statement. `table` has the formula's columns and `_columns`.
+        """The statement of the model.
 
-        Only the formula's right side may have gaps there.
+        Parameters
+        ----------
+        outcome : Outcome
+            The formula's left side.
+        formula : Formula
+            Its right side, expanded.
+        table : DataFrame
+            The formula's columns and `_columns`. Only those of the right side may have gaps.
+
+        Returns
+        -------
+        Family
         """
 
     def _columns(self, formula: Formula) -> Sequence[str]:
-        """Columns that the model reads besides those of its formulas."""
+        """The columns that the model reads besides those of its formulas.
+
+        Parameters
+        ----------
+        formula : Formula
+            The main formula's right side.
+
+        Returns
+        -------
+        sequence of str
+            Empty by default.
+        """
         return ()
 
     def _predicts_classes(self, outcome: Outcome) -> bool:
-        """Whether it will be a classifier, as far as can be told before it sees data."""
+        """Whether it will be a classifier, as far as can be told before it sees data.
+
+        Parameters
+        ----------
+        outcome : Outcome
+            The formula's left side.
+
+        Returns
+        -------
+        bool
+            False by default.
+        """
         return False
 
     def _placeholder(self, outcome: Outcome, rows: int, given: Mapping[str, float] | None) -> Array:
-        """A valid response, to simulate from a table that has none, perhaps at `given` values."""
+        """A valid response, to simulate from a table that has none.
+
+        Parameters
+        ----------
+        outcome : Outcome
+            The formula's left side.
+        rows : int
+            The length of the table.
+        given : dict or None
+            The parameter values to simulate at, or None for the prior.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         if outcome.is_counts:
             return np.zeros(rows)
         if (success := self.get_params().get("success")) not in (None, 0, 1):
@@ -127,7 +241,28 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return np.arange(rows) % 2 if self._predicts_classes(outcome) else np.arange(rows) + 1.0
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Sample the posterior. `y` stands for the response column, and wins over one in X."""
+        """Sample the posterior, with a ConvergenceWarning if the draws cannot be trusted.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The columns that the model names. Those of an array are called x0, x1, and so on.
+        y : array of shape (n_rows,), optional
+            The response, matched by position; for counts, the successes. It wins over a column
+            of that name in X.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.diagnostics_.converged
+        True
+        """
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         settings = self._settings()
@@ -157,7 +292,15 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     @property
     def definition(self) -> Definition:
-        """What the options say about the model: `build(X, y)` gives it without sampling."""
+        """What the options say about the model: ``build(X, y)`` gives it without sampling.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> definition = hl.HierarchicalNormal("RT ~ shape").definition
+        >>> list(definition.build(hl.datasets.load_puzzles()).names)
+        ['Intercept', 'shape[square]', 'sigma']
+        """
         rules = ReadingRules(self.formula, self._columns, self._family, self.missing)
         return Definition(rules, self.priors, self.prior_scale, self._placeholder)
 
@@ -172,41 +315,105 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     @property
     def diagnostics_(self) -> Diagnostics:
-        """Whether the fit converged, and a record of each run that it made."""
+        """Whether the fit `converged`, the numbers behind that, and its `attempts` and `modes`.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.diagnostics_.converged, model.diagnostics_.modes
+        (True, None)
+        """
         return self._posterior.diagnostics
 
     @property
     def priors_(self) -> pd.DataFrame:
-        """The priors in force: each `prior`, what it `applies_to`, and its `source`."""
+        """The priors in force: each `prior`, what it `applies_to`, and its `source`.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.priors_.loc["sigma", "source"]
+        'default'
+        """
         return self._posterior.model.priors
 
     @property
     def n_dropped_(self) -> int:
-        """The number of rows left out for missing values."""
+        """The number of rows left out for missing values.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> puzzles.loc[0, "shape"] = None
+        >>> model = hl.HierarchicalNormal("RT ~ shape", missing="drop", random_state=0)
+        >>> model.fit(puzzles).n_dropped_
+        1
+        """
         return self._posterior.model.training.dropped
 
     @property
     def classes_(self) -> Array:
-        """For a discrete response, the columns of `predict_proba`."""
+        """For successes and ratings, the columns of `predict_proba`, sorted.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> cbpp = hl.datasets.load_cbpp()
+        >>> model = hl.HierarchicalBinomial("p(incidence, size) ~ period", random_state=0).fit(cbpp)
+        >>> model.classes_.tolist()
+        [0, 1]
+        """
         if (classes := self._response.classes) is None:
             raise AttributeError("Only a discrete response has classes_.")
         return classes
 
     @property
     def success_(self) -> Any:
-        """For successes and failures, the label or the column that counts as a success."""
+        """For successes and failures, the label or the column that counts as a success.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> cbpp = hl.datasets.load_cbpp()
+        >>> model = hl.HierarchicalBinomial("p(incidence, size) ~ period", random_state=0).fit(cbpp)
+        >>> model.success_
+        'incidence'
+        """
         if (success := self._response.success) is None:
             raise AttributeError("Only a response of successes and failures has success_.")
         return success
 
     @property
     def intercept_(self) -> float:
-        """The posterior mean of the first linear predictor's intercept, or 0."""
+        """The posterior mean of the first linear predictor's intercept, or 0 if it has none.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> 40 < model.intercept_ < 50
+        True
+        """
         return summaries.coefficient_means(self._posterior)[0]
 
     @property
     def coef_(self) -> Array:
-        """Posterior means of the fixed coefficients other than `intercept_`, in summary order."""
+        """Posterior means of the fixed coefficients other than `intercept_`, in summary order.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.coef_.round().tolist()
+        [-1.0]
+        """
         means = summaries.coefficient_means(self._posterior)[1]
         # scikit-learn's selectors take coef_, if there is one, for a number for each column of X.
         if list(means) != self._features and called_from("sklearn.feature_selection"):
@@ -222,11 +429,38 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     @property
     def feature_importances_(self) -> Array:
-        """For each column of X, the SD that its terms and groups give the linear predictors."""
+        """For each column of X, the SD that its terms and groups give the linear predictors.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.feature_names_in_[model.feature_importances_ > 0].tolist()
+        ['ID', 'shape']
+        """
         return summaries.importances(self._posterior, self._features)
 
     def set_params(self, **params: Any) -> Self:
-        """As usual; `priors__Days` sets one prior, and `priors__Days__sigma` one argument."""
+        """Change options. The next `fit` uses them.
+
+        Parameters
+        ----------
+        **params
+            Options by name. ``priors__Days`` sets one prior, and ``priors__Days__sigma`` one
+            argument of a prior that was given.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> model = hl.HierarchicalNormal(priors={"Days": hl.Prior("Normal", mu=0, sigma=20)})
+        >>> model.set_params(priors__Days__sigma=5).priors
+        {'Days': Prior('Normal', mu=0, sigma=5)}
+        """
         nested = {key: params.pop(key) for key in list(params) if key.startswith("priors__")}
         super().set_params(**params)
         for key, value in nested.items():
@@ -235,12 +469,36 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     @property
     def idata_(self) -> xr.DataTree:
-        """The draws as a DataTree for ArviZ, made anew each time it is asked for."""
+        """The draws as a DataTree for ArviZ, made anew each time it is asked for.
+
+        Its `posterior` holds the rows of `summary`, the group effects, and every free variable
+        of `model_`.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.idata_.posterior["sigma"].shape
+        (4, 1000)
+        """
         return inference_data(self._posterior)
 
     @property
     def model_(self) -> pm.Model:
-        """The model as a plain PyMC graph, made anew each time it is asked for."""
+        """The model as a plain PyMC graph, made anew each time it is asked for.
+
+        It has an observed variable and named dimensions, and `idata_` holds its free variables.
+        So PyMC's `compute_log_likelihood` and `sample_posterior_predictive` work on the pair.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> [variable.name for variable in model.model_.observed_RVs]
+        ['RT']
+        """
         return pymc_model(self._posterior.model)
 
     def _query(self, X: Any, y: Any = None, **options: Any) -> Query:
@@ -270,8 +528,26 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def predict(self, X: Any, effects: EffectsMode = "fitted") -> Array:
         """The posterior predictive mean in the response column's units, or the likeliest class.
 
-        `effects="fitted"` uses known groups' effects and integrates over those of new groups,
-        `"average"` integrates over all, and `"typical"` sets all to zero.
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For counts, the expected successes. NaN where a row is blank or dropped.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.predict(puzzles).shape
+        (48,)
         """
         query = self._query(X, effects=effects)
         response = self._response
@@ -285,23 +561,92 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     @available_if(_has_classes)
     def predict_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
-        """The probability of each of `classes_`; for counts, of failure and success."""
+        """The posterior predictive probability of each class. Only for successes and ratings.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`; for counts, failure and success on one trial.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> cbpp = hl.datasets.load_cbpp()
+        >>> model = hl.HierarchicalBinomial("p(incidence, size) ~ period", random_state=0).fit(cbpp)
+        >>> model.predict_proba(cbpp).shape
+        (56, 2)
+        """
         query = self._query(X, effects=effects, counted=False)
         response = self._response
         return query.aligned(
-            self._summarise(query, effects, lambda own, _: response.probabilities(own))
+            self._summarise(
+                query, effects, lambda distribution, _: response.probabilities(distribution)
+            )
         )
 
     @available_if(_has_classes)
     def predict_log_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
-        """The log of `predict_proba`."""
+        """The natural log of `predict_proba`.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> cbpp = hl.datasets.load_cbpp()
+        >>> model = hl.HierarchicalBinomial("p(incidence, size) ~ period", random_state=0).fit(cbpp)
+        >>> model.predict_log_proba(cbpp).shape
+        (56, 2)
+        """
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X, effects)))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, effects: EffectsMode = "fitted"
     ) -> pd.DataFrame:
-        """The `lower` and `upper` ends of a central interval for a new observation."""
+        """A central interval for a new observation of each row.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        level : float, default 0.95
+            The probability inside the central interval.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        DataFrame of shape (n_rows, 2)
+            `lower` and `upper`, in the response column's units or labels.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> list(model.predict_interval(puzzles, level=0.9).columns)
+        ['lower', 'upper']
+        """
         query, ends = self._query(X, effects=effects), summaries.tails(level)
         response = self._response
 
@@ -312,7 +657,29 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return query.frame({"lower": lower, "upper": upper})
 
     def predict_parameters(self, X: Any, effects: EffectsMode = "fitted") -> pd.DataFrame:
-        """The posterior mean of each model parameter on its natural scale."""
+        """The posterior mean of each model parameter, on its natural scale, for each row.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        DataFrame of shape (n_rows, n_parameters)
+            With any quantity that the model derives, such as `familiarity`.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> cbpp = hl.datasets.load_cbpp()
+        >>> model = hl.HierarchicalBinomial("p(incidence, size) ~ period", random_state=0).fit(cbpp)
+        >>> list(model.predict_parameters(cbpp).columns)
+        ['probability']
+        """
         query = self._query(X, effects=effects, counted=False)
 
         def means(described: Arrays, _: Arrays) -> Array:
@@ -323,12 +690,63 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return summaries.naming_success(query.frame(found), self._posterior.model)
 
     def log_density(self, X: Any, y: Any = None, effects: EffectsMode = "fitted") -> Array:
-        """The log predictive density of each row, on the scale of the response column."""
+        """The log predictive density of each row, on the scale of the response column.
+
+        A trial of a learning series is conditioned on the series' earlier trials.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to score, with the response unless `y` is given.
+        y : array of shape (n_rows,), optional
+            The response, matched by position; for counts, the successes. It wins over a column
+            of that name in X.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            NaN where a row is blank or dropped.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.log_density(puzzles).shape
+        (48,)
+        """
         query = self._query(X, y, observed=True, effects=effects)
         return query.aligned(log_densities(Population.of(self._posterior, effects), query.table))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R^2 for a regressor, accuracy for a classifier. See also `hierlearn.log_score`."""
+        """How well `predict` matches the response. `hierlearn.log_score` judges the whole density.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to score, with the response unless `y` is given.
+        y : array of shape (n_rows,), optional
+            The response, matched by position; for counts, the successes. It wins over a column
+            of that name in X.
+        sample_weight : array of shape (n_rows,), optional
+            The weight of each row, which multiplies any `count` that it has.
+
+        Returns
+        -------
+        float
+            R^2 for a regressor, counts included, and accuracy for a classifier.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.score(puzzles) > 0.5
+        True
+        """
         query, family = self._query(X, y, observed=True), self._posterior.model.family
         weights = query.weights(family, sample_weight)
         actual, predicted = (
@@ -340,19 +758,97 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         return float(r2_score(actual, predicted, sample_weight=weights))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Each parameter's posterior mean, SD, central interval, ESS and R-hat."""
+        """The posterior of each coefficient, SD, correlation and other parameter.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The probability inside the central interval.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by name: `mean`, `sd`, `lower`, `upper`, `ess_bulk`, `ess_tail` and `r_hat`.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> list(model.summary().index)
+        ['Intercept', 'shape[square]', 'sd(Intercept|ID)', 'sigma']
+        """
         return summaries.summary(self._posterior, level)
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """Each group's departure from the fixed effects, on the linear predictor's scale."""
+        """Each group's departure from the fixed effects, on the linear predictor's scale.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The probability inside the central interval.
+
+        Returns
+        -------
+        DataFrame
+            A row for each effect: `group`, `level`, `term`, `mean`, `sd`, `lower` and `upper`.
+            If the model has several linear predictors, `parameter` comes first.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.group_effects().shape
+        (12, 7)
+        """
         return summaries.group_effects(self._posterior, level)
 
     def compare(self, *others: "HierarchicalEstimator", **options: Any) -> pd.DataFrame:
-        """`hierlearn.compare` with this model first."""
+        """`hierlearn.compare` of this model and others.
+
+        Parameters
+        ----------
+        *others : estimators
+            Its rivals, fitted unless `data` is given.
+        **options
+            Those of `hierlearn.compare`: `method`, `data`, `by`, `cv`, `max_refits`, `n_jobs`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each model, best first.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> pooled = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(puzzles)
+        >>> list(model.compare(pooled).index)
+        ['RT ~ shape + (1|ID)', 'RT ~ shape']
+        """
         return compare([self, *others], **options)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file for `hierlearn.load`. It holds the training columns."""
+        """Write the fit to one netCDF file, for `hierlearn.load`.
+
+        The file holds the training columns that the model uses, so share it as you would them.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which is replaced if it exists.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> with TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/puzzles.nc")
+        """
         posterior, names = self._posterior, getattr(self, "feature_names_in_", None)
         header = Header(
             type(self).__name__,

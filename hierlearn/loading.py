@@ -18,7 +18,35 @@ def _descendants(base: type[HierarchicalEstimator]) -> Iterator[type[Hierarchica
 
 
 def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
-    """The fitted model that `save` wrote. Nothing in the file is run or imported."""
+    """Open a model that `save` wrote. Nothing in the file is run or imported.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. If it holds an estimator of your own, import that class first.
+
+    Returns
+    -------
+    HierarchicalEstimator
+        Fitted, and of the class that was saved.
+
+    Raises
+    ------
+    StorageError
+        If the file is damaged, foreign or of a newer format.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> with TemporaryDirectory() as folder:
+    ...     model.save(f"{folder}/puzzles.nc")
+    ...     loaded = hl.load(f"{folder}/puzzles.nc")
+    >>> loaded.summary().equals(model.summary())
+    True
+    """
     try:
         version, header, description, arrays = file.read(path)
         known = {kind.__name__: kind for kind in _descendants(HierarchicalEstimator)}  # type: ignore[type-abstract]

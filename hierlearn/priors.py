@@ -12,11 +12,22 @@ MILD_TAILS = 4.0
 
 
 class Prior:
-    """A PyMC distribution by name, with its arguments.
+    """A PyMC distribution by name, with its arguments, for an estimator's `priors`.
+
+    It applies to the parameter as `summary` reports it, and is checked at the fit.
+
+    Parameters
+    ----------
+    distribution : str
+        Any continuous, univariate and proper PyMC distribution with a closed-form density, or
+        "LKJ" for a group's correlations.
+    **arguments
+        Its parameters, by PyMC's names.
 
     Examples
     --------
-    >>> Prior("Normal", mu=0, sigma=20)
+    >>> import hierlearn as hl
+    >>> hl.Prior("Normal", mu=0, sigma=20)
     Prior('Normal', mu=0, sigma=20)
     """
 
@@ -61,10 +72,32 @@ def half_t(scale: float) -> Prior:
 class DefaultPriors:
     """The default priors of one linear predictor.
 
-    `mean` is the prior of the grand mean, and `unit` the scale of group SDs. Effects are normal
-    with variance g s^2, where g ~ InverseGamma(tails / 2, tails r^2 / 2) and r is `factor_scale`
-    or `numeric_scale`: that is, Student's t with `tails` degrees. s is the scalar that `noise`
-    names, or else `unit`, widened by the group effects that compete with the term.
+    A term's effects are normal with variance g s^2, where g ~ InverseGamma(tails / 2,
+    tails r^2 / 2): that is, Student's t with scale r s. s is the scalar that `noise` names, or
+    else `unit`, widened by the group effects that compete with the term.
+
+    Parameters
+    ----------
+    mean : Prior
+        The prior of the grand mean.
+    unit : float
+        The scale of the priors of group SDs.
+    factor_scale : float, default 1.0
+        r for factors.
+    numeric_scale : float, default 0.7
+        r for numbers.
+    tails : float, default 4.0
+        The degrees of freedom of the effects.
+    noise : str, optional
+        One of the family's `scalars`, such as "sigma".
+    centred_on_data : bool, default False
+        Whether the data set `mean`, so that no Bayes factor may rest on it.
+
+    Examples
+    --------
+    >>> from hierlearn.priors import DefaultPriors, Prior
+    >>> DefaultPriors(Prior("Normal", mu=0, sigma=2), unit=1).tails
+    4.0
     """
 
     mean: Prior
@@ -77,10 +110,48 @@ class DefaultPriors:
 
     @classmethod
     def of_measurement(cls, mean: Prior, spread: float, noise: str) -> Self:
-        """The Cauchy effects of Rouder et al. (2012), around a `mean` that the data have set."""
+        """The Cauchy effects of Rouder et al. (2012), around a mean that the data have set.
+
+        Parameters
+        ----------
+        mean : Prior
+            The prior of the grand mean.
+        spread : float
+            The response's SD, which becomes `unit`.
+        noise : str
+            The name of the residual SD.
+
+        Returns
+        -------
+        DefaultPriors
+
+        Examples
+        --------
+        >>> from hierlearn.priors import DefaultPriors, Prior
+        >>> DefaultPriors.of_measurement(Prior("Normal", mu=300, sigma=125), 50, "sigma").tails
+        1
+        """
         return cls(mean, spread, 0.5, math.sqrt(2) / 4, 1, noise, centred_on_data=True)
 
     @classmethod
     def around(cls, centre: float, spread: float, unit: float) -> Self:
-        """Mildly heavy tails throughout, with the grand mean near `centre`."""
+        """Student's t with four degrees of freedom throughout.
+
+        Parameters
+        ----------
+        centre, spread : float
+            The location and scale of the grand mean's prior, before the inverse link.
+        unit : float
+            The scale of effects and group SDs.
+
+        Returns
+        -------
+        DefaultPriors
+
+        Examples
+        --------
+        >>> from hierlearn.priors import DefaultPriors
+        >>> DefaultPriors.around(0, 1.5, unit=1).mean
+        Prior('StudentT', nu=4.0, mu=0.0, sigma=1.5)
+        """
         return cls(Prior("StudentT", nu=MILD_TAILS, mu=float(centre), sigma=float(spread)), unit)

@@ -20,16 +20,32 @@ RULE_OF_THREE = 3  # none in n draws puts a probability under 3 / n, with 95% co
 
 
 def probability(model: Estimator, statement: str) -> "pd.Series[Any]":
-    """How probable a statement such as "Days > 10" or "0 < cond[b] < cond[c]" is.
+    """The probability of a statement about the parameters, and its Bayes factors.
 
-    It names rows of `summary`, and may use + - * / ^, abs, exp, log, and `and` or `or`.
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    statement : str
+        Such as "Days > 10" or "0 < cond[b] < cond[c]". It names rows of `summary`, and may use
+        ``+ - * / ^``, `abs`, `exp`, `log`, and `and` or `or`.
 
     Returns
     -------
     Series
         `posterior` and `prior` probabilities, and the Bayes factors `bf_vs_complement` and
         `bf_vs_unconstrained`. If no draw falls on one side, the Bayes factors are bounds, and
-        `bound` is "lower" or "upper"; otherwise it is None.
+        `bound` is "lower" or "upper"; otherwise it is None. Where the prior probability would
+        rest on an improper prior, or on one that the data set, it and the Bayes factors are NaN.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> result = hl.probability(model, "shape[square] < 0")
+    >>> round(result["prior"], 1), result["posterior"] > 0.9
+    (0.5, True)
     """
     posterior = posterior_of(model)
     named = posterior.draws.named(posterior.model)
@@ -74,7 +90,7 @@ def _prior_probability(posterior: Posterior, statement: Statement, count: int) -
         remedy = "Signs and orders have one; otherwise use the default priors"
     else:
         plain = float(holds().mean())
-        if not any(own.centred_on_data for own, _ in model.coordinate_sets):
+        if not any(coordinates.centred_on_data for coordinates, _ in model.coordinate_sets):
             return plain
         # A prior that knew nothing of the data would put the mean far off, on either side.
         vague = float(np.mean([holds(shift=-FAR), holds(shift=FAR)]))

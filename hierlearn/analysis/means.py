@@ -88,7 +88,7 @@ def mean_draws(
         posterior_of(model),
         effects,
         recalls_series=not unfollowed & {*built.training.units.columns},
-        forgotten=frozenset(n for n, own in enumerate(plan.groupings) if own & unfollowed),
+        forgotten=frozenset(n for n, ids in enumerate(plan.groupings) if ids & unfollowed),
     )
     # The labels are those of the training rows, so their spelling is not in doubt.
     declared = grid.astype(
@@ -115,13 +115,15 @@ def mean_draws(
 def _undetermined(model: Model, table: pd.DataFrame, parameter: str | None) -> Array:
     """For each row, how its predictors change along the directions that the data leave free."""
     found = [np.empty((len(table), 0))]
-    for own in [own for own in model.predictors if own.name == parameter] or model.predictors:
-        if own.undetermined.size:
-            rows = model.family.affected(own.parameter.only, table)
-            found.append(np.zeros((len(table), own.undetermined.shape[1])))
+    named = [predictor for predictor in model.predictors if predictor.name == parameter]
+    for predictor in named or model.predictors:
+        if predictor.undetermined.size:
+            rows = model.family.affected(predictor.parameter.only, table)
+            found.append(np.zeros((len(table), predictor.undetermined.shape[1])))
             if rows.any():
                 found[-1][rows] = (
-                    own.design.fixed.matrix(own.design.scope(table[rows])) @ own.undetermined
+                    predictor.design.fixed.matrix(predictor.design.scope(table[rows]))
+                    @ predictor.undetermined
                 )
     return np.hstack(found)
 
@@ -171,9 +173,11 @@ def means(
 
     Parameters
     ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
     by : str or list of str, optional
-        The columns whose levels are the conditions.
-    effects : {"average", "typical", "fitted"}
+        The columns whose levels are the conditions; by default there is one row, "overall".
+    effects : {"average", "typical", "fitted"}, default "average"
         The mean over the population of groups, or that of a group whose effects are zero. With
         "fitted", groups named in `by` or `at`, and those nested or combined with them, have
         their own effects.
@@ -181,6 +185,8 @@ def means(
         A column of `predict_parameters`, to report in place of the response.
     at : dict, optional
         A value, or a list of values, for any column.
+    level : float, default 0.95
+        The probability inside the central interval.
 
     Returns
     -------
@@ -188,6 +194,14 @@ def means(
         Indexed by condition: `mean`, `sd`, and the `lower` and `upper` ends of the interval.
         If an empty cell or a collinear design leaves some means to the priors alone, those are
         NaN, and a column `estimable` marks them.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> list(hl.means(model, "shape").index)
+    ['round', 'square']
     """
     return mean_draws(model, by, effects, parameter, at).table(level, posterior_of(model).model)
 
@@ -201,7 +215,39 @@ def contrasts(
     at: Mapping[str, Any] | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The difference between each pair of `means`, later level minus earlier, as "b - a"."""
+    """The difference between each pair of `means`, later level minus earlier.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    by : str or list of str
+        The columns whose levels are the conditions, of which there may be 2 to 100.
+    effects : {"average", "typical", "fitted"}, default "average"
+        The mean over the population of groups, or that of a group whose effects are zero. With
+        "fitted", groups named in `by` or `at`, and those nested or combined with them, have
+        their own effects.
+    parameter : str, optional
+        A column of `predict_parameters`, to report in place of the response.
+    at : dict, optional
+        A value, or a list of values, for any column.
+    level : float, default 0.95
+        The probability inside the central interval.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by labels such as "b - a": `mean`, `sd`, `lower` and `upper`. Differences that are
+        left to the priors alone are NaN, and a column `estimable` marks them.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> list(hl.contrasts(model, "shape").index)
+    ['square - round']
+    """
     draws = mean_draws(model, by, effects, parameter, at)
     cells = draws.index
     if not 2 <= len(cells) <= MOST_CELLS_TO_CONTRAST:

@@ -34,18 +34,29 @@ def simulate(
 
     Parameters
     ----------
-    source : "posterior", "prior" or dict
+    model : estimator
+        It needs a fit only for the source "posterior".
+    X : frame or array of shape (n_rows, n_features)
+        The design. It needs the response only if, without a fit, default priors are scaled by it.
+    source : "posterior", "prior" or dict, default "posterior"
         A dict gives a value for each parameter, named as in `summary`; correlations default to
-        0. The prior and a dict need no fit. From the posterior, known groups keep their effects;
-        every other group gets new ones.
+        0. From the posterior, known groups keep their effects; every other group gets new ones.
     random_state : int or Generator, optional
-        None gives other data on each call.
+        An integer gives the same data every time.
 
     Returns
     -------
     DataFrame
-        Its `attrs["parameters"]` holds the values that were drawn. A row that stood for several
+        Its ``attrs["parameters"]`` holds the values that were drawn. A row that stood for several
         trials through `count` becomes a row for each.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalBinomial("p(cases, size) ~ 1 + (1|herd)")
+    >>> truth = {"Intercept": -2, "sd(Intercept|herd)": 0.7}
+    >>> list(hl.simulate(model, hl.datasets.load_cbpp(), truth, random_state=0).columns)
+    ['herd', 'period', 'incidence', 'size', 'cases']
     """
     model = unwrapped(model)
     rng = np.random.default_rng(random_state)
@@ -79,7 +90,7 @@ def simulate(
         frame[name] = new.astype(frame[name].dtype) if declared else new
     with np.errstate(invalid="ignore"):  # a correlation with an SD of 0
         frame.attrs["parameters"] = {
-            name: float(own[0]) for name, own in draws.named(built).items()
+            name: float(drawn[0]) for name, drawn in draws.named(built).items()
         }
     return frame
 

@@ -14,7 +14,18 @@ NOISE_MULTIPLE = 4  # the units share their draws, so their noise may act as one
 
 
 class ReliabilityWarning(UserWarning):
-    """A criterion failed its own check; the message says what to do instead."""
+    """A criterion failed its own check; the message says what to do instead.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> with warnings.catch_warnings(action="ignore", category=hl.ReliabilityWarning):
+    ...     hl.waic(model).reliable
+    False
+    """
 
 
 @dataclass(frozen=True)
@@ -35,11 +46,38 @@ class Result:
 
 @dataclass(frozen=True)
 class Elpd(Result):
-    """An expected log predictive density: the sum of `pointwise`, one term for each `unit`.
+    """An expected log predictive density, as `loo` and `waic` return it.
 
-    `p` is the effective number of parameters, and `refits` the number of fits it took. `se` is
-    the error over units, and `noise.se` the Monte Carlo error. Identical trials of a row of
-    counts are held once, in `terms`, with their number in `copies`.
+    Attributes
+    ----------
+    elpd : float
+        The sum of `pointwise`. Higher is better.
+    se : float
+        Its standard error over units.
+    p : float
+        The effective number of parameters.
+    unit : str
+        What one term predicts: "row", "trial", "series", or a group of the column so named.
+    pointwise : ndarray of shape (n_units,)
+        Each unit's log predictive density.
+    terms, copies : ndarray
+        The same, with the identical trials of a row with a `count` held once, and their number.
+    noise : Noise
+        Its `se` is the Monte Carlo error of `elpd`.
+    refits : int
+        The number of further fits that it took.
+    reliable : bool
+        Whether the fit converged and the method passed its check.
+    problem : str or None
+        If not, the cause and the remedy.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
+    >>> result = hl.loo(model)
+    >>> result.unit, result.pointwise.shape
+    ('row', (48,))
     """
 
     elpd: float = field(init=False)
@@ -75,7 +113,26 @@ class Elpd(Result):
 
 @dataclass(frozen=True)
 class Dic(Result):
-    """The deviance information criterion, lower being better, and its p_D."""
+    """The deviance information criterion, as `dic` returns it.
+
+    Attributes
+    ----------
+    value : float
+        The mean deviance plus `p`. Lower is better.
+    p : float
+        p_D, the effective number of parameters.
+    reliable : bool
+        Whether the fit converged and the method passed its check.
+    problem : str or None
+        If not, the cause and the remedy.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
+    >>> round(hl.dic(model).p)
+    3
+    """
 
     value: float
     p: float
@@ -83,7 +140,26 @@ class Dic(Result):
 
 @dataclass(frozen=True)
 class MarginalLikelihood(Result):
-    """The natural log of the marginal likelihood, and its Monte Carlo standard error."""
+    """A marginal likelihood, as `log_marginal_likelihood` returns it.
+
+    Attributes
+    ----------
+    value : float
+        Its natural log.
+    se : float
+        The Monte Carlo standard error of `value`.
+    reliable : bool
+        Whether the fit converged and the method passed its check.
+    problem : str or None
+        If not, the cause and the remedy.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
+    >>> hl.log_marginal_likelihood(model).se < 0.1
+    True
+    """
 
     value: float
     se: float

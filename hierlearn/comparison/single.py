@@ -16,11 +16,35 @@ def loo(
     max_refits: int = criteria.MOST_REFITS,
     n_jobs: int | None = None,
 ) -> Elpd:
-    """The log predictive density of each unit given all the others.
+    """Leave-one-out cross-validation: the log predictive density of each unit given the others.
 
-    The unit is a row, a learning series, or a whole group of the column `by`. Its own effects
-    are integrated out, and units that still fail the Pareto check are refitted, if there are
-    at most `max_refits` of them.
+    A unit's own effects are integrated out, and units for which importance sampling still fails
+    are refitted.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    by : str or list of str, optional
+        Columns of the model whose groups are held out whole. By default the unit is a row, a
+        trial where `count` is used, or a learning series.
+    max_refits : int, default 50
+        If more units than this fail, none is refitted and the result is unreliable.
+    n_jobs : int, optional
+        Refits to run at once, through joblib.
+
+    Returns
+    -------
+    Elpd
+        With `elpd`, `se`, `p` and `pointwise`. If it is not `reliable`, a warning says why.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> hl.loo(model, by="ID").pointwise.shape
+    (12,)
     """
     posterior = posterior_of(model)
     if by is None:
@@ -34,21 +58,84 @@ def loo(
 
 
 def waic(model: Estimator) -> Elpd:
-    """The widely applicable information criterion, as an elpd, given the group effects."""
+    """The widely applicable information criterion, as an elpd, given the group effects.
+
+    It is unreliable if any unit's log likelihood has a posterior variance above 0.4.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+
+    Returns
+    -------
+    Elpd
+        With `elpd`, `se`, `p` and `pointwise`. If it is not `reliable`, a warning says why.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
+    >>> hl.waic(model).pointwise.shape
+    (48,)
+    """
     result = criteria.waic(posterior_of(model))
     result.warn("WAIC")
     return result
 
 
 def dic(model: Estimator) -> Dic:
-    """The mean deviance plus p_D, which is its excess over the deviance at the posterior means."""
+    """The mean deviance plus p_D, which is its excess over the deviance at the posterior means.
+
+    It is unreliable if p_D is negative.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+
+    Returns
+    -------
+    Dic
+        With `value` and `p`. If it is not `reliable`, a warning says why.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> hl.dic(model).reliable
+    True
+    """
     result = criteria.dic(posterior_of(model))
     result.warn("DIC")
     return result
 
 
 def log_marginal_likelihood(model: Estimator) -> MarginalLikelihood:
-    """By bridge sampling, which takes more draws by itself if its standard error is too large."""
+    """The log probability of the data under the model and its priors, by bridge sampling.
+
+    It takes more draws by itself if its standard error is too large, and is unreliable if that
+    stays above 0.5.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+
+    Returns
+    -------
+    MarginalLikelihood
+        With `value` and `se`. If it is not `reliable`, a warning says why.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> hl.log_marginal_likelihood(model).reliable
+    True
+    """
     result = marginal_likelihood(posterior_of(model))
     result.warn("The marginal likelihood")
     return result

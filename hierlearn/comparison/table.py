@@ -46,18 +46,18 @@ def compare(
     ----------
     models : dict or list of estimators
         Fitted, unless `data` is given. Those in a list are named by what tells them apart.
-    method : str or list of str
+    method : str or list of str, default "loo"
         Any of "loo", "waic", "kfold", "dic" and "bayes_factor".
     data : frame, optional
         Clones of the models are fitted to it first, all on the rows that none of them drops.
     by : str or list of str, optional
-        The column whose groups "loo" and "kfold" hold out whole.
+        The columns whose groups "loo" and "kfold" hold out whole.
     cv : int or scikit-learn splitter, optional
         The folds for "kfold"; ten shuffled ones by default.
-    max_refits : int
+    max_refits : int, default 50
         The most units of one model that "loo" may refit.
     n_jobs : int, optional
-        joblib's, for fits and refits.
+        Fits and refits to run at once, through joblib.
 
     Returns
     -------
@@ -68,6 +68,16 @@ def compare(
         `probability` at equal prior odds, `log_ml` and `log_ml_se`. For each method a
         column such as `loo_reliable`, and `reliable` if all are true. The name of the columns,
         and `attrs`, state the held-out unit and any Jacobian.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> models = {
+    ...     "pooled": hl.HierarchicalNormal("RT ~ shape", random_state=0),
+    ...     "people": hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0),
+    ... }
+    >>> list(hl.compare(models, ["loo", "bayes_factor"], data=hl.datasets.load_puzzles()).index)
+    ['people', 'pooled']
     """
     methods = list(dict.fromkeys([method] if isinstance(method, str) else method))
     _check_methods(methods, by, cv)
@@ -84,10 +94,10 @@ def compare(
         fits = run_jobs(_fitted, jobs, "Fitting", None, n_jobs)
         named = dict(zip(named, fits, strict=True))
     posteriors = {name: posterior_of(model) for name, model in named.items()}
-    orders = align({name: own.model for name, own in posteriors.items()})
+    orders = align({name: posterior.model for name, posterior in posteriors.items()})
     if "bayes_factor" in methods:
-        check_proper([own.model for own in posteriors.values()])
-        check_centred({name: own.model for name, own in posteriors.items()})
+        check_proper([posterior.model for posterior in posteriors.values()])
+        check_centred({name: posterior.model for name, posterior in posteriors.items()})
     held = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
     columns: dict[str, Any] = {}
     reliable = pd.DataFrame()
@@ -98,9 +108,12 @@ def compare(
             columns |= _pointwise_columns(each, results, "stacking_weight" not in columns)
         elif each == "dic":
             results = list(map(criteria.dic, posteriors.values()))
-            columns |= {"dic": [own.value for own in results], "p_dic": [own.p for own in results]}
+            columns |= {
+                "dic": [result.value for result in results],
+                "p_dic": [result.p for result in results],
+            }
         else:
-            each_fit = [(own,) for own in posteriors.values()]
+            each_fit = [(posterior,) for posterior in posteriors.values()]
             results = run_jobs(marginal_likelihood, each_fit, "Bridge sampling", None, n_jobs)
             columns |= _evidence_columns(results)
         for name, result in zip(named, results, strict=True):
@@ -121,17 +134,19 @@ def _shared_rows(models: list[Estimator], data: Any) -> tuple[Any, int]:
     if all(model.missing != "drop" for model in models):
         return data, 0
     trainings = [model.definition.read(data) for model in models]
-    kept = [set(own.source.index) for own in trainings]
+    kept = [set(training.source.index) for training in trainings]
     shared = set.intersection(*kept)
-    if all(own == shared for own in kept):
+    if all(rows == shared for rows in kept):
         return data, 0
     # The rows stay in place, for the sake of given folds and of a series' first trial.
     frame = as_frame(data)
-    for name in {own.family.response.outcome.name for own in trainings}:
+    for name in {training.family.response.outcome.name for training in trainings}:
         frame[name] = frame[name].where(frame.index.isin(shared))
     for model in models:
         model.set_params(missing="drop")
-    return frame, max(len(own.source) + own.dropped for own in trainings) - len(shared)
+    return frame, max(len(training.source) + training.dropped for training in trainings) - len(
+        shared
+    )
 
 
 def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
@@ -145,7 +160,9 @@ def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
 
 def _named(models: Models) -> dict[Any, Estimator]:
     given = list(models.values()) if isinstance(models, Mapping) else models
-    if not (isinstance(given, Sequence) and given and all(hasattr(own, "fit") for own in given)):
+    if not (
+        isinstance(given, Sequence) and given and all(hasattr(model, "fit") for model in given)
+    ):
         raise ComparisonError("compare() takes a dict or a list of hierlearn estimators.")
     if isinstance(models, Mapping):
         return {name: unwrapped(model) for name, model in models.items()}
@@ -153,9 +170,13 @@ def _named(models: Models) -> dict[Any, Estimator]:
     names = []
     for model in models:
         rivals = [vars(other) for other in models if other.formula == model.formula]
-        own = model.get_params()
-        telling = [k for k in own if any(repr(r.get(k, own[k])) != repr(own[k]) for r in rivals)]
-        names.append(", ".join([model.formula, *(f"{k}={own[k]!r}" for k in telling)]))
+        options = model.get_params()
+        telling = [
+            k
+            for k in options
+            if any(repr(r.get(k, options[k])) != repr(options[k]) for r in rivals)
+        ]
+        names.append(", ".join([model.formula, *(f"{k}={options[k]!r}" for k in telling)]))
     counts = Counter(names)
     return {
         name if counts[name] == 1 else f"{name} #{place + 1}": model
@@ -164,29 +185,29 @@ def _named(models: Models) -> dict[Any, Estimator]:
 
 
 def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[str, Any]:
-    best = max(results, key=lambda own: own.elpd)
+    best = max(results, key=lambda result: result.elpd)
     columns = {
-        f"elpd_{method}_diff": [own.elpd - best.elpd for own in results],
-        f"elpd_{method}_diff_se": [own.error_against(best) for own in results],
-        f"elpd_{method}": [own.elpd for own in results],
-        f"p_{method}": [own.p for own in results],
+        f"elpd_{method}_diff": [result.elpd - best.elpd for result in results],
+        f"elpd_{method}_diff_se": [result.error_against(best) for result in results],
+        f"elpd_{method}": [result.elpd for result in results],
+        f"p_{method}": [result.p for result in results],
     }
     return columns | {"stacking_weight": _stacking_weights(results)} if stack else columns
 
 
 def _evidence_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
-    values = np.array([own.value for own in results])
+    values = np.array([result.value for result in results])
     return {
         "log_bf": values - values.max(),
         "probability": softmax(values),
         "log_ml": values,
-        "log_ml_se": [own.se for own in results],
+        "log_ml_se": [result.se for result in results],
     }
 
 
 def _stacking_weights(results: list[Elpd]) -> Array:
     """Models that differ by Monte Carlo noise alone share a weight, which that noise would tip."""
-    alike = np.array([[own.resembles(other) for other in results] for own in results])
+    alike = np.array([[result.resembles(other) for other in results] for result in results])
     kinds = connected_components(alike)[1]
     terms = np.array([results[place].terms for place in np.unique(kinds, return_index=True)[1]])
     return np.asarray((stacking_weights(terms, results[0].copies) / np.bincount(kinds))[kinds])
@@ -195,7 +216,7 @@ def _stacking_weights(results: list[Elpd]) -> Array:
 def _annotated(
     table: pd.DataFrame, posteriors: list[Posterior], unit: str | None, notes: list[str]
 ) -> pd.DataFrame:
-    responses = [own.model.family.response for own in posteriors]
+    responses = [posterior.model.family.response for posterior in posteriors]
     notes = [f"held out: {unit}"] * bool(unit) + notes
     if any(response.is_logged for response in responses):
         notes.append(f"Jacobian applied: densities of {responses[0].outcome.name}")

@@ -52,11 +52,12 @@ def term_tests(
     Parameters
     ----------
     model : fitted estimator
+        One of hierlearn's, or a search over one.
     prior_scales : list of float, optional
         Values of `prior_scale` to repeat the tests at; by default the model's own.
     terms : str or list of str, optional
         The rows to compute; by default all. Each takes a fit or two.
-    slopes : {"auto", "as_written"}
+    slopes : {"auto", "as_written"}, default "auto"
         With "auto", if a term varies within a group, with replication, and has no slope there,
         both models get one.
     intercept : float, optional
@@ -65,7 +66,7 @@ def term_tests(
     parameter : str, optional
         The one linear predictor whose terms to test; by default all.
     n_jobs : int, optional
-        joblib's, for the fits.
+        Fits to run at once, through joblib.
 
     Returns
     -------
@@ -78,7 +79,7 @@ def term_tests(
     >>> import hierlearn as hl
     >>> puzzles = hl.datasets.load_puzzles()
     >>> model = hl.HierarchicalNormal("RT ~ shape*color + (1|ID)", random_state=0).fit(puzzles)
-    >>> list(hl.term_tests(model).index)
+    >>> list(hl.term_tests(model, slopes="as_written").index)
     ['shape', 'color', 'shape:color']
     """
     model = unwrapped(model)
@@ -148,10 +149,10 @@ class _Test:
         self.label = self.predictor.parameter.full_name(term_label(self.term))
         self.atoms = [atom for atom in coding.atoms if self.hypothesis.covers(atom)]
         # Another term's missing slope would inflate the noise that this one is judged against.
-        everything = {group for own in self.missing.values() for group in own}
+        everything = {group for slopes in self.missing.values() for group in slopes}
         is_affordable = self.adds_slopes and len(everything) <= MOST_SLOPES
         self.sloped = [
-            t for t, own in self.missing.items() if own and (is_affordable or t == self.term)
+            t for t, slopes in self.missing.items() if slopes and (is_affordable or t == self.term)
         ]
         added = dict.fromkeys(group for term in self.sloped for group in self.missing[term])
         self.formula = self.predictor.design.formula.adding(*added if self.adds_slopes else ())
@@ -228,32 +229,37 @@ class _Test:
 def _tests(
     model: Model, adds_slopes: bool, intercept: float | None, parameter: str | None
 ) -> Iterator[_Test]:
-    predictors = [own for own in model.predictors if not own.parameter.auxiliary]
+    predictors = [predictor for predictor in model.predictors if not predictor.parameter.auxiliary]
     if parameter is not None:
-        check_choice("parameter", parameter, [own.name for own in predictors])
-        predictors = [own for own in predictors if own.name == parameter]
+        check_choice("parameter", parameter, [predictor.name for predictor in predictors])
+        predictors = [predictor for predictor in predictors if predictor.name == parameter]
     terms: dict[str, list[Term]] = {
-        own.name: [term for term in own.design.formula.terms if term] for own in predictors
+        predictor.name: [term for term in predictor.design.formula.terms if term]
+        for predictor in predictors
     }
-    with_mean = [own for own in predictors if own.design.fixed.atom(())]
+    with_mean = [predictor for predictor in predictors if predictor.design.fixed.atom(())]
     if intercept is None:
         # Zero is no natural null for a rate or a starting level, so those must be asked for.
         with_mean = [
-            own for own in with_mean if not (own.parameter.prefixed or any(terms.values()))
+            predictor
+            for predictor in with_mean
+            if not (predictor.parameter.prefixed or any(terms.values()))
         ]
     elif not with_mean:
         raise ComparisonError("The model has no intercept to test.")
-    for own in with_mean:
-        terms[own.name].insert(0, ())
+    for predictor in with_mean:
+        terms[predictor.name].insert(0, ())
     if not any(terms.values()):
         raise ComparisonError(
             "The model has no fixed term to test. To test a mean, pass intercept=."
         )
-    for predictor in (own for own in predictors if terms[own.name]):
+    for predictor in (each for each in predictors if terms[each.name]):
         rows = ParameterRows.learn(model.training, predictor.parameter, model.layout)
         centred = centred_terms(rows, model.specification.is_jzs)
         missing = {
-            term: missing_slopes(rows, [own for own in rows.design.fixed.atoms if own.term == term])
+            term: missing_slopes(
+                rows, [atom for atom in rows.design.fixed.atoms if atom.term == term]
+            )
             for term in terms[predictor.name]
         }
         for term in terms[predictor.name]:

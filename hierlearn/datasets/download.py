@@ -17,14 +17,27 @@ def fetch_recognition(
 ) -> pd.DataFrame:
     """46,495 recognition ratings by 97 people of 480 words (Pratte, Rouder and Morey 2010).
 
-    The file comes from the R package hbmem (LGPL-2+). It is downloaded once into `data_home`,
-    by default the user's cache folder, and checked by SHA-256; `url` may name a mirror.
+    The file comes from the R package hbmem (LGPL-2+). It is downloaded once and checked by
+    SHA-256.
+
+    Parameters
+    ----------
+    data_home : str or path-like, optional
+        The folder to keep it in; by default the user's cache folder.
+    url : str, optional
+        A mirror, in place of CRAN's copy on GitHub.
 
     Returns
     -------
-    DataFrame
+    DataFrame of shape (46495, 5)
         `subject`, `item`, `studied` (0/1), `lag` (centred, and 0 for new words) and `rating`
         (1 sure new to 6 sure studied).
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.datasets.fetch_recognition().shape  # doctest: +SKIP
+    (46495, 5)
     """
     folder = pooch.os_cache("hierlearn") if data_home is None else data_home
     path = pooch.retrieve(url, f"sha256:{RECOGNITION_SHA256}", "prm09.txt.gz", folder)

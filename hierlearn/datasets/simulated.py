@@ -51,10 +51,42 @@ def make_recognition(
     n_ratings: int = 6,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """Ratings of items, of which each person studied a random half.
+    """Simulate ratings of items, of which each person studied a random half.
 
-    `familiarity` (d'), `recollection` (a probability) and `old_sd` are those of a typical person
-    and item. Returns `subject`, `item`, `studied` and `rating`.
+    Parameters
+    ----------
+    n_subjects : int, default 30
+        The number of people.
+    n_items : int, default 120
+        The number of items. Everyone rates them all.
+    process : {"dual", "unequal_variance", "equal_variance"}, default "dual"
+        The model of studied items, as in `DualProcessRecognition`.
+    familiarity : float, default 1.0
+        d' of a typical person and item.
+    recollection : float, default 0.3
+        Their probability of recollection. Only for "dual".
+    old_sd : float, default 1.4
+        The SD of a studied item's strength. Only for "unequal_variance".
+    subject_sd : float, default 0.4
+        The SD of people's effects on new strength, old strength and probit recollection.
+    item_sd : float, default 0.3
+        The same for items.
+    n_ratings : int, default 6
+        The length of the scale.
+    random_state : int or Generator, optional
+        An integer gives the same data every time.
+
+    Returns
+    -------
+    DataFrame of shape (n_subjects * n_items, 4)
+        `subject`, `item`, `studied` (boolean) and `rating` (from 1, sure new).
+        ``attrs["parameters"]`` holds the true values, named as in a summary.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.datasets.make_recognition(4, 10, random_state=0).shape
+    (40, 4)
     """
     check_choice("process", process, ("dual", "unequal_variance", "equal_variance"))
     study = _Study(n_subjects, n_items, random_state)
@@ -94,12 +126,43 @@ def make_learning(
     sigma: float = 0.25,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """Learning series, one for each subject and item.
+    """Simulate learning series, one for each subject and item.
 
-    With `response="rt"`, times fall from 2,000 to 800 ms with noise `sigma` on the log scale;
-    with `"correct"`, accuracy rises from 0.2 to 0.95. `subject_sd` is the SD of both levels on
-    their link scale, and `rate_sd` that of the logit rate from series to series. Returns
-    `subject`, `item`, `trial` and the response.
+    Parameters
+    ----------
+    n_subjects : int, default 20
+        The number of people.
+    n_items : int, default 6
+        The number of items that each learns.
+    n_trials : int, default 20
+        The length of each series.
+    curve : {"all_at_once", "exponential", "power"}, default "all_at_once"
+        The shape of each series, as in `EstesLearning`.
+    response : {"rt", "correct"}, default "rt"
+        Times that fall from 2,000 to 800 ms, or accuracy that rises from 0.2 to 0.95.
+    rate : float, default 0.15
+        The learning rate of a typical series, between 0 and 1.
+    subject_sd : float, default 0.15
+        The SD across people of both levels, on the log or logit scale.
+    rate_sd : float, default 0.0
+        The SD across series of the logit rate.
+    sigma : float, default 0.25
+        The residual SD of log times.
+    random_state : int or Generator, optional
+        An integer gives the same data every time.
+
+    Returns
+    -------
+    DataFrame of shape (n_subjects * n_items * n_trials, 4)
+        `subject`, `item`, `trial` (from 1), and `rt` or `correct`.
+        ``attrs["parameters"]`` holds the true values, named as in a summary.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_learning(4, 2, random_state=0)
+    >>> data.shape, data.attrs["parameters"]["sigma"]
+    ((160, 4), 0.25)
     """
     check_choice("curve", curve, ("all_at_once", "exponential", "power"))
     check_choice("response", response, ("rt", "correct"))
@@ -135,12 +198,41 @@ def make_priming(
     visible_priming: float = 120.0,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """A masked-priming study, with `n_trials` of each task for each person and prime duration.
+    """Simulate a masked-priming study with two tasks.
 
-    In the `task` "prime" people identify the prime, and are at chance (1/2) when their ability
-    is at most 0. In "target" a `congruent` prime speeds them by `subliminal_priming` ms, plus
-    `visible_priming` ms for each unit of ability above 0. Returns `subject`, `duration`, `task`,
-    `congruent`, `correct`, `rt` and the truth about each cell, `at_chance`.
+    In the task "prime" people identify the prime, and are at chance (1/2) when their ability is
+    at most 0. In "target" a congruent prime speeds their response.
+
+    Parameters
+    ----------
+    n_subjects : int, default 30
+        The number of people.
+    n_trials : int, default 100
+        Trials of each task for each person and duration.
+    durations : sequence of float, default (17, 33, 50)
+        The primes' durations in ms.
+    abilities : sequence of float, default (-0.4, 0.1, 0.7)
+        A typical person's ability at each duration, on the probit scale.
+    subject_sd : float, default 0.4
+        The SD of ability across people.
+    subliminal_priming : float, default 0.0
+        The priming in ms that does not depend on ability.
+    visible_priming : float, default 120.0
+        The further priming in ms for each unit of ability above 0.
+    random_state : int or Generator, optional
+        An integer gives the same data every time.
+
+    Returns
+    -------
+    DataFrame of shape (2 * n_subjects * n_trials * len(durations), 7)
+        `subject`, `duration`, `task`, `congruent`, `correct`, `rt`, and whether the cell is truly
+        `at_chance`. ``attrs["parameters"]`` holds the true values, named as in a summary.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> hl.datasets.make_priming(4, 10, random_state=0).shape
+    (240, 7)
     """
     study = _Study(n_subjects, len(durations), random_state)
     rng, repeats = study.rng, 2 * n_trials

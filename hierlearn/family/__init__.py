@@ -1,4 +1,8 @@
-"""What a model file builds on: the family interface, responses, units and links."""
+"""What a model file builds on: the family interface, responses, units and links.
+
+`IDENTITY`, `LOG`, `LOGIT` and `PROBIT` are instances of `Link`. `Tensors` is the type of a
+mapping from names to PyTensor tensors.
+"""
 
 from hierlearn.family.base import Family, Parameter
 from hierlearn.family.continuous import Continuous

@@ -22,17 +22,40 @@ from hierlearn.priors import DefaultPriors, Prior
 class Parameter:
     """A model parameter with a linear predictor of its own.
 
-    Attributes
+    Parameters
     ----------
-    formula : its right side; None inherits the main formula's.
-    only : the covariate that is true on the rows it affects; None for all rows.
-    described_everywhere : whether `Family.describe` wants it on other rows too, if it can be had.
-    every_trial : whether it is also needed on the trials of a series that were not observed.
-    prefixed : whether its coefficients are named `name.Intercept` or plain `Intercept`.
-    guess : a value of the linear predictor to start from, if not its prior's centre.
-    auxiliary : an intercept, at most varying by group, that goes by the parameter's own name.
-    per_unit : whether an inherited formula also gets an effect for each series.
-    optional : whether `simulate` takes what given values leave out, but the intercept, as zero.
+    name : str
+        Its key in the `p` of a family's methods.
+    priors : DefaultPriors
+        Its default priors, on the scale of the linear predictor.
+    link : Link, default IDENTITY
+        Takes the linear predictor to the scale that `predict_parameters` reports.
+    formula : str, optional
+        A right side, such as ``"~ 1"``; by default it inherits the main formula's.
+    only : str, optional
+        The covariate that is true on the rows it affects; by default it affects all.
+    described_everywhere : bool, default False
+        Whether `Family.describe` wants it on other rows too, if it can be had.
+    every_trial : bool, default False
+        Whether it is also needed on the trials of a series that were not observed.
+    prefixed : bool, default True
+        Whether its coefficients are named like ``name.Intercept``, and not plain ``Intercept``.
+    guess : float, optional
+        A value of the linear predictor to start from; by default its prior's centre.
+    auxiliary : bool, default False
+        Whether it is an intercept, at most varying by group, that goes by the parameter's name.
+    per_unit : bool, default False
+        Whether an inherited formula also gets an effect for each series.
+    optional : bool, default False
+        Whether `simulate` takes what given values leave out, but the intercept, as zero.
+
+    Examples
+    --------
+    >>> from hierlearn.family import LOGIT, Parameter
+    >>> from hierlearn.priors import DefaultPriors
+    >>> lapse = Parameter("lapse", DefaultPriors.around(-3, 0.7, unit=0.5), LOGIT, "~ 1")
+    >>> lapse.full_name("Intercept")
+    'lapse.Intercept'
     """
 
     name: str
@@ -59,42 +82,119 @@ class Parameter:
 class Family(ABC):
     """A model's parameters and distribution.
 
-    Subclasses are frozen dataclasses: equal families share their graphs. In the methods that
-    build graphs, `p` holds each linear predictor (before its link) and each scalar, and `data`
-    holds the response's data, the covariates and `observed`. The last axis of each runs over
-    the slots of one unit: one slot for a row, one a trial for a series. There may be axes
-    before it.
+    A subclass defines `parameters` and `distribution`; the other members have defaults. It is
+    a frozen dataclass, since equal families share their graphs. In the methods that build
+    graphs, the last axis of each tensor runs over the slots of one unit: one slot for a row, one
+    a trial for a series. There may be axes before it.
+
+    Parameters
+    ----------
+    response : Response
+        How the response is read, and the distribution that it follows.
+
+    Attributes
+    ----------
+    cases : tuple of str
+        Covariates with few values. Each combination gets a graph without its untaken branches.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import hierlearn as hl
+    >>> from hierlearn.family import PROBIT, Counts, Family, Parameter
+    >>> from hierlearn.priors import DefaultPriors
+    >>> @dataclass(frozen=True)
+    ... class Probit(Family):
+    ...     def parameters(self, table, formula):
+    ...         return [Parameter("risk", DefaultPriors.around(0, 1, unit=0.6), PROBIT)]
+    ...
+    ...     def distribution(self, p, data):
+    ...         return PROBIT.log_probabilities(p["risk"])
+    >>> class ProbitModel(hl.HierarchicalEstimator):
+    ...     def _family(self, outcome, formula, table):
+    ...         return Probit(Counts(outcome))
+    >>> model = ProbitModel("p(incidence, size) ~ 1", random_state=0)
+    >>> list(model.fit(hl.datasets.load_cbpp()).summary().index)
+    ['risk.Intercept']
     """
 
     response: Response
 
-    # Covariates with few values; each combination gets a graph without its untaken branches.
     cases: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        """The linear predictors, with default priors that may be scaled by the training rows."""
+        """The linear predictors.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows, by which default priors may be scaled.
+        formula : Formula
+            The main formula's right side.
+
+        Returns
+        -------
+        list of Parameter
+        """
 
     @abstractmethod
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        """The parameters of each slot's distribution, by the names that `response.dist` reads."""
+        """The parameters of each slot's distribution.
+
+        Parameters
+        ----------
+        p : dict of tensors
+            Each linear predictor, before its inverse link, and each scalar.
+        data : dict of tensors
+            The response's data, the covariates, and which slots are `observed`.
+
+        Returns
+        -------
+        dict of tensors
+            By the names that `response.dist` reads.
+        """
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
-        """Positive parameters without a formula, and their default priors."""
+        """Positive parameters without a formula, such as a residual SD.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows, by which default priors may be scaled.
+        formula : Formula
+            The main formula's right side.
+
+        Returns
+        -------
+        dict of Prior
+            The default prior of each, by name. Empty by default.
+        """
         return {}
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns that `covariates` and `units` read."""
+        """The names of the columns that `covariates` and `units` read. Empty by default."""
         return ()
 
     @property
     def frequency(self) -> str | None:
-        """The column that says how many identical units a row stands for."""
+        """The column that says how many identical units a row stands for, or by default None."""
         return None
 
     def covariates(self, table: pd.DataFrame) -> dict[str, Array]:
-        """Numbers for each row that the distribution needs besides its parameters."""
+        """Numbers that the distribution needs besides its parameters. They join `data`.
+
+        Parameters
+        ----------
+        table : DataFrame
+            Training or new rows, with `columns`.
+
+        Returns
+        -------
+        dict of ndarrays of shape (n_rows,)
+            Empty by default.
+        """
         return {}
 
     def frequencies(self, table: pd.DataFrame) -> Array:
@@ -110,15 +210,49 @@ class Family(ABC):
         return self.covariates(table)[only].astype(bool)
 
     def units(self, table: pd.DataFrame) -> Units:
-        """What is independent given the parameters, learned from the training rows."""
+        """What is independent given the parameters.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows.
+
+        Returns
+        -------
+        Rows or Series
+            Rows by default.
+        """
         return Rows()
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
-        """Refuse training rows, with their frequencies, or formulas that cannot identify it."""
+        """Raise a DataError or FormulaError if the model is not identified. By default it is.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows.
+        formulas : dict of Formula
+            The right side of each parameter, by name.
+        weights : ndarray of shape (n_rows,)
+            How many identical units each row stands for.
+        """
         return
 
     def log_density(self, p: Tensors, data: Tensors) -> Tensor:
-        """The joint log density of a unit's observed slots."""
+        """The joint log density of a unit's observed slots; by default the sum of the response's.
+
+        Parameters
+        ----------
+        p : dict of tensors
+            Each linear predictor, before its inverse link, and each scalar.
+        data : dict of tensors
+            The response's data, the covariates, and which slots are `observed`.
+
+        Returns
+        -------
+        tensor
+            Without the axis of slots.
+        """
         each = self.response.log_density(self.distribution(p, data), data)
         return (each * data["observed"]).sum(axis=-1)
 
@@ -128,16 +262,52 @@ class Family(ABC):
         return type(self).log_density is Family.log_density and self.response.has_dist
 
     def hidden_states(self, p: Tensors, data: Tensors) -> Tensor | None:
-        """For units with a discrete hidden state: each state's log weight given the observed slots.
+        """For units with a discrete hidden state, each state's log weight given the observed slots.
 
-        There is one state for each slot, and `distribution` then receives one as p["state"].
+        There is one state for each slot, and `distribution` then receives one as ``p["state"]``.
+
+        Parameters
+        ----------
+        p : dict of tensors
+            Each linear predictor, before its inverse link, and each scalar.
+        data : dict of tensors
+            The response's data, the covariates, and which slots are `observed`.
+
+        Returns
+        -------
+        tensor or None
+            With the states along its last axis. None, the default, means that there are none.
         """
         return None
 
     def describe(self, p: Tensors, natural: Tensors) -> Tensors:
-        """What `predict_parameters` reports, given each parameter on its natural scale."""
+        """What `predict_parameters` reports.
+
+        Parameters
+        ----------
+        p : dict of tensors
+            Each linear predictor, before its inverse link, and each scalar.
+        natural : dict of tensors
+            The parameters on their natural scales.
+
+        Returns
+        -------
+        dict of tensors
+            One for each column; by default `natural`.
+        """
         return natural
 
     def summaries(self, draws: Mapping[str, Array]) -> dict[str, Array]:
-        """Further rows for the summary, from the draws of its other rows."""
+        """Further rows for the summary.
+
+        Parameters
+        ----------
+        draws : dict of ndarrays of shape (n_draws,)
+            The draws of its other rows, by name.
+
+        Returns
+        -------
+        dict of ndarrays of shape (n_draws,)
+            Empty by default.
+        """
         return {}

@@ -26,7 +26,22 @@ HIGHEST_LOG = 300.0  # whose exponential still has a square
 class Continuous(Response):
     """A measurement that is normal, unless a subclass names another `dist`.
 
-    The family states `mean` and `sd`, on the scale of the formula's left side.
+    The family states `mean` and `sd`, on the scale of the formula's left side. Densities and
+    predictions are those of the column itself.
+
+    Parameters
+    ----------
+    outcome : Outcome
+        A numeric column or its logarithm.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hierlearn.design.syntax import parse
+    >>> from hierlearn.family import Continuous, Outcome
+    >>> response = Continuous(Outcome.parse(parse("log10(rt) ~ 1")[0]))
+    >>> response.read(pd.DataFrame({"rt": [100, 1000]}))["y"].round(6).tolist()
+    [2.0, 3.0]
     """
 
     measure: ClassVar[str] = "a continuous measurement"
@@ -64,7 +79,20 @@ class Continuous(Response):
         return self.with_value(value, {}, np)
 
     def centre_and_spread(self, table: pd.DataFrame, formula: Formula) -> tuple[float, float]:
-        """The mean and SD of what the linear predictor has to explain, for scaling priors."""
+        """The mean and SD of what the linear predictor has to explain, for scaling priors.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows.
+        formula : Formula
+            The right side, whose offsets are subtracted.
+
+        Returns
+        -------
+        centre, spread : float
+            On the scale of the formula's left side.
+        """
         y = self.read(table)["y"] - sum(map(Scope(table).vector, formula.offsets))
         if np.ptp(y) == 0:
             raise DataError(

@@ -68,8 +68,8 @@ def _applicable(
         return formula.without(lambda node: bool({*node.columns} & {*changing}), lambda _: False)
     if parameter.formula is not None or parameter.only is None:
         return formula
-    own = table[family.affected(parameter.only, table)]
-    seen = {name: own[name].dropna().unique() for name in formula.columns}
+    affected = table[family.affected(parameter.only, table)]
+    seen = {name: affected[name].dropna().unique() for name in formula.columns}
 
     def is_constant(node: Node) -> bool:
         return all(len(seen[name]) <= 1 for name in node.columns)
@@ -77,7 +77,7 @@ def _applicable(
     def is_absent(node: Node) -> bool:
         if any(len(seen[name]) == 0 for name in node.columns):
             return True
-        is_number = node.kind == "name" and own[node.value].dtype.kind in "if"
+        is_number = node.kind == "name" and affected[node.value].dtype.kind in "if"
         return is_number and list(seen[node.value]) == [0]
 
     return formula.without(is_absent, is_constant)

@@ -38,7 +38,26 @@ def _range_seen(values: "pd.Series[Any]", name: str) -> range:
 
 @dataclass(frozen=True)
 class Ratings(Response):
-    """The family states the log probability of each place on the scale, keyed "0", "1", ..."""
+    """A rating on an ordered scale. `learn` makes one from a table.
+
+    The family states the log probability of each place on the scale, keyed "0", "1", and so on.
+
+    Parameters
+    ----------
+    outcome : Outcome
+        A column of ratings.
+    scale : Levels
+        Their labels, in order.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hierlearn.design.syntax import parse
+    >>> from hierlearn.family import Outcome, Ratings
+    >>> outcome = Outcome.parse(parse("rating ~ 1")[0])
+    >>> Ratings.learn(outcome, pd.DataFrame({"rating": [1, 2, 4]}), None).classes.tolist()
+    [1, 2, 3, 4]
+    """
 
     scale: Levels
 
@@ -48,7 +67,21 @@ class Ratings(Response):
 
     @classmethod
     def learn(cls, outcome: Outcome, table: pd.DataFrame, declared: Sequence[Any] | None) -> Self:
-        """Take the declared scale, or else an ordered Categorical's, or the integer range seen."""
+        """Find the scale of a column.
+
+        Parameters
+        ----------
+        outcome : Outcome
+            A column of ratings.
+        table : DataFrame
+            The training rows.
+        declared : sequence or None
+            The scale, in order. None takes an ordered Categorical's, or the integer range seen.
+
+        Returns
+        -------
+        Ratings
+        """
         outcome.require((), "a column of ratings")
         values = table[outcome.name]
         if declared is None and getattr(values.dtype, "ordered", False):

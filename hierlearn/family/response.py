@@ -46,7 +46,34 @@ def _logarithm(node: Node) -> tuple[float, float] | None:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A formula's left side: a column, a logarithm of one, or counts of successes."""
+    """A formula's left side: a column, a logarithm of one, or counts of successes.
+
+    An estimator's `_family` receives one, and hands it to a `Response`.
+
+    Parameters
+    ----------
+    node : Node
+        The parsed expression.
+
+    Attributes
+    ----------
+    name : str
+        The response column; for counts, that of the successes.
+    function : str or None
+        What is applied to it, such as "log", "p" or "cbind".
+    logarithm : tuple of float or None
+        What is added to the column before its log is taken, and the natural log of the base.
+    is_counts : bool
+        Whether it is ``p(successes, trials)`` or ``cbind(successes, failures)``.
+
+    Examples
+    --------
+    >>> from hierlearn.design.syntax import parse
+    >>> from hierlearn.family import Outcome
+    >>> outcome = Outcome.parse(parse("log(rt) ~ 1")[0])
+    >>> outcome.name, outcome.function, outcome.is_counts
+    ('rt', 'log', False)
+    """
 
     node: Node
 
@@ -97,20 +124,41 @@ class Outcome:
 class Response:
     """A column that follows a PyMC distribution.
 
-    A subclass names that in `dist`, from which the density, means, quantiles and draws follow.
-    For a distribution that PyMC lacks, it overrides those four instead.
+    A subclass sets `measure` and names the distribution in `dist`, from which the density,
+    means, quantiles and draws follow. For a distribution that PyMC lacks, it overrides
+    `log_density`, `mean`, `quantile` and `draw` instead.
 
-    A `distribution` holds the parameters that the family states: tensors, or arrays of rows by
-    draws. `context` holds what is known about each row before its response is.
+    Parameters
+    ----------
+    outcome : Outcome
+        The formula's left side.
+
+    Attributes
+    ----------
+    measure : str
+        What is observed. Only responses of the same measure can be compared.
+    is_class : bool
+        Whether `predict` gives a class. False by default.
+    cases : tuple of str
+        Data with few values. Each combination gets a graph without its untaken branches.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import pymc as pm
+    >>> from hierlearn.family import Response
+    >>> @dataclass(frozen=True)
+    ... class Events(Response):
+    ...     measure = "a count of events"
+    ...
+    ...     def dist(self, distribution, data):
+    ...         return pm.Poisson.dist(distribution["rate"])
     """
 
     outcome: Outcome
 
-    # Data with few values; see Family.cases.
     cases: ClassVar[tuple[str, ...]] = ()
-    # Whether `predict` gives a class.
     is_class: ClassVar[bool] = False
-    # Densities can be compared only between responses of the same measure.
     measure: ClassVar[str]
 
     @property
@@ -125,6 +173,7 @@ class Response:
 
     @property
     def context_columns(self) -> tuple[str, ...]:
+        """The names of the columns that `context` reads. Empty by default."""
         return ()
 
     @property
@@ -132,23 +181,85 @@ class Response:
         return self.outcome.function in LOGARITHMS
 
     def context(self, table: pd.DataFrame) -> dict[str, Array]:
-        """Per row: at least `trials`, the number of observations that it holds."""
+        """What is known about each row before its response is.
+
+        Parameters
+        ----------
+        table : DataFrame
+            Rows with `context_columns`.
+
+        Returns
+        -------
+        dict of ndarrays of shape (n_rows,)
+            At least `trials`, the number of observations that a row holds: by default 1.
+        """
         return {"trials": np.ones(len(table))}
 
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
-        """The response as numbers; `value` is what `score` holds against `estimate`."""
+        """The response as numbers.
+
+        Parameters
+        ----------
+        table : DataFrame
+            Rows with the response column.
+
+        Returns
+        -------
+        dict of ndarrays of shape (n_rows,)
+            At least `value`, which `score` holds against `estimate`.
+        """
         return self.with_value(Scope(table).vector(column(self.outcome.name)), {}, np)
 
     def with_value(self, value: Any, data: Tensors, xp: Any = pt) -> dict[str, Any]:
-        """The data with this value, and what follows from it. `xp` is NumPy or PyTensor."""
+        """The data with this value, and whatever follows from it.
+
+        Parameters
+        ----------
+        value : ndarray or tensor
+            The response.
+        data : dict
+            The other data.
+        xp : module, default pytensor.tensor
+            NumPy or PyTensor, to suit `value`.
+
+        Returns
+        -------
+        dict
+        """
         return {**data, "value": value}
 
     def to_column(self, y: Any, xp: Any = np) -> Any:
-        """From the scale of `dist` to values."""
+        """Values of the response, from those on the scale of `dist`.
+
+        Parameters
+        ----------
+        y : ndarray or tensor
+            On the scale of `dist`.
+        xp : module, default numpy
+            NumPy or PyTensor, to suit `y`.
+
+        Returns
+        -------
+        ndarray or tensor
+            By default `y`.
+        """
         return y
 
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
-        """The PyMC distribution, as from ``pm.Poisson.dist(distribution["rate"])``."""
+        """The PyMC distribution.
+
+        Parameters
+        ----------
+        distribution : dict of tensors
+            The parameters that the family states.
+        data : dict of tensors
+            At least what `context` gave.
+
+        Returns
+        -------
+        tensor
+            As from ``pm.Poisson.dist(distribution["rate"])``. Intervals need it to have a CDF.
+        """
         raise NotImplementedError(f"{type(self).__name__} names no PyMC distribution in dist().")
 
     @property
@@ -158,38 +269,146 @@ class Response:
         return "dist" in next((m for m in members if "dist" in m or "log_density" in m), ())
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
-        """The log density of what `read` gave, on the scale of the response column."""
+        """The log density of each observation, on the scale of the response column.
+
+        Parameters
+        ----------
+        distribution : dict of tensors
+            The parameters that the family states.
+        data : dict of tensors
+            At least what `read` and `context` gave.
+
+        Returns
+        -------
+        tensor
+        """
         return pm.logp(self.dist(distribution, data), data["value"])
 
     def mean(self, distribution: Arrays) -> Array:
-        """The mean of one trial under each draw, in the response's units."""
+        """The mean of one trial under each draw, in the response's units.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_draws)
+        """
         one = np.ones(len(next(iter(distribution.values()))))
         return Mixture(self.dist, distribution, {"trials": one}).means()
 
     def exact_mean(self, distribution: Arrays) -> Array:
-        """As `mean`, even if it has quantiles over the draws but no mean."""
+        """As `mean`, but exact even if it then has quantiles over the draws and no mean.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_draws)
+        """
         return self.mean(distribution)
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
-        """A quantile of each row's mixture over the draws, as a value."""
+        """A quantile of each row's mixture over the draws.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+        context : dict of ndarrays of shape (n_rows,)
+            What the method `context` gave.
+        probability : float
+            The probability below it.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Coded as the `value` of `read`.
+        """
         return self.to_column(Mixture(self.dist, distribution, context).quantile(probability))
 
     def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
-        """One value for each row and draw."""
+        """One random value for each row and draw.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+        context : dict of ndarrays of shape (n_rows,)
+            What the method `context` gave.
+        rng : numpy.random.Generator
+            The source of randomness.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_draws)
+            Coded as the `value` of `read`.
+        """
         return self.to_column(Mixture(self.dist, distribution, context).draw(rng))
 
     def estimate(self, distribution: Arrays, context: Arrays) -> Array:
-        """The point prediction for each row, as a value."""
+        """The point prediction for each row; by default the mean of one trial times `trials`.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+        context : dict of ndarrays of shape (n_rows,)
+            What the method `context` gave.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Coded as the `value` of `read`.
+        """
         return np.asarray(self.mean(distribution).mean(axis=-1) * context["trials"])
 
     def probabilities(self, distribution: Arrays) -> Array:
-        """Rows by `classes`."""
+        """For a response with `classes`, the probability of each, averaged over the draws.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
         raise NotImplementedError(f"{self.outcome.node.text} has no classes.")
 
     def present(self, values: Array) -> Array:
-        """Values as the response column would hold them."""
+        """Values as the response column would hold them, such as labels for codes.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_rows,)
+            Coded as the `value` of `read`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         return values
 
     def columns_for(self, values: Array, context: Arrays) -> dict[str, Any]:
-        """The columns of a table that has these values."""
+        """The columns that `simulate` writes.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_rows,)
+            Coded as the `value` of `read`.
+        context : dict of ndarrays of shape (n_rows,)
+            What the method `context` gave.
+
+        Returns
+        -------
+        dict of ndarrays of shape (n_rows,)
+            By column name; by default the response column alone.
+        """
         return {self.outcome.name: self.present(values)}

@@ -41,7 +41,7 @@ def _goodness(word: str, other: str) -> int:
 
 def usual_success(labels: Sequence[Any]) -> Any:
     """Of a usual pair such as hit and miss, or of a word and its negation, the good one."""
-    first, second = (re.sub(r"[\W_]", "", str(own)).casefold() for own in labels)
+    first, second = (re.sub(r"[\W_]", "", str(label)).casefold() for label in labels)
     lead = _goodness(first, second) - _goodness(second, first)
     return None if abs(lead) < 2 else labels[lead < 0]
 
@@ -88,7 +88,22 @@ class _Successes(Response):
 
 @dataclass(frozen=True)
 class Counts(_Successes):
-    """p(successes, trials) or cbind(successes, failures)."""
+    """A binomial count of successes. The family states `log_success` and `log_failure`.
+
+    Parameters
+    ----------
+    outcome : Outcome
+        ``p(successes, trials)`` or ``cbind(successes, failures)``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hierlearn.design.syntax import parse
+    >>> from hierlearn.family import Counts, Outcome
+    >>> response = Counts(Outcome.parse(parse("cbind(hits, misses) ~ 1")[0]))
+    >>> response.context(pd.DataFrame({"hits": [7], "misses": [3]}))["trials"].tolist()
+    [10.0]
+    """
 
     def __post_init__(self) -> None:
         self.outcome.require(COUNTS, "p(successes, trials) or cbind(successes, failures)")
@@ -143,7 +158,28 @@ class Counts(_Successes):
 
 @dataclass(frozen=True)
 class Binary(_Successes):
-    """A column with two values, of which the second is the success."""
+    """A column with two values. The family states `log_success` and `log_failure`.
+
+    `learn` makes one from a table.
+
+    Parameters
+    ----------
+    outcome : Outcome
+        The column.
+    levels : Levels
+        Its two labels, of which the second is the success.
+    is_float : bool, default False
+        Whether the column holds floats, so that predictions should too.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hierlearn.design.syntax import parse
+    >>> from hierlearn.family import Binary, Outcome
+    >>> outcome = Outcome.parse(parse("answer ~ 1")[0])
+    >>> Binary.learn(outcome, pd.DataFrame({"answer": ["hit", "miss"]})).success
+    'hit'
+    """
 
     levels: Levels
     is_float: bool = False
@@ -153,6 +189,21 @@ class Binary(_Successes):
 
     @classmethod
     def learn(cls, outcome: Outcome, table: pd.DataFrame, success: Any = None) -> Self:
+        """Find the two labels of a column, and which is the success.
+
+        Parameters
+        ----------
+        outcome : Outcome
+            The column.
+        table : DataFrame
+            The training rows.
+        success : label, optional
+            By default it is chosen as in `HierarchicalBinomial`.
+
+        Returns
+        -------
+        Binary
+        """
         outcome.require((), "a column with two values, p() or cbind()")
         values = table[outcome.name]
         levels = Levels.learn(values, outcome.name)

@@ -42,7 +42,21 @@ class Layout:
 
 @dataclass(frozen=True)
 class Rows:
-    """Every row is a unit with one slot."""
+    """Every row is a unit with one slot. It is the default of `Family.units`.
+
+    Attributes
+    ----------
+    name : str
+        What comparisons call a unit.
+    columns : tuple of str
+        The columns that identify a unit, of which there are none.
+
+    Examples
+    --------
+    >>> from hierlearn.family import Rows
+    >>> Rows().name
+    'row'
+    """
 
     name: ClassVar[str] = "row"
     columns: ClassVar[tuple[str, ...]] = ()
@@ -67,7 +81,33 @@ class Rows:
 
 @dataclass(frozen=True)
 class Series:
-    """A unit is one series, with a slot for each trial from `origin` on."""
+    """A unit is one series, with a slot for each trial. `learn` makes one from a table.
+
+    Parameters
+    ----------
+    grouping : Grouping
+        What tells the series apart.
+    trial : str
+        The column that numbers the trials.
+    origin : int
+        The trial in the first slot.
+
+    Attributes
+    ----------
+    name : str
+        What comparisons call a unit.
+    columns : tuple of str
+        The columns that identify a series.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hierlearn.family import Series
+    >>> table = pd.DataFrame({"dog": ["a", "a", "b"], "trial": [1, 2, 1]})
+    >>> series = Series.learn(table, ("dog",), "trial")
+    >>> series.columns, series.origin
+    (('dog',), 1)
+    """
 
     grouping: Grouping
     trial: str
@@ -77,6 +117,21 @@ class Series:
 
     @classmethod
     def learn(cls, table: pd.DataFrame, columns: tuple[str, ...], trial: str) -> Self:
+        """Find the series of a table. Its smallest trial becomes the origin.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows.
+        columns : tuple of str
+            The columns that identify a series.
+        trial : str
+            The column that numbers the trials.
+
+        Returns
+        -------
+        Series
+        """
         grouping = Grouping.learn(tuple(map(column, columns)), Scope(table))
         return cls(grouping, trial, int(Scope(table).vector(column(trial)).min()))
 

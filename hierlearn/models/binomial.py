@@ -32,17 +32,23 @@ class Binomial(Family):
 class HierarchicalBinomial(HierarchicalEstimator):
     """A logistic or probit mixed model: successes ~ Binomial(trials, inverse_link(X beta + Z u)).
 
-    The response is a column with two values (a classifier), or ``p(successes, trials)`` or
-    ``cbind(successes, failures)`` (a regressor of the expected successes). See
-    `HierarchicalEstimator` for the other options.
-
     Parameters
     ----------
-    link : {"logit", "probit"}
+    formula : str, default "y ~ ."
+        An lme4 formula. The response is a column with two values (a classifier), or
+        ``p(successes, trials)`` or ``cbind(successes, failures)`` (a regressor of the expected
+        successes). A dot is all other columns.
+    link : {"logit", "probit"}, default "logit"
         The scale of the coefficients.
     success : label, optional
         Which of a column's two values is the success. By default it is 1, True, the good one of a
-        usual pair such as correct and incorrect, or else the last level. `success_` names it.
+        usual pair such as correct and incorrect, or else the last level. A Categorical with an
+        order of its own always gives its last level, unless it holds 0 and 1.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
 
     Examples
     --------

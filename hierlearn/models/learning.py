@@ -155,7 +155,7 @@ class SuddenLearning(Learning):
 
 def _is_accuracy(values: "pd.Series[Any]") -> bool:
     """Whether it has two values. A few stray codes must not turn it into a measurement."""
-    shares = values.value_counts(normalize=True).loc[lambda own: own > 0]
+    shares = values.value_counts(normalize=True).loc[lambda share: share > 0]
     if len(shares) > 2 and shares.iloc[:2].sum() >= NEARLY_ALL:
         first, second, stray = map(tidy, shares.index[:3])
         raise DataError(
@@ -179,28 +179,41 @@ class EstesLearning(HierarchicalEstimator):
 
     The first two have the same average curve (Estes 1956). `rate` has a logit link. A response
     with two values is Bernoulli, with logit links on `start` and `end`; any other is normal
-    with SD `sigma`. See `HierarchicalEstimator` for the other options.
+    with SD `sigma`.
 
     Parameters
     ----------
-    trial : str
+    formula : str, default "y ~ 1"
+        An lme4 formula, such as ``"log(rt) ~ 1 + (1|subject)"``. The response is a column or its
+        logarithm, and the three parameters inherit the right side.
+    trial : str, default "trial"
         The column that numbers the trials; its smallest value, dropped rows included, is t = 1.
     series : str or list of str, optional
         The columns that identify one learner on one item; by default the formula's groups.
-    curve : {"all_at_once", "exponential", "power"}
+    curve : {"all_at_once", "exponential", "power"}, default "all_at_once"
+        The shape of each series, as above.
     start, end, rate : str, optional
         Right-side formulas; by default the main formula's, with an effect for each series. In
-        `rate` the trial column means t, and other columns must be constant within a series.
+        `rate` the trial column means t, which "power" refuses, and other columns must be
+        constant within a series.
     success : label, optional
-        Which of two responses is the success, as in `HierarchicalBinomial`.
+        Which of two responses is the success. By default it is 1, True, the good one of a usual
+        pair such as correct and incorrect, or else the last level.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
 
     Examples
     --------
     >>> import hierlearn as hl
-    >>> data = hl.datasets.make_learning(n_subjects=8, n_items=4, random_state=0)
-    >>> model = hl.EstesLearning("log(rt) ~ 1", series=["subject", "item"], random_state=0)
-    >>> list(model.fit(data).transitions().columns)
-    ['subject', 'item', 'trial', 'probability']
+    >>> data = hl.datasets.make_learning(n_subjects=8, n_items=1, random_state=0)
+    >>> model = hl.EstesLearning(
+    ...     "log(rt) ~ 1", series="subject", start="~ 1", end="~ 1", rate="~ 1", random_state=0
+    ... ).fit(data)
+    >>> list(model.summary().index)
+    ['start.Intercept', 'end.Intercept', 'rate.Intercept', 'sigma']
     """
 
     formula: str = "y ~ 1"
@@ -248,7 +261,23 @@ class EstesLearning(HierarchicalEstimator):
     def transitions(self) -> pd.DataFrame:
         """Each series' posterior over the first trial on which it is in the learned state.
 
-        `trial` is numbered as in the data. It is infinite for "not yet, by the series' last trial".
+        Only the curve "all_at_once" has one.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `series`, then `trial` and its `probability`. Trials are numbered as in
+            the data, and infinity means "not yet, by the series' last trial".
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> data = hl.datasets.make_learning(n_subjects=8, n_items=1, random_state=0)
+        >>> model = hl.EstesLearning(
+        ...     "log(rt) ~ 1", series="subject", start="~ 1", end="~ 1", rate="~ 1", random_state=0
+        ... ).fit(data)
+        >>> list(model.transitions().columns)
+        ['subject', 'trial', 'probability']
         """
         model = posterior_of(self).model
         series = model.training.units

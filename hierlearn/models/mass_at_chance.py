@@ -62,27 +62,34 @@ class MassAtChance(HierarchicalEstimator):
     """Accuracy that is exactly at chance for everyone whose latent ability x is at most 0.
 
     p = chance + 2 (1 - chance) (Phi(max(x, 0)) - 1/2), after Rouder, Morey, Speckman and Pratte
-    (2007). The main formula is that of x, on the probit scale. The response is a column with
-    two values, ``p(correct, trials)`` or ``cbind(correct, wrong)``. See `HierarchicalEstimator`
-    for the other options.
+    (2007).
 
     Parameters
     ----------
-    chance : float
-        The accuracy of guessing.
-    slope : "auto", str or None
+    formula : str, default "correct ~ 1 + (1|subject)"
+        An lme4 formula for x, on the probit scale. The response is a column with two values,
+        ``p(correct, trials)`` or ``cbind(correct, wrong)``.
+    chance : float, default 0.5
+        The accuracy of guessing, between 0 and 1.
+    slope : str or None, default "auto"
         A formula for the log of a factor that multiplies x. "auto" is ``"~ 0 + (1|subject)"`` for
         each grouping that is measured in several conditions. None leaves the factor out.
     success : label, optional
         The label of a correct answer, unless that is 1, True or a usual one such as "hit".
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
 
     Examples
     --------
     >>> import hierlearn as hl
-    >>> data = hl.datasets.make_priming(n_subjects=12, random_state=0).query("task == 'prime'")
-    >>> model = hl.MassAtChance("correct ~ C(duration) + (1|subject)", random_state=0).fit(data)
-    >>> model.prob_at_chance(data.head(3)).shape
-    (3,)
+    >>> data = hl.datasets.make_priming(n_subjects=8, random_state=0)
+    >>> trials = data.query("task == 'prime' and duration == 50")
+    >>> model = hl.MassAtChance("correct ~ 1 + (1|subject)", random_state=0).fit(trials)
+    >>> list(model.predict_parameters(trials).columns)
+    ['ability', 'accuracy', 'at_chance']
     """
 
     formula: str = "correct ~ 1 + (1|subject)"
@@ -110,5 +117,27 @@ class MassAtChance(HierarchicalEstimator):
         return AtChance(response, float(self.chance), slope, is_implied)
 
     def prob_at_chance(self, X: Any, effects: EffectsMode = "fitted") -> Array:
-        """For each row, the posterior probability that its ability is at most 0."""
+        """For each row, the posterior probability that its ability is at most 0.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and integrates over those of new groups,
+            "average" integrates over all, and "typical" sets all to zero.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> data = hl.datasets.make_priming(n_subjects=8, random_state=0)
+        >>> trials = data.query("task == 'prime' and duration == 50")
+        >>> model = hl.MassAtChance("correct ~ 1 + (1|subject)", random_state=0).fit(trials)
+        >>> model.prob_at_chance(trials.drop_duplicates("subject")).shape
+        (8,)
+        """
         return self.predict_parameters(X, effects)["at_chance"].to_numpy(copy=True)

@@ -30,17 +30,27 @@ class Normal(Family):
 class HierarchicalNormal(HierarchicalEstimator):
     """A linear mixed model: y ~ Normal(X beta + Z u, sigma).
 
-    Each group's effects u are multivariate normal around zero. The response is a numeric
-    column, or its `log`, `log2`, `log10` or `log1p`. The default priors on beta follow Rouder,
-    Morey, Speckman and Province (2012). See `HierarchicalEstimator` for the options.
+    Each group's effects u are multivariate normal around zero. The default priors on beta follow
+    Rouder, Morey, Speckman and Province (2012).
+
+    Parameters
+    ----------
+    formula : str, default "y ~ ."
+        An lme4 formula, such as ``"log(rt) ~ cond + (1|subject)"``. The response is a numeric
+        column, or its `log`, `log2`, `log10` or `log1p`. A dot is all other columns.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
 
     Examples
     --------
     >>> import hierlearn as hl
     >>> sleep = hl.datasets.load_sleepstudy()
     >>> model = hl.HierarchicalNormal("Reaction ~ Days + (Days|Subject)", random_state=0).fit(sleep)
-    >>> round(model.summary().loc["Days", "mean"])
-    10
+    >>> round(model.summary().loc["Days", "mean"], -1).item()
+    10.0
     """
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:

@@ -128,10 +128,10 @@ class Recognition(Family):
             cuts = [cut * precision for cut in cuts]
         logs = [log_ndtr(cuts[0]), *map(log_ndtr_between, cuts, cuts[1:]), log_ndtr(-cuts[-1])]
         if self.process == "dual":
-            familiar = [log_ndtr(-p["recollection"]) + own for own in logs]
+            familiar = [log_ndtr(-p["recollection"]) + log for log in logs]
             familiar[-1] = pt.logaddexp(log_ndtr(p["recollection"]), familiar[-1])
             logs = [pt.switch(studied, *pair) for pair in zip(familiar, logs, strict=True)]
-        return {str(place): own for place, own in enumerate(logs)}
+        return {str(place): log for place, log in enumerate(logs)}
 
     def describe(self, p: Tensors, natural: Tensors) -> Tensors:
         criteria = self._criteria(lambda k: natural[f"gap[{k}]"])
@@ -197,28 +197,40 @@ class DualProcessRecognition(HierarchicalEstimator):
     - F(k; old, 1) if it is "equal_variance".
 
     Familiarity, d', is old - new. Criterion floor(K/2) is fixed at 0, and the logs of the gaps
-    from there outwards are normal across people. See `HierarchicalEstimator` for the other
-    options.
+    from there outwards are normal across people.
 
     Parameters
     ----------
-    studied : str
+    formula : str, default "rating ~ 1 + (1|subject)"
+        An lme4 formula with the column of ratings on its left. The parameters inherit its right.
+    studied : str, default "studied"
         The column that marks studied items: True/False, 1/0, old/new, studied/new or target/lure.
-    subject : str or None
-        The column whose groups each get their own criteria; None shares one set.
+    subject : str or None, default "subject"
+        The column whose groups each get their own criteria; `new` and `old` then need an
+        intercept for each. None shares one set.
     ratings : list, optional
-        The scale from sure new to sure studied. By default the integer range seen.
+        The scale from sure new to sure studied. By default it is the levels of an ordered
+        Categorical, or else the integer range seen.
+    process : {"dual", "unequal_variance", "equal_variance"}, default "dual"
+        The model of studied items, as above. Yes/no data identify only the last.
     count : str, optional
         A column that says how many trials each row stands for.
     new, old, recollection, old_sd : str, optional
         Right-side formulas. Each defaults to the main formula's, less what is blank or constant
         on its rows. A process ignores those it lacks.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
 
     Examples
     --------
     >>> import hierlearn as hl
-    >>> data = hl.datasets.make_recognition(n_subjects=10, n_items=60, random_state=0)
-    >>> model = hl.DualProcessRecognition("rating ~ 1 + (1|subject)", random_state=0).fit(data)
+    >>> data = hl.datasets.make_recognition(n_subjects=4, n_items=60, random_state=0)
+    >>> model = hl.DualProcessRecognition(
+    ...     "rating ~ 1", subject=None, process="equal_variance", random_state=0
+    ... ).fit(data)
     >>> model.predict_proba(data.head(2)).shape
     (2, 6)
     """

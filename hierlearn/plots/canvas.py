@@ -36,8 +36,8 @@ def plain(text: Any) -> str:
 def listed(ax: Axes | None, labels: Sequence[Any], row_height: float) -> tuple[Figure, Axes]:
     """A canvas with a row for each label, and room for the longest."""
     shown = [fill(plain(label), LONGEST_LINE) for label in labels]
-    lines = [own.splitlines() or [""] for own in shown]
-    width = 6.0 + INCHES_PER_LETTER * max(len(line) for own in lines for line in own)
+    lines = [text.splitlines() or [""] for text in shown]
+    width = 6.0 + INCHES_PER_LETTER * max(len(line) for wrapped in lines for line in wrapped)
     height = 1.2 + len(shown) * max(row_height, 0.2 * max(map(len, lines)))
     figure, ax = canvas(ax, width, height)
     ax.set_yticks(range(len(shown)), shown)

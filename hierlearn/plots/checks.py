@@ -32,7 +32,10 @@ def _replicate(model: Estimator, rng: np.random.Generator) -> tuple[Array, Array
         Population.of(posterior_of(model)), draws=draws[[rng.integers(draws.count)]]
     )
     chances = summarise(
-        population, training.table, "distribution", lambda own, _: response.probabilities(own)
+        population,
+        training.table,
+        "distribution",
+        lambda distribution, _: response.probabilities(distribution),
     )
     counts = rng.multinomial(
         training.frequencies.astype(int), chances / chances.sum(axis=1, keepdims=True)
@@ -42,7 +45,30 @@ def _replicate(model: Estimator, rng: np.random.Generator) -> tuple[Array, Array
 
 
 def predictive_check(model: Estimator, *, replicates: int = 50, ax: Axes | None = None) -> Figure:
-    """The distribution of the training response, among those of simulated replicates."""
+    """The distribution of the training response, among those of simulated replicates.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    replicates : int, default 50
+        The number of data sets to simulate from the posterior.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> figure = hl.plots.predictive_check(model, replicates=5)
+    >>> plt.close(figure)
+    """
     posterior = posterior_of(model)
     training, response = posterior.model.training, posterior.model.family.response
     rng = posterior.generator("check")
@@ -51,16 +77,16 @@ def predictive_check(model: Estimator, *, replicates: int = 50, ax: Axes | None 
     for place in range(replicates + 1):
         style: dict[str, Any] = {"color": MODEL, "alpha": 0.2, "linewidth": 0.8}
         style["label"] = None if place else "Simulated from the posterior"
-        own, counts = values, frequencies
+        plotted, counts = values, frequencies
         if place == replicates:
             style = {"color": DATA, "linewidth": 2, "label": "Data"}
         else:
-            own, counts = _replicate(model, rng)
+            plotted, counts = _replicate(model, rng)
         if response.classes is None:
-            ax.plot(*array_stats.kde(own)[:2], **style)
+            ax.plot(*array_stats.kde(plotted)[:2], **style)
         else:
-            width = 1 + max(own.max(), values.max()) // MOST_BINS
-            shares = np.bincount((own // width).astype(int), counts, len(response.classes))
+            width = 1 + max(plotted.max(), values.max()) // MOST_BINS
+            shares = np.bincount((plotted // width).astype(int), counts, len(response.classes))
             shares /= counts.sum()
             centres = width * np.arange(len(shares)) + (width - 1) / 2
             ax.plot(centres, shares, marker="o" if response.is_class else None, **style)
@@ -74,9 +100,28 @@ def predictive_check(model: Estimator, *, replicates: int = 50, ax: Axes | None 
 
 
 def comparison(table: pd.DataFrame, method: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Each model's distance from the best, from the table that `compare` returned.
+    """Each model's distance from the best, with two standard errors each way (none for DIC).
 
-    `method` is by default the table's first.
+    Parameters
+    ----------
+    table : DataFrame
+        What `compare` returned.
+    method : str, optional
+        One of the table's methods; by default its first.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> models = [hl.HierarchicalNormal(f"RT ~ {x}", random_state=0) for x in ("shape", "color")]
+    >>> figure = hl.plots.comparison(hl.compare(models, data=hl.datasets.load_puzzles()))
+    >>> plt.close(figure)
     """
     columns = {f"elpd_{name}_diff": name for name in POINTWISE} | {
         "dic": "dic",

@@ -19,10 +19,33 @@ from hierlearn.wrappers import posterior_of
 def learning_curves(
     model: EstesLearning, series: int | Sequence[Any] = 12, *, ax: Any = None
 ) -> Figure:
-    """Some series with their fitted curves and, as bars, the posterior of their transitions.
+    """Some series with their fitted curves and, as bars, the posterior of any transitions.
 
-    `series` is how many to show, evenly spread, or a list of ids (tuples for several columns).
-    `ax` is one Axes for all of them, or one for each.
+    Parameters
+    ----------
+    model : EstesLearning
+        Fitted.
+    series : int or list, default 12
+        How many to show, evenly spread, or their ids (tuples, for several columns).
+    ax : Axes or array of Axes, optional
+        One for all the series, or one for each; by default a new figure with a panel for each.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_learning(n_subjects=8, n_items=1, random_state=0)
+    >>> model = hl.EstesLearning(
+    ...     "log(rt) ~ 1", series="subject", start="~ 1", end="~ 1", rate="~ 1", random_state=0
+    ... ).fit(data)
+    >>> figure = hl.plots.learning_curves(model, [1, 2])
+    >>> [ax.get_title() for ax in figure.axes]
+    ['subject 1', 'subject 2']
+    >>> plt.close(figure)
     """
     model = require(model, EstesLearning)
     built = posterior_of(model).model
@@ -38,13 +61,13 @@ def learning_curves(
         transitions = learned.groupby(list(units.columns), observed=True)
     population = Population.of(posterior_of(model), steady=response.is_logged)
     for key, panel in zip(keys, np.resize(panels, len(keys)), strict=True):
-        own = groups[key].sort_values(units.trial)
+        rows = groups[key].sort_values(units.trial)
         name = plain(", ".join(map("{} {}".format, units.columns, key)))
-        curve = summarise(population, own, "distribution", lambda d, _: response.mean(d).mean(1))
-        (line,) = panel.plot(own[units.trial], curve, color=None if shared else MODEL, label=name)
-        colour, observed = line.get_color(), response.read(own)["value"]
-        panel.plot(own[units.trial], observed, ".", color=colour if shared else DATA)
-        if transitions is not None and len(own) > 1:
+        curve = summarise(population, rows, "distribution", lambda d, _: response.mean(d).mean(1))
+        (line,) = panel.plot(rows[units.trial], curve, color=None if shared else MODEL, label=name)
+        colour, observed = line.get_color(), response.read(rows)["value"]
+        panel.plot(rows[units.trial], observed, ".", color=colour if shared else DATA)
+        if transitions is not None and len(rows) > 1:
             trials, chances = transitions.get_group(key).iloc[:, -2:].to_numpy().T
             full_height = panel.get_xaxis_transform()
             panel.bar(trials, chances, width=1, color=colour, alpha=0.25, transform=full_height)

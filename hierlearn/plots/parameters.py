@@ -21,12 +21,37 @@ def coefficients(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Figure:
-    """Posterior means with 50% and `level` intervals; by default, of all effects but intercepts."""
+    """Posterior means, each with a 50% interval and a second one.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    parameters : list of str, optional
+        Rows of `summary`. By default the fixed coefficients, less the intercepts if others remain.
+    level : float, default 0.95
+        The probability inside the second interval.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> figure = hl.plots.coefficients(model, ["shape[square]", "sigma"])
+    >>> plt.close(figure)
+    """
     built = posterior_of(model).model
     named = posterior_of(model).draws.named(built)
     if parameters is None:
-        every = [name for own in built.predictors for name in own.coefficient_names]
-        intercepts = [own.parameter.full_name("Intercept") for own in built.predictors]
+        every = [name for predictor in built.predictors for name in predictor.coefficient_names]
+        intercepts = [predictor.parameter.full_name("Intercept") for predictor in built.predictors]
         parameters = [name for name in every if name not in intercepts] or every
     names = [parameters] if isinstance(parameters, str) else list(parameters)
     for name in names:
@@ -48,7 +73,30 @@ def coefficients(
 
 
 def prior_posterior(model: Estimator, parameter: str, *, ax: Axes | None = None) -> Figure:
-    """The prior and posterior densities of one row of the summary."""
+    """The prior and posterior densities of one parameter.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    parameter : str
+        A row of `summary` that the model does not fix.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> figure = hl.plots.prior_posterior(model, "shape[square]")
+    >>> plt.close(figure)
+    """
     posterior = posterior_of(model)
     named = posterior.draws.named(posterior.model)
     check_choice("parameter", parameter, named)

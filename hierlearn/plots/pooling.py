@@ -27,9 +27,36 @@ def shrinkage(
 ) -> Figure:
     """Each group's estimate from its own rows, beside its partially pooled one.
 
-    `group`, `term` and `parameter` are as in `group_effects`; by default the first grouping
-    factor and its last term. Both include the fixed coefficient of the same name, and those of
-    terms that differ between groups.
+    Both include the fixed coefficient of the same name, and those of terms that differ between
+    groups.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    group : str, optional
+        A `group` of `group_effects`; by default the first.
+    term : str, optional
+        One of that group's terms; by default the last.
+    parameter : str, optional
+        The linear predictor; by default the first that has group effects.
+    level : float, default 0.95
+        The probability inside each pooled estimate's interval.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> figure = hl.plots.shrinkage(model, "ID")
+    >>> plt.close(figure)
     """
     posterior = posterior_of(model)
     built, draws = posterior.model, posterior.draws
@@ -71,9 +98,9 @@ def shrinkage(
 def _chosen(model: Model, parameter: Any, group: Any, term: Any) -> tuple[Any, ...]:
     """These three with their defaults filled in, then the numbers of the block and its column."""
     options: list[tuple[Any, ...]] = [
-        (own.predictor.name, own.block.grouping.name, name, number, column)
-        for number, own in enumerate(model.effects)
-        for column, name in enumerate(own.block.coding.names)
+        (effects.predictor.name, effects.block.grouping.name, name, number, column)
+        for number, effects in enumerate(model.effects)
+        for column, name in enumerate(effects.block.coding.names)
     ]
     if not options:
         raise HierlearnError("The model has no group effects, so nothing is shrunk.")

@@ -14,7 +14,29 @@ MOST_COLOURS = 10
 
 
 def at_chance(model: MassAtChance, *, ax: Axes | None = None) -> Figure:
-    """Each person-by-condition cell's probability of being at chance, against its accuracy."""
+    """Each person-by-condition cell's probability of being at chance, against its accuracy.
+
+    Parameters
+    ----------
+    model : MassAtChance
+        Fitted.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_priming(n_subjects=8, random_state=0)
+    >>> trials = data.query("task == 'prime' and duration == 50")
+    >>> model = hl.MassAtChance("correct ~ 1 + (1|subject)", random_state=0).fit(trials)
+    >>> figure = hl.plots.at_chance(model)
+    >>> plt.close(figure)
+    """
     model = require(model, MassAtChance)
     built = posterior_of(model).model
     cells, examples = distinct_rows(
@@ -30,10 +52,10 @@ def at_chance(model: MassAtChance, *, ax: Axes | None = None) -> Figure:
     ]
     figure, ax = canvas(ax)
     ax.axvline(model.chance, color=FAINT, linewidth=0.8)
-    for label, own in (
+    for label, shown in (
         points.groupby(table[conditions[0]], observed=True) if conditions else [(None, points)]
     ):
-        ax.plot(own["x"], own["y"], "o", alpha=0.7, label=plain(label))
+        ax.plot(shown["x"], shown["y"], "o", alpha=0.7, label=plain(label))
     if conditions:
         ax.legend(title=plain(conditions[0]), frameon=False)
     ax.set(xlabel="Observed accuracy", ylabel="Probability of being at chance", ylim=(-0.03, 1.03))

@@ -24,13 +24,16 @@ def _operating_points(model: DualProcessRecognition) -> tuple[Array, Array]:
     table, places = training.table, np.arange(len(model.classes_))
     population = replace(population, draws=population.draws.thinned(DRAWS))
     fitted = summarise(
-        population, table, "distribution", lambda own, _: np.exp(list(own.values())).mean(axis=2).T
+        population,
+        table,
+        "distribution",
+        lambda logs, _: np.exp(list(logs.values())).mean(axis=2).T,
     )
     observed = training.family.response.read(table)["value"][:, None] == places
     kinds = training.family.covariates(table)
     weights = np.array([kinds["unstudied"], kinds["studied"]]) * training.frequencies
     weights /= weights.sum(axis=1, keepdims=True)
-    first, second = ((weights @ own)[:, :0:-1].cumsum(axis=1) for own in (observed, fitted))
+    first, second = ((weights @ shares)[:, :0:-1].cumsum(axis=1) for shares in (observed, fitted))
     return first, second
 
 
@@ -45,7 +48,30 @@ def _draw_points(ax: Axes, observed: Array, fitted: Array, labels: str) -> None:
 
 
 def roc(model: DualProcessRecognition, *, ax: Axes | None = None) -> Figure:
-    """The receiver operating characteristic of the data and of the fit to the same rows."""
+    """The receiver operating characteristic of the data and of the fit to the same rows.
+
+    Parameters
+    ----------
+    model : DualProcessRecognition
+        Fitted.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_recognition(n_subjects=4, n_items=60, random_state=0)
+    >>> model = hl.DualProcessRecognition(
+    ...     "rating ~ 1", subject=None, process="equal_variance", random_state=0
+    ... ).fit(data)
+    >>> figure = hl.plots.roc(model)
+    >>> plt.close(figure)
+    """
     points = _operating_points(model)
     figure, ax = canvas(ax, 4.5, 4.5)
     _draw_points(ax, *points, "{}")
@@ -54,7 +80,30 @@ def roc(model: DualProcessRecognition, *, ax: Axes | None = None) -> Figure:
 
 
 def zroc(model: DualProcessRecognition, *, ax: Axes | None = None) -> Figure:
-    """`roc` on normal deviates, where recollection bends the line and unequal variance tilts it."""
+    """`roc` on normal deviates, where recollection bends the line and unequal variance tilts it.
+
+    Parameters
+    ----------
+    model : DualProcessRecognition
+        Fitted.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> data = hl.datasets.make_recognition(n_subjects=4, n_items=60, random_state=0)
+    >>> model = hl.DualProcessRecognition(
+    ...     "rating ~ 1", subject=None, process="equal_variance", random_state=0
+    ... ).fit(data)
+    >>> figure = hl.plots.zroc(model)
+    >>> plt.close(figure)
+    """
     observed, fitted = _operating_points(model)
     figure, ax = canvas(ax, 4.5, 4.5)
     _draw_points(ax, ndtri(observed), ndtri(fitted), "z({})")
