@@ -1,4 +1,4 @@
-"""Names for arrays, and the size of the blocks in which large ones are handled."""
+"""Names for arrays, and the size of the chunks in which large ones are handled."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 type Arrays = Mapping[str, Array]
 
-NUMBERS_PER_BLOCK = 4_000_000
+NUMBERS_PER_CHUNK = 4_000_000
 
 
-def row_blocks(rows: int, columns: int) -> Iterator[slice]:
-    """Blocks that are small enough to copy."""
-    step = max(1, NUMBERS_PER_BLOCK // max(columns, 1))
+def row_chunks(rows: int, columns: int) -> Iterator[slice]:
+    """Chunks that are small enough to copy."""
+    step = max(1, NUMBERS_PER_CHUNK // max(columns, 1))
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

@@ -1,7 +1,5 @@
 """The scikit-learn estimator that every model extends. It only sequences the stages."""
 
-import inspect
-import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -22,20 +20,22 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from hierlearn.analysis import summaries
+from hierlearn.analysis.attributes import coefficient_means, importances
 from hierlearn.arrays import Array, Arrays
 from hierlearn.callers import called_from
 from hierlearn.comparison.table import compare
 from hierlearn.design.formula import Formula
 from hierlearn.design.frames import as_frame, is_frame
 from hierlearn.design.syntax import parse
+from hierlearn.docstrings import with_shared_entries
 from hierlearn.errors import DataError, FormulaError, HierlearnError
 from hierlearn.family import Family, Outcome, Response
 from hierlearn.io import file
-from hierlearn.io.contents import Header
 from hierlearn.io.datatree import inference_data
+from hierlearn.io.header import Header
 from hierlearn.model.pymc_graph import pymc_model
+from hierlearn.model.reading import ReadingRules
 from hierlearn.model.tracing import Quantity
-from hierlearn.model.training import ReadingRules
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import log_densities, summarise
 from hierlearn.prediction.query import Query
@@ -45,23 +45,6 @@ from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
-
-
-def _entries(docstring: str, section: str) -> dict[str, str]:
-    """The entries in one section of a dedented NumPy-style docstring, by name."""
-    text = docstring.partition(f"{section}\n{'-' * len(section)}\n")[2].partition("\n\n")[0]
-    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", text) if entry}
-
-
-def _with_shared_entries(docstring: str, base: str) -> str:
-    """Replace each marker line with those of the base's entries that the docstring lacks."""
-    # Python dedents docstrings itself only from 3.13 on.
-    docstring, base = inspect.cleandoc(docstring), inspect.cleandoc(base)
-    for section in ("Parameters", "Attributes"):
-        written = _entries(docstring, section)
-        shared = [entry for name, entry in _entries(base, section).items() if name not in written]
-        docstring = docstring.replace(f"<shared {section.lower()}>", "\n".join(shared))
-    return docstring
 
 
 @dataclass(eq=False, repr=False)
@@ -168,7 +151,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__doc__ and (base := HierarchicalEstimator.__doc__):
-            cls.__doc__ = _with_shared_entries(cls.__doc__, base)
+            cls.__doc__ = with_shared_entries(cls.__doc__, base)
 
     @abstractmethod
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
@@ -400,7 +383,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> 40 < model.intercept_ < 50
         True
         """
-        return summaries.coefficient_means(self._posterior)[0]
+        return coefficient_means(self._posterior)[0]
 
     @property
     def coef_(self) -> Array:
@@ -414,7 +397,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.coef_.round().tolist()
         [-1.0]
         """
-        means = summaries.coefficient_means(self._posterior)[1]
+        means = coefficient_means(self._posterior)[1]
         # scikit-learn's selectors take coef_, if there is one, for a number for each column of X.
         if list(means) != self._features and called_from("sklearn.feature_selection"):
             raise AttributeError(
@@ -439,7 +422,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.feature_names_in_[model.feature_importances_ > 0].tolist()
         ['ID', 'shape']
         """
-        return summaries.importances(self._posterior, self._features)
+        return importances(self._posterior, self._features)
 
     def set_params(self, **params: Any) -> Self:
         """Change options. The next `fit` uses them.

@@ -48,7 +48,7 @@ class _OneBlasThread:
 
     @staticmethod
     def _disown() -> None:
-        """threadpoolctl lets only the thread that set a limit change it, until a block ends."""
+        """threadpoolctl lets only the thread that set a limit change it, until its `with` ends."""
         with _thread_pools().limit(limits=None):
             pass
 

@@ -175,7 +175,7 @@ def test_counts_are_weighted_and_never_spelled_out():
         hl.simulate(model, counts.assign(n=10**9))
 
 
-def test_wide_designs_are_held_in_few_copies_and_predicted_in_blocks():
+def test_wide_designs_are_held_in_few_copies_and_predicted_in_chunks():
     rng = np.random.default_rng(SEED)
     data = pd.DataFrame(
         {"a": rng.integers(100, size=200_000), "b": rng.integers(100, size=200_000)}

@@ -71,7 +71,7 @@ class Plain:
         count = len(self.parts)
         self.parts += [
             (by_name[f"coordinates({own.name})"], count + places)
-            for own, places in model.coordinate_sets
+            for own, places in model.coordinate_priors
         ]
         shocks = [value for name, value in by_name.items() if name.startswith("standardised")]
         start = count + model.coordinate_count
@@ -162,7 +162,7 @@ def test_the_warp_is_an_invertible_change_of_variables(distinct):
         Preconditioner.fit(form, np.resize(points[:distinct], points.shape)),
         0.3 * rng.normal(size=form.size),
     )
-    assert len(preconditioner.ridges.widths) and len(preconditioner.stretch.factors)
+    assert len(preconditioner.ridges.widths) and len(preconditioner.stretch.multiples)
     inner = preconditioner.to_form(point[None].copy())
     volume = np.linalg.slogdet(
         jacobian(lambda x: preconditioner.to_form(x[None].copy())[0], point)

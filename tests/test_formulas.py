@@ -46,9 +46,9 @@ def test_every_reference_formula_matches_r():
             assert rss[0] == pytest.approx(case["least_squares_rss"], abs=1e-8), case
             continue
         found = [
-            (block.grouping.name, len(block.grouping), width)
-            for block in learned.blocks
-            for width in ([len(block.coding)] if block.correlated else [1] * len(block.coding))
+            (group.grouping.name, len(group.grouping), width)
+            for group in learned.groups
+            for width in ([len(group.coding)] if group.correlated else [1] * len(group.coding))
         ]
         assert sorted(found) == sorted(tuple(own.values()) for own in case["blocks"]), case
 

@@ -210,4 +210,10 @@ def test_every_seed_finds_both_modes_of_the_exponential_curve():
         fast = draws(model.fit(shared.repeated_arithmetic()), "rate.Intercept|item")[:, 9] > 1
         shares.append(fast.mean())
         print(seed, fast.mean(), model.diagnostics_, model.diagnostics_.mode_error)
-    assert 0.2 < min(shares) and max(shares) < 0.8 and np.ptp(shares) < 0.15
+    assert min(shares) > 0.2 and max(shares) < 0.8 and np.ptp(shares) < 0.15
+
+
+@pytest.mark.parametrize("rate", [-0.1, 0, 1, 15, np.nan])
+def test_a_simulated_rate_lies_between_0_and_1(rate):
+    with pytest.raises(hl.HierlearnError, match="rate must lie between 0 and 1"):
+        hl.datasets.make_learning(rate=rate)

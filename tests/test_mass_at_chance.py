@@ -62,3 +62,9 @@ def test_real_priming_experiments_converge(experiment, slope):
         chances.agg(["size", "mean", lambda p: (p > 0.95).sum()]).round(2),
     )
     assert model.diagnostics_.converged and chances.mean().iloc[0] > chances.mean().iloc[-1]
+
+
+@pytest.mark.parametrize("durations", [(17, 33), (17, 33, 50, 67)])
+def test_simulated_priming_needs_an_ability_for_each_duration(durations):
+    with pytest.raises(hl.HierlearnError, match=r"abilities needs .* durations"):
+        hl.datasets.make_priming(durations=durations)

@@ -85,3 +85,10 @@ def test_dollars_in_names_are_not_mathematics(sleep, ax):
     )
     hl.plots.coefficients(model, ax=ax).canvas.draw()
     assert ax.get_yticklabels()[0].get_text() == r"\$_{ \$"
+
+
+def test_a_model_without_fixed_coefficients_has_none_to_plot(ax):
+    model = hasty(hl.HierarchicalNormal("RT ~ 0 + (1|ID)"), hl.datasets.load_puzzles())
+    with pytest.raises(hl.HierlearnError, match="no fixed coefficients"):
+        hl.plots.coefficients(model, ax=ax)
+    assert hl.plots.coefficients(model, ["sigma"], ax=ax) is ax.figure

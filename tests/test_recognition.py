@@ -217,7 +217,7 @@ def test_published_counts_fit_and_equal_their_trials():
     # Equal densities are the same posterior, and on the same draws WAIC must be equal too.
     forms = [Joint(own) for own in (model.posterior_.model, expanded)]
     points = forms[0].points_of(model.posterior_.draws.thinned(10))
-    np.testing.assert_allclose(forms[0].slopes(points), forms[1].slopes(points), atol=1e-8)
+    np.testing.assert_allclose(forms[0].gradients(points), forms[1].gradients(points), atol=1e-8)
     first, second = hl.waic(model), waic(replace(model.posterior_, model=expanded))
     np.testing.assert_allclose(first.pointwise, second.pointwise)
     assert (first.se, first.p) == pytest.approx((second.se, second.p))

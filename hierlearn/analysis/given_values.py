@@ -45,7 +45,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     values |= dict.fromkeys(_optional(model), 0.0)
     values |= {name: scalar for name, scalar in model.scalars.items() if isinstance(scalar, float)}
     for predictor in model.predictors:
-        prior = predictor.coefficients
+        prior = predictor.prior
         fixed = np.abs(prior.basis).sum(axis=1) == 0
         values |= zip(
             np.array(predictor.coefficient_names)[fixed].tolist(), prior.origin[fixed], strict=True
@@ -68,7 +68,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     for name in [*model.scalars, *(name for effects in model.effects for name in effects.sd_names)]:
         if values[name] < 0:
             raise PriorError(f"{name!r} cannot be negative.")
-    factors = []
+    roots = []
     for block in model.covariance_blocks:
         correlations = _implied_correlations(block, vector(block.sd_names)[:, 0])
         for place, name in block.correlation_names.items():
@@ -78,9 +78,9 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
             raise PriorError(
                 f"{listing(block.correlation_names.values())} cannot have those values."
             )
-        factors.append((vector(block.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
+        roots.append((vector(block.sd_names) * vectors * np.sqrt(sizes.clip(0)))[..., None])
     scalars = {name: np.array([values[name]]) for name in model.scalars}
     coefficients = {
         predictor.name: vector(predictor.coefficient_names) for predictor in model.predictors
     }
-    return Draws(1, {}, scalars, coefficients, [], factors)
+    return Draws(1, {}, scalars, coefficients, [], roots)

@@ -63,7 +63,7 @@ class Grid:
         }
         self.predictors = predictor_columns(model)
         self.groupings = [
-            {name for factor in effects.block.grouping.factors for name in factor.columns}
+            {name for factor in effects.design.grouping.factors for name in factor.columns}
             for effects in model.effects
         ]
         grouped = set(model.training.units.columns).union(*self.groupings)
@@ -160,7 +160,9 @@ class Grid:
         """The variables that read a column, and whether each is a factor."""
         designs = [predictor.design for predictor in self.model.predictors]
         codings = [
-            c for design in designs for c in (design.fixed, *(b.coding for b in design.blocks))
+            c
+            for design in designs
+            for c in (design.fixed, *(group.coding for group in design.groups))
         ]
         return {
             n: n in c.levels for c in codings for n in (*c.levels, *c.widths) if name in n.columns

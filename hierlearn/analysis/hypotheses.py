@@ -90,7 +90,7 @@ def _prior_probability(posterior: Posterior, statement: Statement, count: int) -
         remedy = "Signs and orders have one; otherwise use the default priors"
     else:
         plain = float(holds().mean())
-        if not any(coordinates.centred_on_data for coordinates, _ in model.coordinate_sets):
+        if not any(coordinates.centred_on_data for coordinates, _ in model.coordinate_priors):
             return plain
         # A prior that knew nothing of the data would put the mean far off, on either side.
         vague = float(np.mean([holds(shift=-FAR), holds(shift=FAR)]))

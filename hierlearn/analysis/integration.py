@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array, Arrays, row_blocks
+from hierlearn.arrays import Array, Arrays, row_chunks
 from hierlearn.model.tracing import Quantity
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
@@ -34,7 +34,7 @@ def population_means(
             return np.asarray((values * variant.weights).sum(axis=2))
 
         total = np.zeros((weights.shape[0], variant.draws.count))
-        for rows in row_blocks(len(table), variant.draws.count):
+        for rows in row_chunks(len(table), variant.draws.count):
             part = weights[:, rows].tocsr()
             cells = np.flatnonzero(np.diff(part.indptr))
             total[cells] += part[cells] @ summarise(variant, table.iloc[rows], quantity, per_draw)

@@ -1,6 +1,5 @@
 """A posterior as tables and text."""
 
-from collections.abc import Iterable
 from html import escape
 from numbers import Real
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.arrays import Array
-from hierlearn.design.syntax import Node
 from hierlearn.errors import HierlearnError
 from hierlearn.model.model import Model
 from hierlearn.sampling.diagnostics import fixed_rows, per_parameter
@@ -27,8 +25,8 @@ def describe(draws: Array, level: float) -> dict[str, Array]:
     """The mean, SD and central interval of each row of draws."""
     ends = tails(level)
     columns = [
-        [block.mean(axis=1), block.std(axis=1, ddof=1), *np.quantile(block, ends, axis=1)]
-        for block in np.array_split(draws, 1 + len(draws) // 1000)
+        [chunk.mean(axis=1), chunk.std(axis=1, ddof=1), *np.quantile(chunk, ends, axis=1)]
+        for chunk in np.array_split(draws, 1 + len(draws) // 1000)
     ]
     return dict(zip(("mean", "sd", "lower", "upper"), np.hstack(columns), strict=True))
 
@@ -52,8 +50,8 @@ def summary(posterior: Posterior, level: float) -> pd.DataFrame:
 def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
     model, parts = posterior.model, []
     for effects, draws in zip(model.effects, posterior.draws.effects, strict=True):
-        grouping = effects.block.grouping
-        for term, term_draws in zip(effects.block.coding.names, draws, strict=True):
+        grouping = effects.design.grouping
+        for term, term_draws in zip(effects.design.coding.names, draws, strict=True):
             labels = {"group": grouping.name, "level": grouping.labels, "term": term}
             parts.append(
                 pd.DataFrame(
@@ -67,46 +65,10 @@ def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
     )
 
 
-def coefficient_means(posterior: Posterior) -> tuple[float, dict[str, float]]:
-    """Of the first predictor's intercept, and of all other fixed coefficients."""
-    predictors, coefficients = posterior.model.predictors, posterior.draws.coefficients
-    means = {
-        name: float(draws.mean())
-        for predictor in predictors
-        for name, draws in zip(
-            predictor.coefficient_names, coefficients[predictor.name], strict=True
-        )
-    }
-    return means.pop(predictors[0].parameter.full_name("Intercept"), 0.0), means
-
-
-def importances(posterior: Posterior, columns: list[str]) -> Array:
-    """The root of the variance that the terms and groups which read each column give the rows."""
-    model, mean, found = posterior.model, posterior.draws.mean(), dict.fromkeys(columns, 0.0)
-
-    def credit(nodes: Iterable[Node], values: Array) -> None:
-        for name in {name for node in nodes for name in node.columns} & found.keys():
-            found[name] += values.var()
-
-    for predictor in model.predictors:
-        for term, span in predictor.design.fixed.spans.items():
-            credit(
-                term,
-                predictor.placed.matrices.fixed[:, span] @ mean.coefficients[predictor.name][span],
-            )
-    for effects, levels in zip(model.effects, mean.effects, strict=True):
-        slopes = effects.predictor.placed.matrices.slopes[effects.place]
-        each = slopes * levels[:, effects.codes, 0].T
-        credit(effects.block.grouping.factors, each.sum(axis=1))
-        for term, span in effects.block.coding.spans.items():
-            credit(term, each[:, span].sum(axis=1))
-    return np.sqrt([found[name] for name in columns])
-
-
 def status(posterior: Posterior) -> str:
     """One line on what was fitted and how well."""
     training, diagnostics = posterior.model.training, posterior.diagnostics
-    groups = {e.block.grouping.name: len(e.block.grouping) for e in posterior.model.effects}
+    groups = {e.design.grouping.name: len(e.design.grouping) for e in posterior.model.effects}
     facts = [f"{len(training.table):,} rows", *(f"{n:,} {name}" for name, n in groups.items())]
     if training.dropped:
         facts.append(f"{training.dropped:,} incomplete rows dropped")

@@ -14,7 +14,7 @@ VAGUE_SD = 100.0
 
 
 def unpooled_effects(posterior: Posterior, number: int) -> Array:
-    """One block's likeliest effects (columns by levels), with all else at its posterior mean."""
+    """A group term's likeliest effects (columns by levels), all else at its posterior mean."""
     model, mean = posterior.model, posterior.draws.mean()
     effects = model.effects[number]
     places, others = effects.positions.ravel(), mean.working_effects(model)[:, 0]

@@ -40,10 +40,10 @@ class _Proposal:
         halves = np.log([(half**2).mean(axis=0) for half in np.array_split(centred[:, dense:], 2)])
         logs = halves.mean(axis=0)
         if len(logs) > 10:
-            noise = np.mean((halves[0] - halves[1]) ** 2) / 4
+            error = np.mean((halves[0] - halves[1]) ** 2) / 4
             departures = logs - np.median(logs)
             logs = logs - departures * np.minimum(
-                1, noise / np.maximum(departures**2 / 9, logs.var())
+                1, error / np.maximum(departures**2 / 9, logs.var())
             )
         return cls(points.mean(axis=0), root, np.exp(logs / 2))
 
@@ -52,17 +52,17 @@ class _Proposal:
         leading = solve_triangular(self.root, centred[:, :dense].T, lower=True).T
         return np.hstack([leading, centred[:, dense:] / self.sds])
 
-    def log_ratios(self, log_density: Callable[[Array], Array], noise: Array) -> Array:
+    def log_ratios(self, log_density: Callable[[Array], Array], variates: Array) -> Array:
         """The target, averaged with its mirror image, over the proposal."""
         dense = len(self.root)
-        moves = np.hstack([noise[:, :dense] @ self.root.T, noise[:, dense:] * self.sds])
+        moves = np.hstack([variates[:, :dense] @ self.root.T, variates[:, dense:] * self.sds])
         sides = [
             np.nan_to_num(log_density(self.mean + x), nan=-1e300, neginf=-1e300)
             for x in (moves, -moves)
         ]
         log_volume = np.log(np.diag(self.root)).sum() + np.log(self.sds).sum()
-        constant = log_volume + noise.shape[1] * math.log(2 * math.pi) / 2 - math.log(2)
-        return np.asarray(np.logaddexp(*sides) + (noise**2).sum(axis=1) / 2 + constant)
+        constant = log_volume + variates.shape[1] * math.log(2 * math.pi) / 2 - math.log(2)
+        return np.asarray(np.logaddexp(*sides) + (variates**2).sum(axis=1) / 2 + constant)
 
 
 def bridge_sample(

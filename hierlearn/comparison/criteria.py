@@ -33,10 +33,10 @@ def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]
 @on_one_blas_thread
 def waic(posterior: Posterior) -> Elpd:
     held = HeldOut.units(posterior.model)
-    terms, meter = [], pointwise.NoiseMeter()
+    terms, meter = [], pointwise.ErrorMeter()
     for sets, densities in _fitted(posterior, held):
-        *block_terms, influence = pointwise.waic_terms(densities)
-        terms.append(block_terms)
+        *chunk_terms, influence = pointwise.waic_terms(densities)
+        terms.append(chunk_terms)
         meter.add(influence, held.copies[sets])
     elpd, p = np.hstack(terms)
     problem = None
@@ -79,7 +79,7 @@ def _held_out_densities(
 
 class _Refit(NamedTuple):
     elpd: Array
-    noise: pointwise.Noise
+    error: pointwise.MonteCarloError
     problem: str | None
 
 
@@ -90,10 +90,10 @@ def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, num
     settings = replace(posterior.settings, seed=seed, verbose=False)
     refit = sample_posterior(replace(posterior.model, weights=weights), settings)
     elpd, problem = np.empty(len(held)), refit.problem
-    form, meter = _exact_form(posterior, held), pointwise.NoiseMeter()
-    for block, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
-        elpd[block], influence = pointwise.log_mean_and_influence(densities)
-        meter.add(influence, held.copies[block])
+    form, meter = _exact_form(posterior, held), pointwise.ErrorMeter()
+    for chunk, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
+        elpd[chunk], influence = pointwise.log_mean_and_influence(densities)
+        meter.add(influence, held.copies[chunk])
         share = pointwise.effective_share(influence)
         if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
             problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
@@ -106,7 +106,7 @@ def _result(
     elpd: Array,
     copies: Array,
     refits: list[_Refit],
-    meter: pointwise.NoiseMeter,
+    meter: pointwise.ErrorMeter,
     problem: str | None = None,
 ) -> Elpd:
     fitted = np.concatenate(
@@ -115,15 +115,15 @@ def _result(
     problem = next(
         filter(None, [posterior.problem, problem, *(refit.problem for refit in refits)]), None
     )
-    p, noise = float(copies @ (fitted - elpd)), meter.read(*(refit.noise for refit in refits))
-    return Elpd(elpd, copies, p, held.unit, noise, len(refits), problem=problem)
+    p, error = float(copies @ (fitted - elpd)), meter.read(*(refit.error for refit in refits))
+    return Elpd(elpd, copies, p, held.unit, error, len(refits), problem=problem)
 
 
 @on_one_blas_thread
 def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
     elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
     form, verbose = _exact_form(posterior, held), posterior.settings.verbose
-    meter = pointwise.NoiseMeter()
+    meter = pointwise.ErrorMeter()
     with progress_bar(len(held), "Leaving out", verbose) as bar:
         for sets, densities in _held_out_densities(
             posterior, form, posterior.draws, held, np.arange(len(held))
@@ -161,4 +161,4 @@ def kfold(
     for (_, test), result in zip(folds, results, strict=True):
         total[test > 0] += result.elpd * test[test > 0]
     elpd, copies = total / np.maximum(times, 1), np.minimum(times, held.copies)
-    return _result(posterior, held, elpd, copies, results, pointwise.NoiseMeter())
+    return _result(posterior, held, elpd, copies, results, pointwise.ErrorMeter())

@@ -7,15 +7,15 @@ import numpy as np
 
 from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import concatenate, inputs, segment
 from hierlearn.forms.collapsed import Collapsed, Elimination
-from hierlearn.forms.form import HALF_LOG_TWO_PI
 from hierlearn.forms.likelihood import LinearPredictor
 from hierlearn.model.draws import Draws
 
 FEWEST_DRAWS = 1000
-ROWS_PER_BLOCK = 500
+ROWS_PER_CHUNK = 500
 QUICK_WORK, MOST_WORK = 3e9, 5e10  # operations of the machine: about a second, and half a minute
 
 
@@ -23,8 +23,8 @@ def _work_per_draw(form: Collapsed, held: HeldOut) -> float:
     rows = len(form.model.weights)
     if not held.is_single:
         return len(held) * (form.density.cost + rows) / 4
-    return len(_noise_patterns(form)) * (
-        -(-rows // ROWS_PER_BLOCK) * form.expansion.cost + 10 * rows
+    return len(_variate_patterns(form)) * (
+        -(-rows // ROWS_PER_CHUNK) * form.expansion.cost + 10 * rows
     )
 
 
@@ -45,7 +45,7 @@ def _reweighted(form: Collapsed, weights: Array) -> Collapsed:
 def exact_densities(
     form: Collapsed, draws: Draws, held: HeldOut, sets: Array, weights: Array | None
 ) -> Iterator[tuple[Array, Array]]:
-    """Blocks of sets, with their log densities given the other rows under each draw.
+    """Chunks of sets, with their log densities given the other rows under each draw.
 
     The draws come from a fit to all rows, or with `weights` to rows that exclude the sets.
     """
@@ -54,8 +54,8 @@ def exact_densities(
     inside = weights is None
     form = form if weights is None else _reweighted(form, weights)
     if held.is_single:
-        for start in range(0, len(sets), ROWS_PER_BLOCK):
-            rows = sets[start : start + ROWS_PER_BLOCK]
+        for start in range(0, len(sets), ROWS_PER_CHUNK):
+            rows = sets[start : start + ROWS_PER_CHUNK]
             yield rows, _row_densities(form, points, draws, rows, inside)
         return
     sign, base = -1 if inside else 1, form.density(points)[:, 0]
@@ -64,8 +64,8 @@ def exact_densities(
         yield np.array([number]), sign * (other.density(points)[:, 0] - base)[None]
 
 
-def _noise_patterns(form: Collapsed) -> Array:
-    """No noise, then each source of it alone. A row meets one component, so all move at once."""
+def _variate_patterns(form: Collapsed) -> Array:
+    """All zeros, then each variate alone. A row meets one component, so all move at once."""
     sources = np.arange(form.integrated)
     if form.elimination is not None:
         width, components = form.elimination.cluster.positions.shape
@@ -77,14 +77,14 @@ def _row_densities(
     form: Collapsed, points: Array, draws: Draws, rows: Array, inside: bool
 ) -> Array:
     model, size = form.model, points.shape[1]
-    source = inputs(size + form.noise_size)
-    state = form.at(source, segment(source, size, form.noise_size))
+    source = inputs(size + form.variate_count)
+    state = form.at(source, segment(source, size, form.variate_count))
     linear = LinearPredictor(model, model.predictors[0]).bind(state.coordinates, state.effects)
     program = Program(source, concatenate([linear(rows)], len(rows)))
-    # The predictor is linear in the noise, so these moves are the roots of its variance.
+    # The predictor is linear in the variates, so these moves are the roots of its variance.
     each = (
-        program(np.hstack([points, np.tile(noise, (len(points), 1))]))
-        for noise in _noise_patterns(form)
+        program(np.hstack([points, np.tile(variates, (len(points), 1))]))
+        for variates in _variate_patterns(form)
     )
     mean = next(each)
     variance = sum(((moved - mean) ** 2 for moved in each), np.zeros(mean.shape)).T

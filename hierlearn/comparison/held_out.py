@@ -63,18 +63,18 @@ class HeldOut:
     def given_effects(
         self, model: Model, draws: Draws, sets: Array
     ) -> Iterator[tuple[Array, Array]]:
-        """Blocks of sets, with their log likelihoods under each draw."""
+        """Chunks of sets, with their log likelihoods under each draw."""
         evaluation = Evaluation(Population(model, draws, 0), model.layout, "log_density")
         slots = model.layout.rows.shape[1]
-        for block in evaluation.population.blocks(len(sets), slots):
+        for chunk in evaluation.population.chunks(len(sets), slots):
             if self.is_single:
-                yield sets[block], evaluation(sets[block])["log_density"][:, 0]
+                yield sets[chunk], evaluation(sets[chunk])["log_density"][:, 0]
                 continue
-            members = self.members[sets[block]].tocsc()
+            members = self.members[sets[chunk]].tocsc()
             units, total = np.flatnonzero(np.diff(members.indptr)), 0.0
-            for part in evaluation.population.blocks(len(units), slots):
+            for part in evaluation.population.chunks(len(units), slots):
                 total += members[:, units[part]] @ evaluation(units[part])["log_density"][:, 0]
-            yield sets[block], np.asarray(total)
+            yield sets[chunk], np.asarray(total)
 
 
 def by_columns(by: Any) -> list[str]:

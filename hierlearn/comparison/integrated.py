@@ -13,7 +13,7 @@ from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.local_parameters import LocalParameter, find_local
 from hierlearn.comparison.pointwise import log_mean
-from hierlearn.forms.form import HALF_LOG_TWO_PI
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.model.draws import Draws
 from hierlearn.prediction.kernel import Kernel
 from hierlearn.prediction.population import Population
@@ -66,13 +66,13 @@ class _Integrator:
         guide = np.vstack([each.current(self.guide) for each in local])
         mean = guide.mean(axis=1, keepdims=True)
         basis, features = self._features
-        slopes = (guide - mean) @ basis.T
-        residual = guide - mean - slopes @ basis
+        loadings = (guide - mean) @ basis.T
+        residual = guide - mean - loadings @ basis
         if (residual.var(axis=1) < 1e-6 * guide.var(axis=1)).any():  # it is a coefficient itself
-            slopes, residual = 0 * slopes, guide - mean
+            loadings, residual = 0 * loadings, guide - mean
         covariance = residual @ residual.T / guide.shape[1]
         covariance += np.diag(np.diag(covariance)) * len(guide) / guide.shape[1]
-        return mean + slopes @ features, np.linalg.cholesky(covariance) * (
+        return mean + loadings @ features, np.linalg.cholesky(covariance) * (
             1 + 0.3 / len(guide) ** 0.5
         )
 
@@ -97,9 +97,13 @@ class _Integrator:
                 (natural - each.evaluate(draws, now[..., None])[0]).reshape(len(values), -1)
             )
             log_prior += log_density
-        unit = solve_triangular(root, (points - mean[..., None]).reshape(len(root), -1), lower=True)
+        standardised = solve_triangular(
+            root, (points - mean[..., None]).reshape(len(root), -1), lower=True
+        )
         log_near = (
-            -(unit**2).sum(axis=0) / 2 - np.log(np.diag(root)).sum() - len(root) * HALF_LOG_TWO_PI
+            -(standardised**2).sum(axis=0) / 2
+            - np.log(np.diag(root)).sum()
+            - len(root) * HALF_LOG_TWO_PI
         )
         share = FROM_PRIOR / (NEAR + FROM_PRIOR)
         log_mixture = np.logaddexp(
@@ -112,17 +116,17 @@ class _Integrator:
         self, local: list[LocalParameter], moves: list[Array], units: Array, counts: Array
     ) -> Array:
         total = np.zeros(self.wide.lanes)
-        for block in self.wide.blocks(len(units), self.evaluation.layout.rows.shape[1]):
+        for chunk in self.wide.chunks(len(units), self.evaluation.layout.rows.shape[1]):
             parameters = {
                 name: np.repeat(values, self.wide.replicates, axis=2)
-                for name, values in self.evaluation.parameters(units[block]).items()
+                for name, values in self.evaluation.parameters(units[chunk]).items()
             }
             for predictor in self.wide.model.predictors:
-                index = predictor.placed.index[units[block]]
+                index = predictor.placed.index[units[chunk]]
                 rows = predictor.placed.matrices[index.ravel()]
                 for each, move in zip(local, moves, strict=True):
                     if (columns := each.columns(predictor, rows)) is not None:
                         parameters[predictor.name] += (columns @ move).reshape(*index.shape, -1)
-            densities = self.kernel(parameters, self.evaluation.known(units[block]))["log_density"]
-            total += counts[block] @ densities[:, 0]
+            densities = self.kernel(parameters, self.evaluation.known(units[chunk]))["log_density"]
+            total += counts[chunk] @ densities[:, 0]
         return np.asarray(np.nan_to_num(total, nan=-np.inf))

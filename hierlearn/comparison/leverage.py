@@ -28,9 +28,9 @@ def must_be_refitted(model: Model, held: HeldOut) -> Array:
 
 
 def _sole_directions(model: Model, predictor: Predictor, held: HeldOut) -> Array:
-    """For each set, how many eigenvalues of its block of the hat matrix are 1."""
+    """For each set, how many eigenvalues of its part of the hat matrix are 1."""
     index, counts = predictor.placed.index, np.zeros(len(held), dtype=int)
-    if not len(predictor.coefficients):
+    if not len(predictor.prior):
         return counts
     columns = predictor.columns
     # A slot without a response informs nothing, unless its parameter acts on later trials.
@@ -50,6 +50,6 @@ def _sole_directions(model: Model, predictor: Predictor, held: HeldOut) -> Array
     # The traces sum to the rank, so few sets pass this first test.
     for number in np.flatnonzero(members @ (white**2).sum(axis=1) > FULL_LEVERAGE):
         row_counts = members[[number]]
-        block = white[row_counts.indices] * np.sqrt(row_counts.data)[:, None]
-        counts[number] = (np.linalg.svdvals(block) ** 2 > FULL_LEVERAGE).sum()
+        weighted = white[row_counts.indices] * np.sqrt(row_counts.data)[:, None]
+        counts[number] = (np.linalg.svdvals(weighted) ** 2 > FULL_LEVERAGE).sum()
     return counts

@@ -12,10 +12,10 @@ from scipy import sparse
 
 from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.predictor import Matrices
 from hierlearn.engine.values import as_numbers, data
 from hierlearn.forms.clusters import incidence
-from hierlearn.forms.form import HALF_LOG_TWO_PI
 from hierlearn.model.densities import constrain, draw, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.effects import CovarianceBlock
@@ -56,15 +56,15 @@ class Level(LocalParameter):
         return np.vstack([draws.effects[e.number][:, self.level] for e in self.block.members])
 
     def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
-        factor = draws.factors[self.number]
-        noise = rng.standard_normal((*factor.shape[1:], replicates))
-        return np.asarray(np.einsum("abs,bsm->asm", factor, noise))
+        root = draws.roots[self.number]
+        variates = rng.standard_normal((*root.shape[1:], replicates))
+        return np.asarray(np.einsum("abs,bsm->asm", root, variates))
 
     def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
-        factor = draws.factors[self.number].transpose(2, 0, 1)
-        unit = np.linalg.inv(factor) @ values.transpose(1, 0, 2)
-        constant = np.linalg.slogdet(factor)[1] + len(values) * HALF_LOG_TWO_PI
-        return values, -(unit**2).sum(axis=1) / 2 - constant[:, None]
+        root = draws.roots[self.number].transpose(2, 0, 1)
+        standardised = np.linalg.inv(root) @ values.transpose(1, 0, 2)
+        constant = np.linalg.slogdet(root)[1] + len(values) * HALF_LOG_TWO_PI
+        return values, -(standardised**2).sum(axis=1) / 2 - constant[:, None]
 
     def columns(self, predictor: Predictor, rows: Matrices) -> Array | None:
         for effects in (e for e in self.block.members if e.predictor is predictor):
@@ -88,7 +88,7 @@ class Coordinate(LocalParameter):
     prior: Prior
 
     def current(self, draws: Draws) -> Array:
-        prior = self.predictor.coefficients
+        prior = self.predictor.prior
         coefficients = draws.coefficients[self.predictor.name] - prior.origin[:, None]
         return unconstrain(self.prior, prior.to_coordinates[[self.place]] @ coefficients)
 
@@ -103,7 +103,7 @@ class Coordinate(LocalParameter):
     def columns(self, predictor: Predictor, rows: Matrices) -> Array | None:
         if predictor is not self.predictor:
             return None
-        return np.asarray(rows.fixed @ self.predictor.coefficients.basis[:, [self.place]])
+        return np.asarray(rows.fixed @ self.predictor.prior.basis[:, [self.place]])
 
 
 def find_local(
@@ -127,11 +127,10 @@ def find_local(
             found[owner].append(Level(block, number, level))
     for predictor in model.predictors:
         index = predictor.placed.index
-        for coordinates in predictor.coefficients.sets:
+        for coordinates in predictor.prior.sets:
             if coordinates.g is None and not coordinates.flat:
                 sizes = np.abs(
-                    predictor.placed.matrices.fixed
-                    @ predictor.coefficients.basis[:, coordinates.places]
+                    predictor.placed.matrices.fixed @ predictor.prior.basis[:, coordinates.places]
                 )
                 touches = (
                     (sizes > 1e-10 * sizes.max(axis=0))[index] & (index >= 0)[..., None]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
-from scipy.optimize import minimize
 
 from hierlearn.arrays import Array
 
@@ -13,14 +12,14 @@ HIGHEST_WAIC_VARIANCE = 0.4  # Vehtari, Gelman and Gabry (2017)
 EVEN_WEIGHTS = 0.7  # an effective share of the draws at which smoothing changes nothing
 
 
-class Noise(NamedTuple):
+class MonteCarloError(NamedTuple):
     """The Monte Carlo error of a sum over units, and the root of their summed squared errors."""
 
     se: float
     distance: float
 
 
-class NoiseMeter:
+class ErrorMeter:
     """Gathers each draw's influence on the units' estimates, since they all share the draws."""
 
     def __init__(self) -> None:
@@ -34,8 +33,8 @@ class NoiseMeter:
         self._sums[count] = self._sums.get(count, 0.0) + copies @ influence
         self._squares[count] = self._squares.get(count, 0.0) + float(copies @ squares) / count
 
-    def read(self, *independent: Noise) -> Noise:
-        """Together with the noise of other fits."""
+    def read(self, *independent: MonteCarloError) -> MonteCarloError:
+        """Together with the errors of other fits."""
         se, squares = 0.0, 0.0
         for count, sums in self._sums.items():
             if (spread := sums.std()) > 0:
@@ -44,7 +43,7 @@ class NoiseMeter:
                     se + spread / effective**0.5,
                     squares + self._squares[count] / effective,
                 )
-        return Noise(*np.linalg.norm([(se, squares**0.5), *independent], axis=0).tolist())
+        return MonteCarloError(*np.linalg.norm([(se, squares**0.5), *independent], axis=0).tolist())
 
 
 def log_mean_and_influence(log_values: Array) -> tuple[Array, Array]:
@@ -98,18 +97,3 @@ def standard_error(terms: Array, copies: Array) -> float:
         return np.nan
     squares = copies @ (terms - np.average(terms, weights=copies)) ** 2
     return float(np.sqrt(squares * count / (count - 1)))
-
-
-def stacking_weights(terms: Array, copies: Array) -> Array:
-    """The mixture of models (rows) that predicts best. ArviZ's cannot weigh the units."""
-    # Whole groups have densities too small for a float; only each unit's ratios matter.
-    densities, shares = np.exp(terms - terms.max(axis=0)), copies / copies.sum()
-
-    def loss(weights: Array) -> tuple[float, Array]:
-        # With this penalty, the best weights sum to 1 without a constraint.
-        mixed = np.maximum(weights @ densities, 1e-100)
-        return weights.sum() - shares @ np.log(mixed), 1 - densities @ (shares / mixed)
-
-    start, options = np.full(len(terms), 1 / len(terms)), {"ftol": 1e-15, "gtol": 1e-10}
-    found = minimize(loss, start, jac=True, bounds=[(1e-12, 1)] * len(terms), options=options).x
-    return np.asarray(found / found.sum())

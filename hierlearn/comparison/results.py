@@ -8,9 +8,9 @@ import numpy as np
 
 from hierlearn import limits
 from hierlearn.arrays import Array
-from hierlearn.comparison.pointwise import Noise, standard_error
+from hierlearn.comparison.pointwise import MonteCarloError, standard_error
 
-NOISE_MULTIPLE = 4  # the units share their draws, so their noise may act as one normal variate
+ERROR_MULTIPLE = 4  # the units share their draws, so their errors may act as one normal variate
 
 
 class ReliabilityWarning(UserWarning):
@@ -62,7 +62,7 @@ class Elpd(Result):
         Each unit's log predictive density.
     terms, copies : ndarray
         The same, with the identical trials of a row with a `count` held once, and their number.
-    noise : Noise
+    monte_carlo_error : MonteCarloError
         Its `se` is the Monte Carlo error of `elpd`.
     refits : int
         The number of further fits that it took.
@@ -86,7 +86,7 @@ class Elpd(Result):
     copies: Array = field(repr=False)
     p: float
     unit: str
-    noise: Noise = field(repr=False)
+    monte_carlo_error: MonteCarloError = field(repr=False)
     refits: int = 0
 
     def __post_init__(self) -> None:
@@ -103,12 +103,13 @@ class Elpd(Result):
         if other is self:
             return 0.0
         over_units = standard_error(self.terms - other.terms, self.copies)
-        return math.hypot(over_units, self.noise.se, other.noise.se)
+        return math.hypot(over_units, self.monte_carlo_error.se, other.monte_carlo_error.se)
 
     def resembles(self, other: "Elpd") -> bool:
-        """Whether Monte Carlo noise can account for all their pointwise differences."""
+        """Whether Monte Carlo error can account for all their pointwise differences."""
         distance = math.sqrt(self.copies @ (self.terms - other.terms) ** 2)
-        return distance <= NOISE_MULTIPLE * math.hypot(self.noise.distance, other.noise.distance)
+        expected = math.hypot(self.monte_carlo_error.distance, other.monte_carlo_error.distance)
+        return distance <= ERROR_MULTIPLE * expected
 
 
 @dataclass(frozen=True)

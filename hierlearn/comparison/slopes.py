@@ -47,12 +47,12 @@ def _groupings(rows: ParameterRows) -> Iterator[tuple[Grouping, Array]]:
     """Each grouping once, but not subject:cond beside subject, which is a slope itself."""
     conditions = {name for node in rows.design.formula.variables for name in node.columns}
     by_columns = {
-        frozenset(name for node in block.grouping.factors for name in node.columns): (block, codes)
-        for block, codes in zip(rows.design.blocks, rows.matrices.codes, strict=True)
+        frozenset(name for node in group.grouping.factors for name in node.columns): (group, codes)
+        for group, codes in zip(rows.design.groups, rows.matrices.codes, strict=True)
     }
-    for columns, (block, codes) in by_columns.items():
+    for columns, (group, codes) in by_columns.items():
         if not (columns & conditions and columns - conditions in by_columns):
-            yield block.grouping, codes
+            yield group.grouping, codes
 
 
 def _scaled(node: Node) -> Node:

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 from sklearn.base import clone
 
-from hierlearn.arrays import Array
 from hierlearn.comparison import criteria
-from hierlearn.comparison.alignment import align, check_centred, check_proper
+from hierlearn.comparison.alignment import align
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
-from hierlearn.comparison.pointwise import stacking_weights
+from hierlearn.comparison.prior_checks import check_centred, check_proper
 from hierlearn.comparison.results import Elpd, MarginalLikelihood
+from hierlearn.comparison.stacking import stacking_weights
 from hierlearn.design.frames import as_frame
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.parallel import run_jobs
@@ -192,7 +191,7 @@ def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[st
         f"elpd_{method}": [result.elpd for result in results],
         f"p_{method}": [result.p for result in results],
     }
-    return columns | {"stacking_weight": _stacking_weights(results)} if stack else columns
+    return columns | {"stacking_weight": stacking_weights(results)} if stack else columns
 
 
 def _evidence_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
@@ -203,14 +202,6 @@ def _evidence_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
         "log_ml": values,
         "log_ml_se": [result.se for result in results],
     }
-
-
-def _stacking_weights(results: list[Elpd]) -> Array:
-    """Models that differ by Monte Carlo noise alone share a weight, which that noise would tip."""
-    alike = np.array([[result.resembles(other) for other in results] for result in results])
-    kinds = connected_components(alike)[1]
-    terms = np.array([results[place].terms for place in np.unique(kinds, return_index=True)[1]])
-    return np.asarray((stacking_weights(terms, results[0].copies) / np.bincount(kinds))[kinds])
 
 
 def _annotated(

@@ -23,7 +23,8 @@ from hierlearn.model.predictor import Predictor
 from hierlearn.parallel import run_jobs
 from hierlearn.prediction.predictive import log_likelihood
 from hierlearn.resolution.centring import Centred
-from hierlearn.resolution.coefficients import Hypothesis, centred_terms
+from hierlearn.resolution.coefficients import centred_terms
+from hierlearn.resolution.hypothesis import Hypothesis
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import UserPriors
@@ -109,11 +110,13 @@ def term_tests(
         if not is_current:
             notes.append("tested under today's default priors, not those in priors_")
         described = {"full": test.full, "null": test.null, "note": "; ".join(notes)}
-        rows.append({"term": test.label, "prior_scale": scale} | _factor(full, null) | described)
+        rows.append(
+            {"term": test.label, "prior_scale": scale} | _bayes_factor(full, null) | described
+        )
     return summaries.naming_success(pd.DataFrame(rows).set_index("term"), posterior.model)
 
 
-def _factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:
+def _bayes_factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:
     log_bf = full.value - null.value
     with np.errstate(over="ignore"):
         bf, bf01 = np.exp([log_bf, -log_bf])

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import expit, logit, ndtr, ndtri
 
 from hierlearn.arrays import Array
-from hierlearn.errors import check_choice
+from hierlearn.errors import HierlearnError, check_choice
 
 
 class _Study:
@@ -166,6 +166,8 @@ def make_learning(
     """
     check_choice("curve", curve, ("all_at_once", "exponential", "power"))
     check_choice("response", response, ("rt", "correct"))
+    if not 0 < rate < 1:
+        raise HierlearnError(f"rate must lie between 0 and 1, such as 0.15, not {rate!r}.")
     study = _Study(n_subjects, n_items, random_state)
     rng, trial = study.rng, np.arange(1, n_trials + 1)
     levels = np.log([2000, 800]) if response == "rt" else logit([0.2, 0.95])
@@ -234,6 +236,11 @@ def make_priming(
     >>> hl.datasets.make_priming(4, 10, random_state=0).shape
     (240, 7)
     """
+    if len(abilities) != len(durations):
+        raise HierlearnError(
+            f"abilities needs one value for each of the {len(durations)} durations, "
+            f"but has {len(abilities)}."
+        )
     study = _Study(n_subjects, len(durations), random_state)
     rng, repeats = study.rng, 2 * n_trials
     cell = study.ids["item"]

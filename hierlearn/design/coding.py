@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.linalg import helmert
 
 from hierlearn import limits
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Term, term_label
 from hierlearn.design.labels import Levels
@@ -92,10 +92,10 @@ class Coding:
         self.spans: dict[Term, range] = {}
         self._parts: list[_Part] = []
         self._by_variables: dict[frozenset[Node], Atom] = {}
-        blocks = [self._add(term) for term in self.terms]
+        expansions = [self._add(term) for term in self.terms]
         self.to_atoms = np.zeros((len(self), len(self)))
-        for block, span in zip(blocks, self.spans.values(), strict=True):
-            self.to_atoms[: len(block), span.start : span.stop] = block
+        for in_atoms, span in zip(expansions, self.spans.values(), strict=True):
+            self.to_atoms[: len(in_atoms), span.start : span.stop] = in_atoms
 
     @classmethod
     def learn(cls, terms: Sequence[Term], scope: Scope, most: int) -> Self:
@@ -154,16 +154,16 @@ class Coding:
                 self._by_variables[frozenset(variables)] = atom
                 end += size
         names = [self.column_names(node, node in contrasted) for node in term]
-        block = np.zeros((end, math.prod(map(len, names))))
+        in_atoms = np.zeros((end, math.prod(map(len, names))))
         for variables in _margins(term, factors):
             atom = self._by_variables[frozenset(variables)]
-            block[atom.span.start : atom.span.stop] = self._in_atom(term, contrasted, atom)
-        kept = _independent_columns(block[start:])
+            in_atoms[atom.span.start : atom.span.stop] = self._in_atom(term, contrasted, atom)
+        kept = _independent_columns(in_atoms[start:])
         spelled = [":".join(parts[::-1]) or "Intercept" for parts in product(*names[::-1])]
         self.names += [spelled[place] for place in kept]
         self.spans[term] = range(start, end)
         self._parts.append(_Part(term, contrasted, kept))
-        return block[:, kept]
+        return in_atoms[:, kept]
 
     def column_names(self, node: Node, contrasted: bool) -> list[str]:
         """Of one variable; with `contrasted`, less the reference level."""
@@ -194,7 +194,7 @@ class Coding:
         codes = self.codes(scope) if codes is None else codes
         numbers = {node: scope.numbers(node) for node in self.widths}
         result = np.empty((len(scope.table), len(self)))
-        for rows in row_blocks(*result.shape):
+        for rows in row_chunks(*result.shape):
             for part, span in zip(self._parts, self.spans.values(), strict=True):
                 matrices = [
                     self._indicators(node, codes[node][rows, None], node in part.contrasted)

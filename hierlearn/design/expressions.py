@@ -33,7 +33,7 @@ def _relevel(values: "pd.Series[Any]", name: str, ref: Any) -> "pd.Series[Any]":
 
 MATHEMATICS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
-    for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
+    for name in ("log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
 }
 FACTORS = ("factor", "C", "as.factor")
 LEARNED: dict[str, Callable[..., Any]] = {
@@ -54,7 +54,7 @@ WITH_OPTIONS: dict[str, Callable[..., Any]] = LEARNED | {
     "relevel": _relevel,
 }
 LABELLING = (*FACTORS, "relevel", "interaction")
-FUNCTIONS = ("I", *LABELLING, *LEARNED, *MATHEMATICS)
+FUNCTIONS = ("I", *LABELLING, *LEARNED, "log", *MATHEMATICS)
 LOGIC: dict[str, Callable[..., Any]] = {
     "&": np.logical_and,
     "|": np.logical_or,

@@ -68,7 +68,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X.columns, pd.MultiIndex):
         raise DataError(
             f"The table's columns have several levels, as in {X.columns[0]!r}. Flatten them: "
-            "df.columns = ['_'.join(filter(None, own)) for own in df.columns]."
+            "df.columns = ['_'.join(filter(None, parts)) for parts in df.columns]."
         )
     return pd.DataFrame(
         X.set_axis(pd.RangeIndex(len(X))).set_axis(list(map(str, X.columns)), axis=1)

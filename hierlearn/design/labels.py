@@ -24,6 +24,8 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
 )
+# Control characters, but for those that count as spaces.
+_CONTROLS = re.compile(r"(?!\s)[\x00-\x1f\x7f-\x9f]")
 
 
 def is_text(values: "pd.Series[Any]") -> bool:
@@ -56,14 +58,15 @@ def identity(label: Any) -> Hashable:
 def _likeness(label: Any) -> Hashable:
     """Labels that share this, but not their identity, are more likely one label than two."""
     plain = unicodedata.normalize("NFKC", str(label).translate(_TYPOGRAPHY))
-    return identity(" ".join(plain.split()).casefold())
+    words = _CONTROLS.sub("", plain).strip().removesuffix(".").split()
+    return identity(" ".join(words).casefold())
 
 
 def _twins(name: str, first: Any, second: Any) -> DataError:
     return DataError(
         f"Column {name!r} has the labels {first!r} and {second!r}, which differ only in case, "
-        "spaces, padding, kind of quote or dash, or encoding. Spell them alike or, if both are "
-        "meant, make the column a pandas Categorical."
+        "spaces, padding, a final full stop, control characters, kind of quote or dash, or "
+        "encoding. Spell them alike or, if both are meant, make the column a pandas Categorical."
     )
 
 

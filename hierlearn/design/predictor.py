@@ -62,8 +62,8 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class Block:
-    """A set of effects that each group has."""
+class GroupDesign:
+    """The design of one group term: its groups, and the effects that each of them has."""
 
     grouping: Grouping
     coding: Coding
@@ -72,7 +72,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Matrices:
-    """Some rows' design, in reported coding: for each block, its columns and group codes.
+    """Some rows' design, in reported coding: for each group term, its columns and group codes.
 
     `novelty` has a column for each set of coordinates: the multiple of its prior variance that a
     row's unseen levels add. It is None if there are none.
@@ -100,32 +100,32 @@ class Design:
 
     formula: Formula
     fixed: Coding
-    blocks: tuple[Block, ...]
+    groups: tuple[GroupDesign, ...]
     learned: dict[str, Any]
 
     @classmethod
     def learn(cls, formula: Formula, scope: Scope) -> Self:
         fixed = Coding.learn(formula.terms, scope, limits.FIXED_COLUMNS)
-        blocks, seen = [], set()
-        for group in formula.groups:
-            grouping = Grouping.learn(group.factors, scope)
+        groups, seen = [], set()
+        for written in formula.groups:
+            grouping = Grouping.learn(written.factors, scope)
             if len(grouping) < 2:
                 raise DataError(
                     f"The grouping factor {grouping.name!r} has the one level "
-                    f"{grouping.labels[0]!r}, so it cannot vary. Take {group.text} out."
+                    f"{grouping.labels[0]!r}, so it cannot vary. Take {written.text} out."
                 )
-            coding = Coding.learn(group.terms, scope, limits.GROUP_COLUMNS)
+            coding = Coding.learn(written.terms, scope, limits.GROUP_COLUMNS)
             for name in coding.names:
-                if (key := (frozenset(group.factors), name)) in seen:
+                if (key := (frozenset(written.factors), name)) in seen:
                     raise FormulaError(
-                        f"{group.text} gives {grouping.name!r} a second {name!r}. Write each "
+                        f"{written.text} gives {grouping.name!r} a second {name!r}. Write each "
                         "effect once: (0 + x|g) is a slope without the intercept."
                     )
                 seen.add(key)
-            blocks.append(Block(grouping, coding, group.correlated and len(coding) > 1))
+            groups.append(GroupDesign(grouping, coding, written.correlated and len(coding) > 1))
         for offset in formula.offsets:
             scope.vector(offset)
-        return cls(formula, fixed, tuple(blocks), scope.learned)
+        return cls(formula, fixed, tuple(groups), scope.learned)
 
     def scope(self, table: pd.DataFrame) -> Scope:
         return Scope(table, self.learned)
@@ -139,7 +139,7 @@ class Design:
             .all(axis=1)
             .to_numpy(copy=True)
         )
-        for coding in (self.fixed, *(block.coding for block in self.blocks)):
+        for coding in (self.fixed, *(group.coding for group in self.groups)):
             for node, levels in coding.levels.items():
                 if covered.any():
                     covered[covered] = levels.encode(self.scope(table[covered]).labels(node)) < len(
@@ -152,6 +152,6 @@ class Design:
         return Matrices(
             self.fixed.matrix(scope),
             sum(map(scope.vector, self.formula.offsets), np.zeros(len(table))),
-            tuple(block.coding.matrix(scope) for block in self.blocks),
-            tuple(block.grouping.encode(scope) for block in self.blocks),
+            tuple(group.coding.matrix(scope) for group in self.groups),
+            tuple(group.grouping.encode(scope) for group in self.groups),
         )

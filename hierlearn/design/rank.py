@@ -1,11 +1,11 @@
-"""Linear algebra on a design's columns, a block of rows at a time."""
+"""Linear algebra on a design's columns, a chunk of rows at a time."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 
 RANK_TOLERANCE = 1e-7  # R's
 
@@ -14,11 +14,11 @@ def root_mean_squares(columns: Array, shares: Array) -> Array:
     return np.sqrt(np.einsum("r,rc,rc->c", shares, columns, columns))
 
 
-def triangle(blocks: Iterable[Array]) -> Array:
-    """R of the QR decomposition of the blocks, stacked."""
+def triangle(chunks: Iterable[Array]) -> Array:
+    """R of the QR decomposition of the chunks, stacked."""
     found = None
-    for block in blocks:
-        found = np.linalg.qr(block if found is None else np.vstack([found, block]), mode="r")
+    for chunk in chunks:
+        found = np.linalg.qr(chunk if found is None else np.vstack([found, chunk]), mode="r")
     return np.asarray(found)
 
 
@@ -27,8 +27,8 @@ def singular_values(
 ) -> tuple[Array, Array]:
     """All singular values, zeros included, and right vectors of (columns - centre) / sizes."""
     root = np.sqrt(shares)[:, None]
-    blocks = ((columns[rows] - centre) * root[rows] for rows in row_blocks(*columns.shape))
-    _, values, vectors = np.linalg.svd(triangle(blocks) / sizes)
+    chunks = ((columns[rows] - centre) * root[rows] for rows in row_chunks(*columns.shape))
+    _, values, vectors = np.linalg.svd(triangle(chunks) / sizes)
     return np.pad(values, (0, len(vectors) - len(values))), vectors
 
 
@@ -37,7 +37,7 @@ def regression(parts: list[Array], target: Array, weights: Array) -> list[Array]
     root, ends = np.sqrt(weights)[:, None], np.cumsum([part.shape[1] for part in parts])
     both = triangle(
         np.hstack([part[rows] for part in (*parts, target)]) * root[rows]
-        for rows in row_blocks(len(target), ends[-1] + target.shape[1])
+        for rows in row_chunks(len(target), ends[-1] + target.shape[1])
     )
     columns, target = np.split(both, ends[-1:], axis=1)
     sizes = np.linalg.norm(columns, axis=0)

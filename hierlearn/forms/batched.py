@@ -12,9 +12,9 @@ def operands(numbers: Array) -> Array:
     return np.array(flat, dtype=object).reshape(numbers.shape[:-1])
 
 
-def posterior_root(factor: Array, information: Array) -> Array:
-    """The Cholesky factor of I + factor' information factor."""
-    matrix = factor.T @ (information @ factor)
+def posterior_root(prior_root: Array, information: Array) -> Array:
+    """The Cholesky root of I + prior_root' information prior_root."""
+    matrix = prior_root.T @ (information @ prior_root)
     root = np.full(matrix.shape, 0.0, dtype=object)
     for i, j in zip(*np.tril_indices(len(matrix)), strict=True):
         rest = matrix[i, j] - root[i, :j] @ root[j, :j] if j else matrix[i, j]

@@ -30,38 +30,41 @@ class Cluster:
     components: int
 
     @cached_property
-    def copies(self) -> list[int]:
+    def levels_per_component(self) -> list[int]:
         """For each block, the most levels that one component holds; above 1 for a nested factor."""
         return [int(np.bincount(components).max()) for components in self.component_of]
 
     @property
     def width(self) -> int:
-        return sum(n * len(e.positions) for e, n in zip(self.members, self.copies, strict=True))
+        return sum(
+            n * len(e.positions)
+            for e, n in zip(self.members, self.levels_per_component, strict=True)
+        )
 
     @cached_property
     def positions(self) -> Array:
         """Width by components: places in the vector of all effects, or -1 for padding."""
         parts = []
-        for block, components, copies in zip(
-            self.members, self.component_of, self.copies, strict=True
+        for block, components, levels in zip(
+            self.members, self.component_of, self.levels_per_component, strict=True
         ):
-            part = np.full((copies, len(block.positions), self.components), -1)
+            part = np.full((levels, len(block.positions), self.components), -1)
             part[
-                pd.Series(components).groupby(components).cumcount() if copies > 1 else 0,
+                pd.Series(components).groupby(components).cumcount() if levels > 1 else 0,
                 :,
                 components,
             ] = block.positions.T
             parts.append(part.reshape(-1, self.components))
         return np.concatenate(parts)
 
-    def factor(self, model: Model, factors: list[Array]) -> Array:
-        """One component's prior Cholesky factor, from those of all the model's blocks."""
+    def root(self, model: Model, roots: list[Array]) -> Array:
+        """One component's prior covariance root, from those of all the model's blocks."""
         result = np.full((self.width, self.width), 0.0, dtype=object)
         end = 0
-        for block, copies in zip(self.members, self.copies, strict=True):
-            for _ in range(copies):
+        for block, levels in zip(self.members, self.levels_per_component, strict=True):
+            for _ in range(levels):
                 start, end = end, end + len(block.positions)
-                result[start:end, start:end] = factors[model.covariance_blocks.index(block)]
+                result[start:end, start:end] = roots[model.covariance_blocks.index(block)]
         return result
 
     def split(self, vector: Operand) -> Array:

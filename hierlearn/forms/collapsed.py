@@ -1,7 +1,7 @@
 """A normal linear model with its coefficients and effects integrated out.
 
 One cluster of effects is eliminated component by component, once for each distinct pattern of
-rows. The other effects and the coefficients go through one dense Cholesky factor. Only
+rows. The other effects and the coefficients go through one dense Cholesky decomposition. Only
 cross-products of the data are needed, so the cost of a gradient does not depend on the rows.
 """
 
@@ -13,7 +13,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.rank import regression, root_mean_squares
 from hierlearn.engine.values import (
@@ -30,7 +31,7 @@ from hierlearn.engine.values import (
 )
 from hierlearn.forms.batched import log_determinant, operands, posterior_root, solve_lower
 from hierlearn.forms.clusters import Cluster, find_clusters, single
-from hierlearn.forms.form import HALF_LOG_TWO_PI, Form, State, constrain_all
+from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.optimisation import find_mode
 from hierlearn.forms.pooled import PooledVariance
 from hierlearn.model.densities import Hyperparameter
@@ -112,7 +113,7 @@ class Collapsed(Form):
     def __init__(self, model: Model, elimination: Elimination | None) -> None:
         self.model, self.elimination = model, elimination
         (predictor,) = model.predictors
-        matrices, prior, weights = predictor.placed.matrices, predictor.coefficients, model.weights
+        matrices, prior, weights = predictor.placed.matrices, predictor.prior, model.weights
         columns = predictor.columns
         target = model.data["y"][:, 0] - matrices.offset - matrices.fixed @ prior.origin
         sizes = root_mean_squares(columns, weights)
@@ -123,7 +124,7 @@ class Collapsed(Form):
             int(k): Hyperparameter(
                 f"coordinate {k}", coordinates.prior, self.fitted[k], unit / sizes[k]
             )
-            for coordinates, places in model.coordinate_sets
+            for coordinates, places in model.coordinate_priors
             if coordinates.prior is not None
             for k in places
         }
@@ -138,7 +139,7 @@ class Collapsed(Form):
         self.hyperparameters = [*model.hyperparameters, *self.given.values()]
         self.size = len(self.hyperparameters)
         self.integrated = len(self.outside) + len(self.normal)
-        self.noise_size = self.integrated + inside.size
+        self.variate_count = self.integrated + inside.size
         self._start, self.steps = np.reshape(
             [hyperparameter.start() for hyperparameter in self.hyperparameters], (-1, 2)
         ).T
@@ -166,7 +167,7 @@ class Collapsed(Form):
         count, self.order = len(self.outside), against.shape[1]
         gram = np.zeros((self.order, self.order))
         gram[:, :count] = against[self.outside].T
-        for rows in row_blocks(*dense.shape):
+        for rows in row_chunks(*dense.shape):
             gram[count:, count:] += (dense[rows].T * self.model.weights[rows]) @ dense[rows]
         lower = np.tril_indices(self.order)
         self.gram = gram[lower]
@@ -188,7 +189,7 @@ class Collapsed(Form):
                 outer = outer if a == b else outer + outer.transpose(0, 2, 1)
                 self.schur_terms[place, chosen] = outer[:, *lower]
 
-    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+    def state(self, leading: Operand, rest: Operand, variates: Operand = 0.0) -> State:
         model, point = self.model, leading
         if self.pooled:
             leading = self.pooled.apply(leading, self.size)
@@ -216,7 +217,10 @@ class Collapsed(Form):
             values[hyperparameter.name] - self.fitted[k] for k, hyperparameter in self.given.items()
         ] + [-1.0]
         integral, drawn = gaussian_integral(
-            assemble(len(self.gram), parts), self.order, given, segment(noise, 0, self.integrated)
+            assemble(len(self.gram), parts),
+            self.order,
+            given,
+            segment(variates, 0, self.integrated),
         )
         terms.append((integral, 1))
         count = len(self.outside)
@@ -238,7 +242,7 @@ class Collapsed(Form):
             component_spread = np.vectorize(
                 partial(take, index=self.elimination.pattern_of), [object]
             )(spread)
-            shocks = cluster.split(segment(noise, self.integrated, cluster.positions.size))
+            shocks = cluster.split(segment(variates, self.integrated, cluster.positions.size))
             effects += cluster.scatter(component_spread @ (component_spread.T @ pull + shocks))
         return State(terms, values, coordinates, assemble(model.effect_count, effects), point)
 
@@ -246,28 +250,28 @@ class Collapsed(Form):
         self, elimination: Elimination, scales: Scales, precision: Operand, terms: list[Summand]
     ) -> Array:
         """A root of each pattern's covariance given the dense part. Adds its term."""
-        factor = elimination.cluster.factor(self.model, scales.factors)
-        scaled = np.frompyfunc(lambda x: x * precision**0.5, 1, 1)(factor)
+        prior_root = elimination.cluster.root(self.model, scales.roots)
+        scaled = np.frompyfunc(lambda x: x * precision**0.5, 1, 1)(prior_root)
         root = posterior_root(scaled, operands(elimination.patterns))
         counts = np.bincount(elimination.pattern_of)
         terms.append((log_determinant(root) * data(-counts), len(counts)))
-        return np.array([solve_lower(root, row) for row in factor], dtype=object)
+        return np.array([solve_lower(root, row) for row in prior_root], dtype=object)
 
     def _prior_precision(self, scales: Scales, terms: list[Summand]) -> list[tuple[Array, Operand]]:
         """What the priors add to the dense part. Adds their normalising terms."""
         parts: list[tuple[Array, Operand]] = []
-        for block, factor in zip(self.model.covariance_blocks, scales.factors, strict=True):
+        for block, prior_root in zip(self.model.covariance_blocks, scales.roots, strict=True):
             if self.elimination and block in self.elimination.cluster.members:
                 continue
-            units = np.eye(len(factor)).astype(object)
-            inverse = np.array([solve_lower(factor, unit) for unit in units], dtype=object)
+            identity = np.eye(len(prior_root)).astype(object)
+            inverse = np.array([solve_lower(prior_root, row) for row in identity], dtype=object)
             places = np.searchsorted(self.outside, block.positions)
-            for a, b in zip(*np.tril_indices(len(factor)), strict=True):
+            for a, b in zip(*np.tril_indices(len(prior_root)), strict=True):
                 parts.append((_packed(places[a], places[b]), inverse[a] @ inverse[b]))
-            terms.append((log_determinant(factor) * -places.shape[1], 1))
+            terms.append((log_determinant(prior_root) * -places.shape[1], 1))
         last = self.order - 1
         for (coordinates, chosen), spread in zip(
-            self.model.coordinate_sets, scales.spreads, strict=True
+            self.model.coordinate_priors, scales.spreads, strict=True
         ):
             if coordinates.flat:
                 terms.append((HALF_LOG_TWO_PI, len(chosen)))

@@ -25,7 +25,7 @@ def is_log_concave(form: Form) -> bool:
     given = [
         coordinates.prior
         for predictor in model.predictors
-        for coordinates in predictor.coefficients.sets
+        for coordinates in predictor.prior.sets
         if coordinates.prior and coordinates.prior != predictor.parameter.priors.mean
     ]
     if not all(map(_has_concave_density, given)):

@@ -1,6 +1,5 @@
 """What every fast form of a model offers to the sampler and to the marginal likelihood."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,15 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import Operand, Summand, inputs, segment, take, total
 from hierlearn.forms.optimisation import Smoothed
 from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-
-HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class State(NamedTuple):
@@ -49,18 +46,18 @@ class Form(ABC):
     """The posterior in unconstrained coordinates, with every normalising constant kept.
 
     A point starts with the `hyperparameters`. What the form has integrated out is drawn from
-    `noise_size` standard normal numbers. `mode` is the highest point of the `guide`.
+    `variate_count` standard normal variates. `mode` is the highest point of the `guide`.
     """
 
     model: Model
     hyperparameters: list[Hyperparameter]
     size: int
-    noise_size: int = 0
+    variate_count: int = 0
     mode: Array
     steps: Array  # the size of a modest move in each hyperparameter
 
     @abstractmethod
-    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+    def state(self, leading: Operand, rest: Operand, variates: Operand = 0.0) -> State:
         """The form at a point, given as its hyperparameters and the rest."""
 
     @abstractmethod
@@ -79,10 +76,12 @@ class Form(ABC):
         """The states' `joint`, for many points."""
         return points
 
-    def at(self, point: Operand, noise: Operand = 0.0) -> State:
+    def at(self, point: Operand, variates: Operand = 0.0) -> State:
         """The form at a vector that starts with a point."""
         count = len(self.hyperparameters)
-        return self.state(segment(point, 0, count), segment(point, count, self.size - count), noise)
+        return self.state(
+            segment(point, 0, count), segment(point, count, self.size - count), variates
+        )
 
     @cached_property
     def density(self) -> Program:
@@ -96,9 +95,11 @@ class Form(ABC):
 
     @cached_property
     def expansion(self) -> Program:
-        """From a point and noise to 0, the hyperparameters, the coordinates and the effects."""
-        source = inputs(max(self.size, 1) + self.noise_size)
-        state = self.at(source, segment(source, source.size - self.noise_size, self.noise_size))
+        """From a point and variates to 0, the hyperparameters, the coordinates and the effects."""
+        source = inputs(max(self.size, 1) + self.variate_count)
+        state = self.at(
+            source, segment(source, source.size - self.variate_count, self.variate_count)
+        )
         named = [
             (state.values[hyperparameter.name], 1) for hyperparameter in self.model.hyperparameters
         ]
@@ -111,9 +112,9 @@ class Form(ABC):
         """Draws of all parameters, from draws of the point."""
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
-        for rows in row_blocks(len(points), program.result_size):
-            noise = rng.standard_normal((len(points[rows]), self.noise_size))
-            results[:, rows] = program(np.hstack([points[rows], noise]))[:, 1:].T
+        for rows in row_chunks(len(points), program.result_size):
+            variates = rng.standard_normal((len(points[rows]), self.variate_count))
+            results[:, rows] = program(np.hstack([points[rows], variates]))[:, 1:].T
         return Draws.from_working(self.model, results)
 
     def _unconstrained(self, values: dict[str, Array], count: int) -> Array:

@@ -3,11 +3,12 @@
 import numpy as np
 
 from hierlearn.arrays import Array
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.rank import root_mean_squares
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import Operand, Summand, apply, assemble, inputs, segment, take, total
 from hierlearn.forms.clusters import find_clusters
-from hierlearn.forms.form import HALF_LOG_TWO_PI, constrain_all
+from hierlearn.forms.form import constrain_all
 from hierlearn.forms.likelihood import Likelihood
 from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
@@ -37,7 +38,7 @@ class Joint:
         """The coordinates, and the terms of their prior and of the likelihood."""
         parts, terms = [], []
         for (coordinate_set, places), spread in zip(
-            self.model.coordinate_sets, scales.spreads, strict=True
+            self.model.coordinate_priors, scales.spreads, strict=True
         ):
             value = take(free, places)
             if coordinate_set.prior is not None:
@@ -55,7 +56,7 @@ class Joint:
         model = self.model
         pairs = [hyperparameter.start() for hyperparameter in model.hyperparameters]
         for predictor in model.predictors:
-            prior, fixed = predictor.coefficients, predictor.design.fixed
+            prior, fixed = predictor.prior, predictor.design.fixed
             defaults = predictor.parameter.priors
             atoms = np.zeros(len(fixed))
             if intercept := fixed.atom(()):
@@ -70,22 +71,22 @@ class Joint:
                 for k in each.places:
                     starts[k] = Hyperparameter("", each.prior, *starts[k]).start()  # type: ignore[arg-type]
             pairs += list(starts)
-        blocks = [np.reshape(pairs, (-1, 2))]
+        parts = [np.reshape(pairs, (-1, 2))]
         for effects in model.effects:
             steps = effects.predictor.parameter.priors.unit / effects.sizes
             steps = np.repeat(steps, effects.positions.shape[1])
-            blocks.append(np.column_stack([np.zeros(len(steps)), steps]))
-        start, steps = np.concatenate(blocks).T
+            parts.append(np.column_stack([np.zeros(len(steps)), steps]))
+        start, steps = np.concatenate(parts).T
         return start, steps
 
-    def slopes(self, points: Array) -> Array:
+    def gradients(self, points: Array) -> Array:
         """The gradient of `given_effects`; 0 where it is not finite."""
         return np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0)
 
-    def factors(self, point: Array) -> list[Array]:
-        """Each block's prior covariance factor."""
+    def roots(self, point: Array) -> list[Array]:
+        """Each block's prior covariance root."""
         names = [hyperparameter.name for hyperparameter in self.model.hyperparameters]
-        return self.model.scales(dict(zip(names, self._program(point)[1:], strict=True))).factors
+        return self.model.scales(dict(zip(names, self._program(point)[1:], strict=True))).roots
 
     def points_of(self, draws: Draws) -> Array:
         """The joint points of some draws."""
@@ -95,7 +96,7 @@ class Joint:
             for hyperparameter in model.hyperparameters
         ]
         free = draws.coordinates(model)
-        for coordinate_set, places in model.coordinate_sets:
+        for coordinate_set, places in model.coordinate_priors:
             if coordinate_set.prior is not None:
                 free[places] = unconstrain(coordinate_set.prior, free[places])
         return np.vstack([*leading, free, draws.working_effects(model)]).T

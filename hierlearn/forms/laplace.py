@@ -42,7 +42,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Laplace:
-    """Given effects u, the free coordinates are about `centre` - `sweep` @ u + `root` @ noise."""
+    """Given effects u, free coordinates are about `centre` - `sweep` @ u + `root` @ variates."""
 
     sites: list[Site]
     centre: Array
@@ -54,24 +54,24 @@ class Laplace:
         """Average over some joint points. No coordinate's SD exceeds `widest` steps."""
         low, high = joint.bounds
         # One more entry, always 0, is what the padding of clusters reads.
-        centre, slope = (np.append(x.mean(axis=0), 0) for x in (points, joint.slopes(points)))
+        centre, gradient = (np.append(x.mean(axis=0), 0) for x in (points, joint.gradients(points)))
         rows = [_changes(joint, points, k).mean(0) / joint.steps[k] for k in range(low, high)]
         by_all, steps = np.reshape(rows, (high - low, len(centre))), joint.steps[low:high]
         hessian = (by_all[:, low:high] + by_all[:, low:high].T) / 2
         root = bounded_root(hessian * np.outer(steps, steps), widest) * steps[:, None]
         sweep = root @ (root.T @ by_all[:, high:-1])
-        factors = joint.factors(centre[:-1])
+        prior_roots = joint.roots(centre[:-1])
         sites = []
         for cluster in joint.clusters:
             places = np.where(cluster.positions < 0, -1, cluster.positions + high)
             # Components are independent, so all of them move at once.
             moved = np.array([_changes(joint, points, x[x >= 0])[:, places] for x in places])
             information = _information(moved.mean(axis=1), np.append(joint.steps, 1.0), places)
-            pull = slope[places] + np.einsum("jab,bj->aj", information, centre[places])
-            factor = cluster.factor(joint.model, factors).astype(float)
+            pull = gradient[places] + np.einsum("jab,bj->aj", information, centre[places])
+            prior_root = cluster.root(joint.model, prior_roots).astype(float)
             shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
-            confounded = _confounded(factor, information, shared)
-            typical = (factor**2).sum(axis=1)
+            confounded = _confounded(prior_root, information, shared)
+            typical = (prior_root**2).sum(axis=1)
             decay = _decay(joint, cluster, points, np.einsum("apal->pal", moved), typical)
             by_lane = information.transpose(1, 2, 0)
             sites.append(Site(cluster, by_lane, pull, *confounded, decay, typical))
@@ -82,7 +82,7 @@ def _changes(joint: Joint, points: Array, places: Any) -> Array:
     """Minus the change in each point's gradient for a step at these places."""
     move = np.zeros(points.shape[1])
     move[places] = NUDGE * joint.steps[places]
-    change = joint.slopes(points - move) - joint.slopes(points + move)
+    change = joint.gradients(points - move) - joint.gradients(points + move)
     return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
 
 
@@ -92,12 +92,12 @@ def _decay(
     """A site's `decay`, from the information by points, width and components."""
     if len(points) < POINTS_TO_SEE_DECAY:
         return np.zeros(cluster.width)
-    factors = [cluster.factor(joint.model, joint.factors(point)) for point in points]
-    spread = np.log(enlargement((np.array(factors, dtype=float) ** 2).sum(axis=2), typical))
+    prior_roots = [cluster.root(joint.model, joint.roots(point)) for point in points]
+    spread = np.log(enlargement((np.array(prior_roots, dtype=float) ** 2).sum(axis=2), typical))
     spread -= spread.mean(axis=0)
     logs = np.log(np.abs(information) + 1e-6 * np.abs(information).mean() + 1e-300).mean(axis=2)
-    slopes = (spread * logs).sum(axis=0) / ((spread**2).sum(axis=0) + 1e-9)
-    return np.where(-slopes > WORTH_DECAY, np.minimum(-slopes, 1), 0)
+    exponents = (spread * logs).sum(axis=0) / ((spread**2).sum(axis=0) + 1e-9)
+    return np.where(-exponents > WORTH_DECAY, np.minimum(-exponents, 1), 0)
 
 
 def _information(moved: Array, steps: Array, places: Array) -> Array:
@@ -111,14 +111,14 @@ def _information(moved: Array, steps: Array, places: Array) -> Array:
     return positive / (steps[:, :, None] * steps[:, None, :])
 
 
-def _confounded(factor: Array, information: Array, shared: Array) -> tuple[Array, Array]:
+def _confounded(prior_root: Array, information: Array, shared: Array) -> tuple[Array, Array]:
     """The `directions` and `growth` of a site.
 
     `shared` is the curvature between the effects (width, components) and whitened coordinates.
     """
     components, width, _ = information.shape
-    root = np.linalg.cholesky(np.eye(width) + factor.T @ information @ factor)
-    whitened = np.linalg.solve(root, factor.T @ shared.transpose(1, 0, 2)).transpose(1, 0, 2)
+    root = np.linalg.cholesky(np.eye(width) + prior_root.T @ information @ prior_root)
+    whitened = np.linalg.solve(root, prior_root.T @ shared.transpose(1, 0, 2)).transpose(1, 0, 2)
     vectors, values, _ = np.linalg.svd(
         whitened.reshape(width * components, -1), full_matrices=False
     )
@@ -129,5 +129,5 @@ def _confounded(factor: Array, information: Array, shared: Array) -> tuple[Array
     )
     ratio = np.minimum(1 / np.maximum(1 - values**2, 1e-15), 1 / widest)
     kept = ratio > WORTH_STRETCHING
-    growth = (ratio - 1)[:, None] * (split**2).sum(axis=1).T / (factor**2).sum(axis=1)
+    growth = (ratio - 1)[:, None] * (split**2).sum(axis=1).T / (prior_root**2).sum(axis=1)
     return vectors[:, kept], growth[kept]

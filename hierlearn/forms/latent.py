@@ -12,7 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import (
     Operand,
@@ -34,7 +35,7 @@ from hierlearn.forms.batched import (
     solve_lower,
     solve_transposed,
 )
-from hierlearn.forms.form import HALF_LOG_TWO_PI, Form, State, constrain_all
+from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.joint import Joint
 from hierlearn.forms.laplace import Laplace, Site, enlargement
 from hierlearn.forms.optimisation import Smoothed, find_mode
@@ -53,11 +54,11 @@ class _Standardisation:
 
     def __init__(self, model: Model, site: Site, scales: Scales) -> None:
         self.site = site
-        self.factor = site.cluster.factor(model, scales.factors)
-        variances: Any = (self.factor * self.factor).sum(axis=1)
-        # Shrinking the factor does what shrinking the information would.
+        self.prior_root = site.cluster.root(model, scales.roots)
+        variances: Any = (self.prior_root * self.prior_root).sum(axis=1)
+        # Shrinking the prior root does what shrinking the information would.
         shares = enlargement(variances, site.typical) ** (-site.decay / 2)
-        faded = self.factor * shares[:, None]
+        faded = self.prior_root * shares[:, None]
         self.root = posterior_root(faded, operands(site.information))
         self.shift = solve_lower(self.root, faded.T @ operands(site.pull))
         variances = variances * shares * shares
@@ -72,21 +73,27 @@ class _Standardisation:
     def effects(self, part: Operand) -> tuple[Array, list[Summand]]:
         """The effects, and their log prior with the Jacobian."""
         cluster = self.site.cluster
-        unit = solve_transposed(
+        standardised = solve_transposed(
             self.root, self.shift + cluster.split(self._stretched(part, self.stretch))
         )
-        each = (unit @ unit) * -0.5 - log_determinant(self.root) - cluster.width * HALF_LOG_TWO_PI
+        each = (
+            (standardised @ standardised) * -0.5
+            - log_determinant(self.root)
+            - cluster.width * HALF_LOG_TWO_PI
+        )
         terms = [(each, cluster.components), (apply("log", self.stretch), len(self.site.growth))]
-        return self.factor @ unit, terms
+        return self.prior_root @ standardised, terms
 
     def part(self, effects: Operand, padding: Operand) -> Operand:
-        """The inverse of `effects`. Padding has no draws, so it takes standard normal noise."""
+        """The inverse of `effects`. Padding has no draws, so it takes standard normal variates."""
         cluster = self.site.cluster
         real = cluster.positions >= 0
         rows = [take(effects, np.maximum(places, 0)) for places in cluster.positions]
-        unit = solve_lower(self.factor, np.array(rows, dtype=object)) * operands(real)
-        unit = unit + cluster.split(padding) * operands(~real)
-        return self._stretched(cluster.join(self.root.T @ unit - self.shift), 1.0 / self.stretch)
+        standardised = solve_lower(self.prior_root, np.array(rows, dtype=object)) * operands(real)
+        standardised = standardised + cluster.split(padding) * operands(~real)
+        return self._stretched(
+            cluster.join(self.root.T @ standardised - self.shift), 1.0 / self.stretch
+        )
 
 
 class Latent(Form):
@@ -124,8 +131,8 @@ class Latent(Form):
         point = joint.start
         for _ in range(MOST_ROUNDS):
             form = cls._around(joint, point[None], FIRST_WIDTH)
-            slopes = form.guide.gradient(form.mode)[1][len(form.steps) :]
-            if not slopes @ slopes > FAR_OFF**2 * len(slopes):
+            gradient = form.guide.gradient(form.mode)[1][len(form.steps) :]
+            if not gradient @ gradient > FAR_OFF**2 * len(gradient):
                 break
             point = form.joint_points(find_mode(form.guide, form.mode, 0 * form.steps, 0.1))
         return form
@@ -152,11 +159,11 @@ class Latent(Form):
         The plain mode would mislead: where the approximation is poor, it inflates the group SDs.
         """
         pairs = 4 if self.size < SELF_AVERAGING else 1
-        noise = np.random.default_rng(0).standard_normal((pairs, self.size))
-        noise[:, : len(self.hyperparameters)] = 0
+        variates = np.random.default_rng(0).standard_normal((pairs, self.size))
+        variates[:, : len(self.hyperparameters)] = 0
         # Exactly unit spread in each coordinate takes most of the noise out of the average.
-        noise /= np.sqrt((noise**2).mean(axis=0)) + 1e-300
-        return Smoothed(self.density, np.concatenate([noise, -noise]))
+        variates /= np.sqrt((variates**2).mean(axis=0)) + 1e-300
+        return Smoothed(self.density, np.concatenate([variates, -variates]))
 
     @classmethod
     def from_draws(cls, joint: Joint, draws: Draws) -> Self:
@@ -170,7 +177,7 @@ class Latent(Form):
         starts = start + np.cumsum([0, *self._sizes])
         return [segment(vector, *span) for span in zip(starts, self._sizes, strict=False)]
 
-    def state(self, leading: Operand, rest: Operand, noise: Operand = 0.0) -> State:
+    def state(self, leading: Operand, rest: Operand, variates: Operand = 0.0) -> State:
         model, laplace = self.model, self.laplace
         values, terms = constrain_all(self.hyperparameters, leading)
         scales = model.scales(values)
@@ -219,8 +226,8 @@ class Latent(Form):
             source, total([], *zip(parts, [low, high - low, *self._sizes], strict=True))
         )
         points = np.empty((draws.count, self.size))
-        for rows in row_blocks(draws.count, source.size):
+        for rows in row_chunks(draws.count, source.size):
             joint = self.joint.points_of(draws[rows])
-            noise = rng.standard_normal((len(joint), sum(self._sizes)))
-            points[rows] = program(np.hstack([joint, noise]))[:, 1:]
+            variates = rng.standard_normal((len(joint), sum(self._sizes)))
+            points[rows] = program(np.hstack([joint, variates]))[:, 1:]
         return points

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.values import Operand, Summand, data, product, take
 from hierlearn.model.model import Model
@@ -19,7 +19,7 @@ MANY_COLUMNS = 12  # from here, it pays to multiply only the distinct rows
 class LinearPredictor:
     """Evaluates a predictor with as little work on each row as its design allows.
 
-    Fixed columns that are constant within a block's groups join the groups' intercepts.
+    Fixed columns that are constant within a group term's groups join the groups' intercepts.
     """
 
     def __init__(self, model: Model, predictor: Predictor) -> None:
@@ -27,22 +27,22 @@ class LinearPredictor:
         self.span = next(
             span for candidate, span in model.coordinate_spans() if candidate is predictor
         )
-        self.blocks = model.effects_of(predictor)
-        self.slopes = [effects.slopes for effects in self.blocks]
+        self.group_terms = model.effects_of(predictor)
+        self.slopes = [effects.slopes for effects in self.group_terms]
         self.fixed = fixed = predictor.placed.matrices.fixed
         left = np.ones(fixed.shape[1], dtype=bool)
         self.absorbed: list[Array] = []
-        for effects, slopes in zip(self.blocks, self.slopes, strict=True):
+        for effects, slopes in zip(self.group_terms, self.slopes, strict=True):
             by_level = np.zeros((effects.positions.shape[1], len(left)))
             by_level[effects.codes] = fixed
             joins = left & (slopes[:, 0] == 1).all()
-            for rows in row_blocks(*fixed.shape):
+            for rows in row_chunks(*fixed.shape):
                 joins &= (by_level[effects.codes[rows]] == fixed[rows]).all(axis=0)
             self.absorbed.append(by_level * joins if joins.any() else by_level[:, :0])
             left &= ~joins
         # Apart from the numbers, the columns of factors have few distinct rows.
         is_indicator = np.ones(len(left), dtype=bool)
-        for rows in row_blocks(*fixed.shape):
+        for rows in row_chunks(*fixed.shape):
             is_indicator &= ((fixed[rows] == 0) | (np.abs(fixed[rows]) == 1)).all(axis=0)
         self.tabled = []
         for chosen in (left & is_indicator, left):
@@ -54,12 +54,12 @@ class LinearPredictor:
 
     def bind(self, coordinates: Operand, effects: Operand) -> "partial[Operand]":
         """A function from rows of the design to the predictor on them."""
-        prior = self.predictor.coefficients
+        prior = self.predictor.prior
         predictor_coordinates = take(coordinates, np.arange(self.span.start, self.span.stop))
         coefficients = product(prior.basis, predictor_coordinates) + data(prior.origin)
         tables = []
-        for block, absorbed in zip(self.blocks, self.absorbed, strict=True):
-            columns = [take(effects, positions) for positions in block.positions]
+        for term, absorbed in zip(self.group_terms, self.absorbed, strict=True):
+            columns = [take(effects, positions) for positions in term.positions]
             tables.append([columns[0] + product(absorbed, coefficients), *columns[1:]])
         by_cell = [
             product(distinct, take(coefficients, places)) for places, _, distinct in self.tabled
@@ -70,9 +70,9 @@ class LinearPredictor:
         self, left: Operand, by_cell: list[Operand], tables: list[list[Operand]], rows: Array
     ) -> Operand:
         result: Operand = 0.0
-        for block, slopes, columns in zip(self.blocks, self.slopes, tables, strict=True):
+        for term, slopes, columns in zip(self.group_terms, self.slopes, tables, strict=True):
             for slope, table in zip(slopes[rows].T, columns, strict=True):
-                result = result + take(table, block.codes[rows]) * data(slope)
+                result = result + take(table, term.codes[rows]) * data(slope)
         for table, (_, cells, _) in zip(by_cell, self.tabled, strict=True):
             result = result + take(table, cells[rows])
         if len(self.left) > FEW_COLUMNS:

@@ -43,8 +43,8 @@ def find_modes(form: Form, rng: np.random.Generator) -> list[Form]:
     # A peak's height misleads until the form has been fitted to its own curvature.
     peaks.sort(key=lambda peak: -peak[0])
     forms = [form.moved_to(point) for _, point in peaks[:MOST_CANDIDATES]]
-    noise = rng.standard_normal((POINTS_TO_WEIGH, form.size))
-    masses = np.nan_to_num([_log_mass(each, noise) for each in forms], nan=-np.inf)
+    variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
+    masses = np.nan_to_num([_log_mass(each, variates) for each in forms], nan=-np.inf)
     order = np.argsort(-masses)[:MOST_MODES]
     return [forms[k] for k in order if masses[k] >= masses.max() - NEGLIGIBLE]
 
@@ -56,9 +56,9 @@ def _is_new(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> bool:
     return not lowest > min(height, other_height) - VALLEY
 
 
-def _log_mass(form: Form, noise: Array) -> float:
+def _log_mass(form: Form, variates: Array) -> float:
     """Roughly, and up to a constant: the variational bound, and the hyperparameters' volume."""
-    offsets = noise * (np.arange(form.size) >= len(form.steps))
+    offsets = variates * (np.arange(form.size) >= len(form.steps))
     bound = Smoothed(form.density, np.vstack([offsets, -offsets])).value(form.mode)
     root = bounded_root(curvature(form.guide, form.mode, form.steps), 10.0)
     return float(bound + np.linalg.slogdet(root)[1])
@@ -68,11 +68,11 @@ def _starts(form: Form, rng: np.random.Generator) -> Array:
     """Effects from their prior at the fitted SDs and, for every other start, coefficients too."""
     model, count = form.model, STARTS_PER_ROUND
     draws = form.expand(np.tile(form.mode, (count, 1)), rng)
-    noise = [
+    variates = [
         rng.standard_normal((*block.positions.shape, count)) for block in model.covariance_blocks
     ]
     effects = [
-        np.einsum("abs,bls->als", draws.factor_of(each), noise[each.covariance_number])
+        np.einsum("abs,bls->als", draws.root_of(each), variates[each.covariance_number])
         for each in model.effects
     ]
     drawn = prior_coordinates(model, draws.hyperparameters, count, rng, flat=np.nan)

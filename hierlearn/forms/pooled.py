@@ -20,7 +20,7 @@ MOST_ROWS_PER_LEVEL = 1.5
 
 class _Share(NamedTuple):
     place: int  # among the hyperparameters
-    weight: float  # the mean square of the block's column
+    weight: float  # the mean square of the group term's column
     is_g: bool  # already a ratio, and of variances
 
 

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import (
     Operand,
@@ -67,7 +67,9 @@ class Preconditioner:
         stretch = Stretch.fit(
             guide, leading, None if points is None else preconditioner.from_form(points)
         )
-        return replace(preconditioner, stretch=stretch) if stretch.factors.size else preconditioner
+        return (
+            replace(preconditioner, stretch=stretch) if stretch.multiples.size else preconditioner
+        )
 
     def _apply(self, point: Operand) -> tuple[Operand, list[Summand]]:
         """The form's point, and the log Jacobian."""
@@ -80,7 +82,7 @@ class Preconditioner:
             leading = concatenate(
                 [leading, segment(point, count, size - count)], [count, size - count]
             )
-        sizes = np.concatenate([self.stretch.factors, self.scale])
+        sizes = np.concatenate([self.stretch.multiples, self.scale])
         constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
         skewing = apply("log", z / bend * data(self.skew) + 1.0)
         moved, bending = self.ridges.apply(leading)
@@ -101,7 +103,7 @@ class Preconditioner:
         """Turn the sampler's points into the form's, in place."""
         source = inputs(self.form.size)
         program = Program(source, concatenate([self._apply(source)[0]], source.size))
-        for rows in row_blocks(*points.shape):
+        for rows in row_chunks(*points.shape):
             points[rows] = program(points[rows])
         return points
 

@@ -20,7 +20,7 @@ from hierlearn.engine.values import Operand, Summand, apply, concatenate, data, 
 MOST_RIDGES = 4
 NARROWEST_RIDGE = 2.5  # times the SD that chance alone would give the widest direction
 NARROWEST_IN_OTHER_DRAWS = 1.4  # an SD; about 1 along a direction that chance chose
-DRAWS_PER_BLOCK = 50
+DRAWS_PER_CHUNK = 50
 KNOTS = (-1.0, 1.0)
 # The tails to choose from. Heavier ones would mix faster, but make long steps that diverge.
 HEAVINESS, LEAN = np.linspace(0.05, 0.45, 5), np.linspace(-2, 2, 9)
@@ -51,7 +51,7 @@ def _confirmed(centred: Array) -> int:
 
     Draws that are correlated, even negatively, have wider chance directions than their number says.
     """
-    first = np.arange(len(centred)) // min(DRAWS_PER_BLOCK, len(centred) // 2) % 2 == 0
+    first = np.arange(len(centred)) // min(DRAWS_PER_CHUNK, len(centred) // 2) % 2 == 0
     vectors = randomized_svd(centred[first], MOST_RIDGES, random_state=0)[2]
     return int(((centred[~first] @ vectors.T).std(axis=0) > NARROWEST_IN_OTHER_DRAWS).sum())
 

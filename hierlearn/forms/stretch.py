@@ -18,10 +18,10 @@ FLOOR = 0.01  # added to variances, so that a direction which no draw explores s
 
 @dataclass(frozen=True)
 class Stretch:
-    """Multiplies each of the orthonormal `directions` by one of the `factors`."""
+    """Multiplies each of the orthonormal `directions` by one of the `multiples`."""
 
     directions: Array
-    factors: Array
+    multiples: Array
 
     @classmethod
     def none(cls, size: int) -> Self:
@@ -37,23 +37,25 @@ class Stretch:
             values = np.abs(values).clip(*PRECISION_BOUNDS)
         else:
             points = spaced(points)
-            slopes = np.nan_to_num(guide.density.gradient(points)[1], posinf=0, neginf=0)
-            values, vectors = np.linalg.eigh(matching_precision(points @ basis.T, slopes @ basis.T))
+            gradients = np.nan_to_num(guide.density.gradient(points)[1], posinf=0, neginf=0)
+            values, vectors = np.linalg.eigh(
+                matching_precision(points @ basis.T, gradients @ basis.T)
+            )
         chosen = values != values.clip(*PRECISIONS_LEFT_ALONE)
         return cls(basis.T @ vectors[:, chosen], values[chosen] ** -0.5)
 
     def apply(self, point: Operand) -> Operand:
-        along = product(self.directions.T, point) * data(self.factors - 1)
+        along = product(self.directions.T, point) * data(self.multiples - 1)
         return point + product(self.directions, along)
 
     def invert(self, points: Array) -> Array:
-        return points + (points @ self.directions * (1 / self.factors - 1)) @ self.directions.T
+        return points + (points @ self.directions * (1 / self.multiples - 1)) @ self.directions.T
 
 
 def _bent(guide: Smoothed, vectors: Array) -> Array:
     """The curvature times each vector. Differences across a whole SD average over any kinks."""
-    slopes = guide.gradient(np.stack([-vectors, vectors]))[1]
-    return np.asarray(np.nan_to_num((slopes[0] - slopes[1]) / 2, posinf=0, neginf=0))
+    gradients = guide.gradient(np.stack([-vectors, vectors]))[1]
+    return np.asarray(np.nan_to_num((gradients[0] - gradients[1]) / 2, posinf=0, neginf=0))
 
 
 def _basis(guide: Smoothed, leading: int) -> Array:
@@ -72,13 +74,13 @@ def _power(matrix: Array, exponent: float) -> Array:
     return np.asarray((vectors * np.maximum(values, 1e-300) ** exponent) @ vectors.T)
 
 
-def matching_precision(points: Array, slopes: Array) -> Array:
+def matching_precision(points: Array, gradients: Array) -> Array:
     """The precision under which draws and their gradients have the same covariance.
 
     For a normal density that is nearly exact, however few and correlated the draws are.
     """
     spread, steepness = (
-        np.cov(x, rowvar=False) + FLOOR * np.eye(x.shape[1]) for x in (points, slopes)
+        np.cov(x, rowvar=False) + FLOOR * np.eye(x.shape[1]) for x in (points, gradients)
     )
     root, inverse = _power(spread, 0.5), _power(spread, -0.5)
     return np.asarray(inverse @ _power(root @ steepness @ root, 0.5) @ inverse)

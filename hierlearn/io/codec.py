@@ -9,16 +9,16 @@ from hierlearn.arrays import Array
 from hierlearn.design.coding import Coding
 from hierlearn.design.formula import Formula, GroupTerm
 from hierlearn.design.labels import Levels
-from hierlearn.design.predictor import Block, Design, Grouping
+from hierlearn.design.predictor import Design, GroupDesign, Grouping
 from hierlearn.design.syntax import Node, column
 from hierlearn.design.transforms import NaturalSpline, Polynomials, Spline, Standardised
 from hierlearn.family import Family, Outcome, Parameter, Response, Rows, Series
 from hierlearn.model.covariance import Covariance
 from hierlearn.model.densities import FLAT, Hyperparameter, validate
 from hierlearn.model.specification import (
-    Coefficients,
+    CoefficientPrior,
     Competitor,
-    Coordinates,
+    CoordinatePrior,
     PriorRow,
     ResolvedParameter,
     Specification,
@@ -27,15 +27,15 @@ from hierlearn.priors import DefaultPriors, Prior
 
 # These names, and those of the fields, are part of the file format.
 RECORDS: dict[str, type] = {
-    "block": Block,
     "coding": Coding,
-    "coefficients": Coefficients,
+    "coefficient_prior": CoefficientPrior,
     "competitor": Competitor,
-    "coordinates": Coordinates,
+    "coordinate_prior": CoordinatePrior,
     "covariance": Covariance,
     "default_priors": DefaultPriors,
     "design": Design,
     "formula": Formula,
+    "group_design": GroupDesign,
     "group_term": GroupTerm,
     "grouping": Grouping,
     "hyperparameter": Hyperparameter,

@@ -31,7 +31,7 @@ def inference_data(posterior: Posterior) -> xr.DataTree:
     for name, values in draws.hyperparameters.items():
         add(name, (), values)
     all_coordinates = draws.coordinates(model)
-    for coordinates, places in model.coordinate_sets:
+    for coordinates, places in model.coordinate_priors:
         add(*variables.coordinates[coordinates.name], all_coordinates[places])
     for block in model.covariance_blocks:
         add(*variables.standardised[block], draws.standardised(block))

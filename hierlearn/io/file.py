@@ -16,7 +16,7 @@ import xarray as xr
 from hierlearn.arrays import Array
 from hierlearn.errors import StorageError
 from hierlearn.io import version_2
-from hierlearn.io.contents import Header
+from hierlearn.io.header import Header
 from hierlearn.priors import Prior
 from hierlearn.sampling.posterior import Posterior
 

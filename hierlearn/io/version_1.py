@@ -20,16 +20,17 @@ from hierlearn.design.numerals import check_not_numbers
 from hierlearn.design.row_marks import RowMarks
 from hierlearn.errors import DataError
 from hierlearn.family import Binary, Continuous, Parameter, Ratings
-from hierlearn.io.contents import checked_posterior, restored_column
+from hierlearn.io.columns import restored_column
+from hierlearn.io.fingerprint import checked_posterior
 from hierlearn.model.covariance import Covariance
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-from hierlearn.model.specification import Coefficients, Competitor
+from hierlearn.model.specification import CoefficientPrior, Competitor
 from hierlearn.model.training import Training
 from hierlearn.priors import DefaultPriors, Prior
 from hierlearn.resolution.centring import Centred
-from hierlearn.resolution.coefficients import CoefficientPriors
-from hierlearn.resolution.covariances import CovariancePriors
+from hierlearn.resolution.coefficients import CoefficientPriorBuilder
+from hierlearn.resolution.covariances import CovarianceBuilder
 from hierlearn.resolution.resolve import resolve
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import UserPriors
@@ -208,45 +209,45 @@ def _centred(coding: Coding, reported: Array, rows: ParameterRows) -> Centred:
     return Centred(coding.to_atoms + moved @ coding.to_atoms, columns, sizes, frozenset())
 
 
-def _coefficients(rows: ParameterRows, user_priors: UserPriors) -> Coefficients:
+def _coefficients(rows: ParameterRows, user_priors: UserPriors) -> CoefficientPrior:
     """All numeric terms shared one g, and a normal model's unit was the SD of a whole row."""
     coding, defaults, full_name = rows.design.fixed, rows.parameter.priors, rows.parameter.full_name
     centred = _centred(coding, rows.matrices.fixed, rows)
-    priors = CoefficientPriors(rows.parameter, centred.from_reported, user_priors)
+    builder = CoefficientPriorBuilder(rows.parameter, centred.from_reported, user_priors)
     unit: dict[str, Any] = {"noise": defaults.noise or defaults.unit}
     if defaults.noise and not user_priors.is_jzs:
         unit["competitors"] = tuple(
             Competitor(place, (slopes.T * rows.shares) @ slopes, 1.0)
             for place, slopes in enumerate(rows.matrices.slopes)
         )
-    given = {term for term in coding.terms if priors.add_given(coding, term)}
+    given = {term for term in coding.terms if builder.add_given(coding, term)}
     atoms = [atom for atom in coding.atoms if atom.term not in given]
     for atom in atoms:
         if not atom.variables:
-            priors.add_mean(atom.places)
+            builder.add_mean(atom.places)
         elif not atom.numerics:
             scale = defaults.factor_scale
-            text = priors.add_effects(atom.label, atom.places, scale, defaults.tails, **unit)
+            text = builder.add_effects(atom.label, atom.places, scale, defaults.tails, **unit)
             user_priors.record(full_name(atom.label), text, "sum-to-zero contrasts", user=False)
     if numeric := [atom for atom in atoms if atom.numerics]:
         places, scale = np.concatenate([atom.places for atom in numeric]), defaults.numeric_scale
-        priors.whiten(places, centred.columns[:, places], centred.sizes[places], rows.shares)
-        text = priors.add_effects("numeric terms", places, scale, defaults.tails, **unit)
+        builder.whiten(places, centred.columns[:, places], centred.sizes[places], rows.shares)
+        text = builder.add_effects("numeric terms", places, scale, defaults.tails, **unit)
         for atom in numeric:
             on = "all numeric columns, centred and whitened"
             user_priors.record(full_name(atom.label), text, on, user=False)
-    return priors.finish()
+    return builder.finish()
 
 
 def _covariance(rows: ParameterRows, place: int, user_priors: UserPriors) -> Covariance:
     """Under || nothing was recoded, and under | everything was, into atoms."""
-    priors = CovariancePriors(rows, place, user_priors)
+    builder = CovarianceBuilder(rows, place, user_priors)
     if user_priors.is_jzs:
-        return priors.jzs()
-    if priors.any_given or not priors.block.correlated:
-        return priors.as_reported()
-    coding = priors.block.coding
-    centred, labels, sizes = _centred(coding, priors.slopes, rows), [], []
+        return builder.jzs()
+    if builder.any_given or not builder.design.correlated:
+        return builder.as_reported()
+    coding = builder.design.coding
+    centred, labels, sizes = _centred(coding, builder.slopes, rows), [], []
     for atom in coding.atoms:
         numbers = coding.positions(atom.variables, atom.numerics)
         squares = rows.shares @ centred.columns[:, atom.places] ** 2
@@ -255,4 +256,4 @@ def _covariance(rows: ParameterRows, place: int, user_priors: UserPriors) -> Cov
             size = math.sqrt(squares[numbers == number].mean())
             sizes.append(size if size > 1e-7 * floor else floor)
     on = "centred numbers and sum-to-zero contrasts"
-    return priors.recoded(np.linalg.inv(centred.from_reported), labels, sizes, on)
+    return builder.recoded(np.linalg.inv(centred.from_reported), labels, sizes, on)

@@ -15,7 +15,8 @@ from hierlearn.design.row_marks import RowMarks
 from hierlearn.errors import StorageError
 from hierlearn.family import Family, Outcome
 from hierlearn.io import codec
-from hierlearn.io.contents import checked_posterior, fingerprint, restored_column, stored_column
+from hierlearn.io.columns import restored_column, stored_column
+from hierlearn.io.fingerprint import checked_posterior, fingerprint
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.model.specification import Specification

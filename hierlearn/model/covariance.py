@@ -12,34 +12,34 @@ from typing import Any
 import numpy as np
 
 from hierlearn.arrays import Array
-from hierlearn.design.predictor import Block
+from hierlearn.design.predictor import GroupDesign
 from hierlearn.family import Parameter
 from hierlearn.model.densities import Hyperparameter
 
 
-def sd_name(parameter: Parameter, block: Block, effect: str) -> str:
-    return parameter.full_name(f"sd({effect}|{block.grouping.name})")
+def sd_name(parameter: Parameter, design: GroupDesign, effect: str) -> str:
+    return parameter.full_name(f"sd({effect}|{design.grouping.name})")
 
 
-def correlation_names(parameter: Parameter, block: Block) -> dict[tuple[int, int], str]:
+def correlation_names(parameter: Parameter, design: GroupDesign) -> dict[tuple[int, int], str]:
     """By (row, column) of the lower triangle."""
-    names = block.coding.names
-    pairs = combinations(range(len(names)), 2) if block.correlated else ()
+    names = design.coding.names
+    pairs = combinations(range(len(names)), 2) if design.correlated else ()
     return {
-        (b, a): parameter.full_name(f"cor({names[a]},{names[b]}|{block.grouping.name})")
+        (b, a): parameter.full_name(f"cor({names[a]},{names[b]}|{design.grouping.name})")
         for a, b in pairs
     }
 
 
 @dataclass(frozen=True)
 class Covariance:
-    """Reported effects are `basis` @ working effects, whose covariance factor is `factor`.
+    """Reported effects are `basis` @ working effects, whose covariance is `root` @ `root`.T.
 
     `members` are the group terms that it covers: a parameter's name, and a place among its terms.
     `basis` does not mix their columns.
     `scales` and `entries` hold numbers or names of hyperparameters. `shape` says what the
     entries are: "partial" correlations, the same stretched to (0, 1) for "lkj", Bartlett's
-    "wishart" variates with so many `degrees`, or a "fixed" factor. Diagonal entries are squares.
+    "wishart" variates with so many `degrees`, or a "fixed" root. Diagonal entries are squares.
     With `is_g`, the scales are variances in units of sigma^2.
     """
 
@@ -52,14 +52,14 @@ class Covariance:
     degrees: int = 1
     is_g: bool = False
 
-    def factor(self, values: Mapping[str, Any], sigma: Any) -> Array:
-        """The lower Cholesky factor, as objects: Values, tensors or arrays of draws."""
+    def root(self, values: Mapping[str, Any], sigma: Any) -> Array:
+        """The lower-triangular root, as objects: Values, tensors or arrays of draws."""
 
         def known(entry: str | float) -> Any:
             return values[entry] if isinstance(entry, str) else entry
 
         size = len(self.scales)
-        factor = np.full((size, size), 0.0, dtype=object)
+        root = np.full((size, size), 0.0, dtype=object)
         for row, name in enumerate(self.scales):
             scale = known(name) ** 0.5 * sigma if self.is_g else known(name)
             if self.shape == "wishart":
@@ -69,8 +69,8 @@ class Covariance:
                     continue
                 entry = known(self.entries[row, column])
                 entry = 2 * entry - 1 if self.shape == "lkj" else entry
-                factor[row, column] = scale * entry
+                root[row, column] = scale * entry
                 if self.shape in ("partial", "lkj"):
                     scale = scale * ((1 - entry) * (1 + entry)) ** 0.5
-            factor[row, row] = scale * known(self.entries.get((row, row), 1.0)) ** 0.5
-        return factor
+            root[row, row] = scale * known(self.entries.get((row, row), 1.0)) ** 0.5
+        return root

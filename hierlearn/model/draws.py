@@ -15,14 +15,14 @@ from hierlearn.model.model import Model
 
 @dataclass(frozen=True)
 class Draws:
-    """`effects` (columns, levels, draws) follow Model.effects, and `factors` its covariances."""
+    """`effects` (columns, levels, draws) follow Model.effects, and `roots` its covariances."""
 
     count: int
     hyperparameters: dict[str, Array]
     scalars: dict[str, Array]
     coefficients: dict[str, Array]
     effects: list[Array]
-    factors: list[Array]
+    roots: list[Array]
 
     @classmethod
     def from_reported(
@@ -35,13 +35,13 @@ class Draws:
     ) -> Self:
         """Fill in what the hyperparameters imply."""
         scales = model.scales(hyperparameters)
-        factors = []
-        for block, factor in zip(model.covariance_blocks, scales.factors, strict=True):
-            working = np.array([np.broadcast_to(entry, count) for entry in factor.flat])
-            working = working.reshape(*factor.shape, count)
-            factors.append(np.tensordot(block.covariance.basis, working, axes=1))
+        roots = []
+        for block, root in zip(model.covariance_blocks, scales.roots, strict=True):
+            working = np.array([np.broadcast_to(entry, count) for entry in root.flat])
+            working = working.reshape(*root.shape, count)
+            roots.append(np.tensordot(block.covariance.basis, working, axes=1))
         scalars = {name: np.full(count, 1.0) * value for name, value in scales.scalars.items()}
-        return cls(count, dict(hyperparameters), scalars, dict(coefficients), effects, factors)
+        return cls(count, dict(hyperparameters), scalars, dict(coefficients), effects, roots)
 
     @classmethod
     def from_working(cls, model: Model, stacked: Array) -> Self:
@@ -52,12 +52,12 @@ class Draws:
         )
         effects = []
         for group_term in model.effects:
-            block = flat[group_term.start : group_term.start + group_term.positions.size].reshape(
+            levels = flat[group_term.start : group_term.start + group_term.positions.size].reshape(
                 *group_term.positions.shape, -1
             )
-            if not np.array_equal(group_term.basis, np.eye(len(block))):
-                block[:] = np.tensordot(group_term.basis, block, axes=1)
-            effects.append(block)
+            if not np.array_equal(group_term.basis, np.eye(len(levels))):
+                levels[:] = np.tensordot(group_term.basis, levels, axes=1)
+            effects.append(levels)
         named = dict(zip(names, values, strict=True))
         return cls.from_reported(
             model, stacked.shape[1], named, model.coefficients(coordinates), effects
@@ -65,7 +65,7 @@ class Draws:
 
     def coordinates(self, model: Model) -> Array:
         """The coefficients in the coordinates of their priors."""
-        priors = {predictor.name: predictor.coefficients for predictor in model.predictors}
+        priors = {predictor.name: predictor.prior for predictor in model.predictors}
         return np.concatenate(
             [
                 prior.to_coordinates @ (self.coefficients[name] - prior.origin[:, None])
@@ -75,15 +75,15 @@ class Draws:
 
     def working_effects(self, model: Model) -> Array:
         """The vector of all effects, in working coding."""
-        blocks = [
-            np.tensordot(np.linalg.inv(effects.basis), block, axes=1).reshape(-1, self.count)
-            for effects, block in zip(model.effects, self.effects, strict=True)
+        parts = [
+            np.tensordot(np.linalg.inv(effects.basis), levels, axes=1).reshape(-1, self.count)
+            for effects, levels in zip(model.effects, self.effects, strict=True)
         ]
-        return np.concatenate([np.empty((0, self.count)), *blocks])
+        return np.concatenate([np.empty((0, self.count)), *parts])
 
-    def factor_of(self, effects: Effects) -> Array:
-        """One group term's rows of its covariance factor."""
-        return self.factors[effects.covariance_number][effects.span]
+    def root_of(self, effects: Effects) -> Array:
+        """One group term's rows of its covariance root."""
+        return self.roots[effects.covariance_number][effects.span]
 
     def effects_in(self, block: CovarianceBlock) -> Array:
         """Columns by levels by draws."""
@@ -91,9 +91,9 @@ class Draws:
         return np.concatenate(members) if len(members) > 1 else members[0]
 
     def standardised(self, block: CovarianceBlock) -> Array:
-        """A block's effects as the standard normal variates that its factor turns into them."""
-        factor = self.factors[block.members[0].covariance_number].transpose(2, 0, 1)
-        return np.linalg.solve(factor, self.effects_in(block).transpose(2, 0, 1)).transpose(1, 2, 0)
+        """A block's effects as the standard normal variates that its root turns into them."""
+        root = self.roots[block.members[0].covariance_number].transpose(2, 0, 1)
+        return np.linalg.solve(root, self.effects_in(block).transpose(2, 0, 1)).transpose(1, 2, 0)
 
     def log_prior(self, model: Model) -> Array:
         """Of each draw's hyperparameters, coordinates and effects."""
@@ -101,14 +101,14 @@ class Draws:
         for hyperparameter in model.hyperparameters:
             total += log_density(hyperparameter.prior, self.hyperparameters[hyperparameter.name])
         spreads = model.scales(self.hyperparameters).spreads
-        for (each, places), spread in zip(model.coordinate_sets, spreads, strict=True):
+        for (each, places), spread in zip(model.coordinate_priors, spreads, strict=True):
             if each.prior is not None:
                 total += log_density(each.prior, coordinates[places]).sum(axis=0)
             elif spread is not None:
                 total += norm.logpdf(coordinates[places], 0, spread).sum(axis=0)
-        for block, factor in zip(model.covariance_blocks, self.factors, strict=True):
+        for block, root in zip(model.covariance_blocks, self.roots, strict=True):
             total += norm.logpdf(self.standardised(block)).sum(axis=(0, 1))
-            total -= len(block.grouping) * np.linalg.slogdet(factor.transpose(2, 0, 1))[1]
+            total -= len(block.grouping) * np.linalg.slogdet(root.transpose(2, 0, 1))[1]
         return total
 
     @classmethod
@@ -152,10 +152,10 @@ class Draws:
             found |= zip(
                 predictor.coefficient_names, self.coefficients[predictor.name], strict=True
             )
-        for block, factor in zip(model.covariance_blocks, self.factors, strict=True):
-            sds = np.sqrt((factor**2).sum(axis=1))
+        for block, root in zip(model.covariance_blocks, self.roots, strict=True):
+            sds = np.sqrt((root**2).sum(axis=1))
             found |= zip(block.sd_names, sds, strict=True)
             for (a, b), name in block.correlation_names.items():
-                found[name] = (factor[a] * factor[b]).sum(axis=0) / (sds[a] * sds[b])
+                found[name] = (root[a] * root[b]).sum(axis=0) / (sds[a] * sds[b])
         found = {name: found[name] for name in model.names}
         return found | model.family.summaries(found)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hierlearn.arrays import Array
-from hierlearn.design.predictor import Block, Grouping
+from hierlearn.design.predictor import GroupDesign, Grouping
 from hierlearn.model.covariance import Covariance, correlation_names, sd_name
 from hierlearn.model.predictor import Predictor
 from hierlearn.model.specification import (
@@ -33,8 +33,8 @@ class Effects:
     basis: Array
 
     @property
-    def block(self) -> Block:
-        return self.predictor.design.blocks[self.place]
+    def design(self) -> GroupDesign:
+        return self.predictor.design.groups[self.place]
 
     @property
     def span(self) -> slice:
@@ -59,8 +59,8 @@ class Effects:
     @property
     def names(self) -> list[str]:
         """Of each column's effects, such as Intercept|subject."""
-        full_name, group = self.predictor.parameter.full_name, self.block.grouping.name
-        return [full_name(f"{column}|{group}") for column in self.block.coding.names]
+        full_name, group = self.predictor.parameter.full_name, self.design.grouping.name
+        return [full_name(f"{column}|{group}") for column in self.design.coding.names]
 
     def fixed_loadings(self, column: int) -> Array:
         """Levels by fixed coefficients: what those add to one effect, to make a level's own total.
@@ -69,14 +69,14 @@ class Effects:
         the column itself, the effect stays a departure.
         """
         matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
-        slope, levels = matrices.slopes[self.place][:, column], len(self.block.grouping)
+        slope, levels = matrices.slopes[self.place][:, column], len(self.design.grouping)
         loadings = np.zeros((levels, len(names)))
         squares = np.bincount(self.codes, slope**2, levels)
         for place, fixed in enumerate(matrices.fixed.T):
             traits = np.bincount(self.codes, slope * fixed, levels) / np.where(squares, squares, 1)
             if np.allclose(traits[self.codes] * slope, fixed, 1e-9, 1e-12 * np.abs(fixed).max()):
                 loadings[:, place] = traits
-        if (name := self.block.coding.names[column]) in names:
+        if (name := self.design.coding.names[column]) in names:
             loadings[:, names.index(name)] = 1.0
         seen = loadings[squares > 0]
         return loadings * np.allclose(seen @ np.linalg.lstsq(seen, np.ones(len(seen)))[0], 1)
@@ -93,16 +93,16 @@ class Effects:
     @cached_property
     def positions(self) -> Array:
         """Columns by levels."""
-        shape = (len(self.block.coding), len(self.block.grouping))
+        shape = (len(self.design.coding), len(self.design.grouping))
         return self.start + np.arange(shape[0] * shape[1]).reshape(shape)
 
     @property
     def sd_names(self) -> list[str]:
-        return [sd_name(self.predictor.parameter, self.block, n) for n in self.block.coding.names]
+        return [sd_name(self.predictor.parameter, self.design, n) for n in self.design.coding.names]
 
     @property
     def correlation_names(self) -> dict[tuple[int, int], str]:
-        return correlation_names(self.predictor.parameter, self.block)
+        return correlation_names(self.predictor.parameter, self.design)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,7 @@ class CovarianceBlock:
 
     def __post_init__(self) -> None:
         predictors = {effects.predictor.name for effects in self.members}
-        shares_levels = all(e.block.grouping.labels == self.grouping.labels for e in self.members)
+        shares_levels = all(e.design.grouping.labels == self.grouping.labels for e in self.members)
         if len(predictors) < len(self.members) or not shares_levels:
             raise ValueError(
                 "A covariance joins terms of different predictors, on the same levels."
@@ -122,11 +122,11 @@ class CovarianceBlock:
 
     @property
     def grouping(self) -> Grouping:
-        return self.members[0].block.grouping
+        return self.members[0].design.grouping
 
     @property
     def is_correlated(self) -> bool:
-        return len(self.members) > 1 or self.members[0].block.correlated
+        return len(self.members) > 1 or self.members[0].design.correlated
 
     @cached_property
     def positions(self) -> Array:
@@ -145,7 +145,7 @@ class CovarianceBlock:
     def crossing_names(self) -> dict[tuple[int, int], str]:
         """The correlations between predictors, by (row, column) of the lower triangle."""
         columns = [
-            list(enumerate(map(e.predictor.parameter.full_name, e.block.coding.names), e.offset))
+            list(enumerate(map(e.predictor.parameter.full_name, e.design.coding.names), e.offset))
             for e in self.members
         ]
         return {

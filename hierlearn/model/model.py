@@ -16,7 +16,7 @@ from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.placement import Placed, narrowed, place_data, select_rows
 from hierlearn.model.predictor import Predictor
 from hierlearn.model.specification import (
-    Coordinates,
+    CoordinatePrior,
     PriorRow,
     ResolvedParameter,
     Specification,
@@ -29,8 +29,8 @@ class Scales(NamedTuple):
     """What the hyperparameters imply. Entries are Values, tensors or arrays of draws."""
 
     scalars: dict[str, Any]
-    factors: list[Array]  # one for each of Model.covariance_blocks
-    spreads: list[Any]  # the prior SD for each of Model.coordinate_sets, if it is normal
+    roots: list[Array]  # one for each of Model.covariance_blocks
+    spreads: list[Any]  # the prior SD for each of Model.coordinate_priors, if it is normal
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ class Model:
     def effects(self) -> list[Effects]:
         """Each predictor's group terms in turn."""
         widths = {
-            (predictor.name, place): len(block.coding)
+            (predictor.name, place): len(group.coding)
             for predictor in self.predictors
-            for place, block in enumerate(predictor.design.blocks)
+            for place, group in enumerate(predictor.design.groups)
         }
         homes = {}
         for number, covariance in enumerate(self.specification.covariances):
@@ -98,7 +98,7 @@ class Model:
                 homes[member] = number, span.start, covariance.basis[span, span]
         found: list[Effects] = []
         for predictor in self.predictors:
-            for place in range(len(predictor.design.blocks)):
+            for place in range(len(predictor.design.groups)):
                 start = sum(effects.positions.size for effects in found)
                 found.append(
                     Effects(predictor, place, len(found), start, *homes[predictor.name, place])
@@ -122,7 +122,7 @@ class Model:
 
     @property
     def coordinate_count(self) -> int:
-        return sum(len(predictor.coefficients) for predictor in self.predictors)
+        return sum(len(predictor.prior) for predictor in self.predictors)
 
     @property
     def parameter_count(self) -> int:
@@ -132,23 +132,23 @@ class Model:
         """Where each predictor's coordinates lie in the vector of all of them."""
         start = 0
         for predictor in self.predictors:
-            yield predictor, slice(start, start := start + len(predictor.coefficients))
+            yield predictor, slice(start, start := start + len(predictor.prior))
 
     def coefficients(self, coordinates: Array) -> dict[str, Array]:
         """Each predictor's reported coefficients, from all coordinates by draws."""
         return {
-            predictor.name: predictor.coefficients.origin[:, None]
-            + predictor.coefficients.basis @ coordinates[span]
+            predictor.name: predictor.prior.origin[:, None]
+            + predictor.prior.basis @ coordinates[span]
             for predictor, span in self.coordinate_spans()
         }
 
     @cached_property
-    def coordinate_sets(self) -> list[tuple[Coordinates, Array]]:
+    def coordinate_priors(self) -> list[tuple[CoordinatePrior, Array]]:
         """Each set of coordinates, and its positions in the vector of all of them."""
         return [
             (coordinates, span.start + coordinates.places)
             for predictor, span in self.coordinate_spans()
-            for coordinates in predictor.coefficients.sets
+            for coordinates in predictor.prior.sets
         ]
 
     @cached_property
@@ -162,7 +162,7 @@ class Model:
             ),
             *(
                 coordinates.g
-                for coordinates, _ in self.coordinate_sets
+                for coordinates, _ in self.coordinate_priors
                 if coordinates.g is not None
             ),
         ]
@@ -182,20 +182,18 @@ class Model:
         """The one statement of how hyperparameters set the priors of coefficients and effects."""
         scalars = {name: _scalar(scalar, values) for name, scalar in self.scalars.items()}
         sigma = scalars.get(self.residual_sd or "")
-        factors = [block.covariance.factor(values, sigma) for block in self.covariance_blocks]
+        roots = [block.covariance.root(values, sigma) for block in self.covariance_blocks]
         spreads = []
         for predictor in self.predictors:
             contested = {
-                c.place
-                for coordinates in predictor.coefficients.sets
-                for c in coordinates.competitors
+                c.place for coordinates in predictor.prior.sets for c in coordinates.competitors
             }
-            blocks = {}
+            competing = {}
             for effects in self.effects_of(predictor):
                 if effects.place in contested:
-                    rows = factors[effects.covariance_number][effects.span]
-                    blocks[effects.place] = effects, rows @ rows.T
-            for coordinates in predictor.coefficients.sets:
+                    rows = roots[effects.covariance_number][effects.span]
+                    competing[effects.place] = effects, rows @ rows.T
+            for coordinates in predictor.prior.sets:
                 if coordinates.g is None:
                     spreads.append(
                         1.0 if coordinates.prior is None and not coordinates.flat else None
@@ -208,11 +206,11 @@ class Model:
                 )
                 variance = noise = unit * unit
                 for competitor in coordinates.competitors:
-                    effects, covariance = blocks[competitor.place]
+                    effects, covariance = competing[competitor.place]
                     added = effects.added_variance(competitor, covariance)
                     variance = variance + competitor.excess(added, noise)
                 spreads.append((values[coordinates.g.name] * variance) ** 0.5)
-        return Scales(scalars, factors, spreads)
+        return Scales(scalars, roots, spreads)
 
 
 def _scalar(scalar: Hyperparameter | float, values: Mapping[str, Any]) -> Any:
@@ -226,4 +224,4 @@ def _predictor(resolved: ResolvedParameter, training: Training, layout: Layout) 
     uses_trial = layout.trial in design.formula.columns
     (table,), rows, index = select_rows(training.family, parameter, uses_trial, layout)
     placed = narrowed(Placed(design.encode(table), index))
-    return Predictor(parameter, design, placed, resolved.coefficients, training.trials[rows])
+    return Predictor(parameter, design, placed, resolved.prior, training.trials[rows])

@@ -12,7 +12,7 @@ from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.predictor import Design, Matrices
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Layout
-from hierlearn.model.specification import Coefficients
+from hierlearn.model.specification import CoefficientPrior
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _join(parts: list[Matrices]) -> Matrices:
     return Matrices(fixed, offset, slopes, codes)
 
 
-def _novelty(design: Design, prior: Coefficients, table: pd.DataFrame) -> Array:
+def _novelty(design: Design, prior: CoefficientPrior, table: pd.DataFrame) -> Array:
     """An unseen level varies about the seen ones' average as their prior has those vary."""
     novelty = np.zeros((len(table), len(prior.sets)))
     for node, levels in design.fixed.levels.items():
@@ -144,11 +144,11 @@ def narrowed(placed: Placed) -> Placed:
     return replace(placed, index=index[:, :1] if (cells == cells[:, :1]).all() else index)
 
 
-def place(
+def place_design(
     family: Family,
     parameter: Parameter,
     design: Design,
-    prior: Coefficients,
+    prior: CoefficientPrior,
     layout: Layout,
     describing: bool,
 ) -> Placed | None:

@@ -11,7 +11,7 @@ from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_va
 from hierlearn.family import Parameter
 from hierlearn.model.placement import Placed
 from hierlearn.model.specification import (
-    Coefficients,
+    CoefficientPrior,
 )
 
 
@@ -22,7 +22,7 @@ class Predictor:
     parameter: Parameter
     design: Design
     placed: Placed
-    coefficients: Coefficients
+    prior: CoefficientPrior
     trials: Array
 
     @property
@@ -36,7 +36,7 @@ class Predictor:
     @property
     def columns(self) -> Array:
         """What multiplies each coordinate on each row."""
-        fixed, basis = self.placed.matrices.fixed, self.coefficients.basis
+        fixed, basis = self.placed.matrices.fixed, self.prior.basis
         columns = fixed @ basis
         peaks, sources = (
             np.maximum(matrix.max(axis=0), -matrix.min(axis=0)) for matrix in (columns, fixed)
@@ -48,7 +48,7 @@ class Predictor:
     @cached_property
     def undetermined(self) -> Array:
         """As columns of about unit size, the changes in the coefficients that no row notices."""
-        if not (basis := self.coefficients.basis).size:
+        if not (basis := self.prior.basis).size:
             return basis
         shares, columns = self.trials / self.trials.sum(), self.columns
         sizes = root_mean_squares(columns, shares)

@@ -32,7 +32,7 @@ def prior_draws(
     }
     coefficients = model.coefficients(prior_coordinates(model, values, count, rng, flat))
     for predictor in model.predictors:
-        prior = predictor.coefficients
+        prior = predictor.prior
         if shift and any(coordinates.centred_on_data for coordinates in prior.sets):
             (place,) = next(
                 coordinates.places for coordinates in prior.sets if coordinates.centred_on_data
@@ -55,7 +55,7 @@ def prior_coordinates(
     """Coordinates by draws, given the hyperparameters' `values`."""
     coordinates = np.empty((model.coordinate_count, count))
     for (coordinate_set, places), spread in zip(
-        model.coordinate_sets, model.scales(values).spreads, strict=True
+        model.coordinate_priors, model.scales(values).spreads, strict=True
     ):
         if coordinate_set.prior is not None:
             coordinates[places] = draw(coordinate_set.prior, len(places) * count, rng).reshape(

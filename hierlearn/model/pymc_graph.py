@@ -30,8 +30,8 @@ def pymc_model(model: Model) -> pm.Model:
             _report(name, value)
         spreads = iter(scales.spreads)
         columns: dict[Effects, list[Tensor]] = {}
-        for block, factor in zip(model.covariance_blocks, scales.factors, strict=True):
-            levels = _effects(block, factor, variables)
+        for block, root in zip(model.covariance_blocks, scales.roots, strict=True):
+            levels = _effects(block, root, variables)
             columns |= {effects: levels[effects.span] for effects in block.members}
         for predictor in model.predictors:
             matrices = predictor.placed.matrices
@@ -59,7 +59,7 @@ def _report(name: str, value: Tensor) -> None:
 
 
 def _coefficients(predictor: Predictor, spreads: Iterator[Any], variables: Variables) -> Tensor:
-    prior = predictor.coefficients
+    prior = predictor.prior
     coefficients = pt.as_tensor(prior.origin)
     for coordinates, spread in zip(prior.sets, spreads, strict=False):
         name, dims = variables.coordinates[coordinates.name]
@@ -73,14 +73,14 @@ def _coefficients(predictor: Predictor, spreads: Iterator[Any], variables: Varia
 
 def _effects(block: CovarianceBlock, working: Any, variables: Variables) -> list[Tensor]:
     rows = [pt.stack([pt.as_tensor(entry, dtype="float64") for entry in row]) for row in working]
-    factor = pt.dot(block.covariance.basis, pt.stack(rows))
-    sds = pt.sqrt((factor**2).sum(axis=1))
+    root = pt.dot(block.covariance.basis, pt.stack(rows))
+    sds = pt.sqrt((root**2).sum(axis=1))
     for place, name in enumerate(block.sd_names):
         _report(name, sds[place])
     for (a, b), name in block.correlation_names.items():
-        _report(name, (factor[a] * factor[b]).sum() / (sds[a] * sds[b]))
+        _report(name, (root[a] * root[b]).sum() / (sds[a] * sds[b]))
     name, dims = variables.standardised[block]
-    values = factor @ pm.Normal(name, dims=dims)
+    values = root @ pm.Normal(name, dims=dims)
     return [
         pm.Deterministic(variable_name(name), values[place], dims=dims[1])
         for place, name in enumerate(block.effect_names)

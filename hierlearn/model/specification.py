@@ -21,8 +21,8 @@ from hierlearn.priors import Prior
 class Competitor:
     """Group effects that can pass for a `share` of a term's variation.
 
-    They belong to block `place` of the term's predictor. If their covariance is S in reported
-    coding, they add the variance trace(S `moments`) along the term.
+    They belong to the group term in `place` among the predictor's. If their covariance is S in
+    reported coding, they add the variance trace(S `moments`) along the term.
     """
 
     place: int
@@ -40,8 +40,8 @@ class Competitor:
 
 
 @dataclass(frozen=True)
-class Coordinates:
-    """Coordinates with one prior.
+class CoordinatePrior:
+    """The prior that some coordinates share.
 
     With `g` they are Normal(0, g s^2), where s^2 is `noise`^2 plus the `competitors`' excess, and
     `noise` is a number or a scalar's name. With `prior` they have that prior, which is not
@@ -59,13 +59,13 @@ class Coordinates:
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class CoefficientPrior:
     """Reported coefficients are `origin` + `basis` @ coordinates; `to_coordinates` undoes that."""
 
     origin: Array
     basis: Array
     to_coordinates: Array
-    sets: tuple[Coordinates, ...]
+    sets: tuple[CoordinatePrior, ...]
 
     def __len__(self) -> int:
         return int(self.basis.shape[1])
@@ -77,7 +77,7 @@ class ResolvedParameter:
 
     parameter: Parameter
     design: Design
-    coefficients: Coefficients
+    prior: CoefficientPrior
 
 
 class PriorRow(NamedTuple):

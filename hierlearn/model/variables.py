@@ -29,7 +29,7 @@ class Variables:
         scalars = [*model.names, *(each.name for each in model.hyperparameters)]
         self._taken = {"chain", "draw", *map(variable_name, scalars)}
         self.coordinates: dict[str, Variable] = {}
-        for coordinates, places in model.coordinate_sets:
+        for coordinates, places in model.coordinate_priors:
             axis = self._axis(f"coordinate({coordinates.name})", tuple(range(len(places))))
             self.coordinates[coordinates.name] = (
                 self._unused(f"coordinates({coordinates.name})"),

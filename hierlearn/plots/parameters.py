@@ -51,6 +51,11 @@ def coefficients(
     named = posterior_of(model).draws.named(built)
     if parameters is None:
         every = [name for predictor in built.predictors for name in predictor.coefficient_names]
+        if not every:
+            raise HierlearnError(
+                "The model has no fixed coefficients to plot. Name rows of its summary in "
+                "parameters=, or see its group effects with plots.shrinkage."
+            )
         intercepts = [predictor.parameter.full_name("Intercept") for predictor in built.predictors]
         parameters = [name for name in every if name not in intercepts] or every
     names = [parameters] if isinstance(parameters, str) else list(parameters)

@@ -61,7 +61,10 @@ def shrinkage(
     posterior = posterior_of(model)
     built, draws = posterior.model, posterior.draws
     parameter, group, term, number, column = _chosen(built, parameter, group, term)
-    predictor, labels = built.effects[number].predictor, built.effects[number].block.grouping.labels
+    predictor, labels = (
+        built.effects[number].predictor,
+        built.effects[number].design.grouping.labels,
+    )
     fixed = predictor.design.fixed.names
     loadings = built.effects[number].fixed_loadings(column)
     centre = loadings @ draws.coefficients[parameter]
@@ -96,11 +99,11 @@ def shrinkage(
 
 
 def _chosen(model: Model, parameter: Any, group: Any, term: Any) -> tuple[Any, ...]:
-    """These three with their defaults filled in, then the numbers of the block and its column."""
+    """These three with their defaults filled in, then the group term's number and column."""
     options: list[tuple[Any, ...]] = [
-        (effects.predictor.name, effects.block.grouping.name, name, number, column)
+        (effects.predictor.name, effects.design.grouping.name, name, number, column)
         for number, effects in enumerate(model.effects)
-        for column, name in enumerate(effects.block.coding.names)
+        for column, name in enumerate(effects.design.coding.names)
     ]
     if not options:
         raise HierlearnError("The model has no group effects, so nothing is shrunk.")

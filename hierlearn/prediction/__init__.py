@@ -1,1 +1,1 @@
-"""A family's graphs on any rows and all draws, a block of rows at a time."""
+"""A family's graphs on any rows and all draws, a chunk of rows at a time."""

@@ -22,7 +22,7 @@ from hierlearn.sampling.posterior import Posterior
 type EffectsMode = Literal["fitted", "average", "typical"]
 
 EFFECTS_MODES = ("fitted", "average", "typical")
-NUMBERS_PER_BLOCK = 250_000
+NUMBERS_PER_CHUNK = 250_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Population:
     Unknown effects are one evenly spread (Sobol) set of points that all new groups share, so a
     row's result does not depend on its batch. With `independent`, each new group has random
     effects of its own instead. With `steady`, their variance is held at its posterior median.
-    The blocks numbered in `forgotten` count as unknown even where `effects` is "fitted".
+    The group terms numbered in `forgotten` count as unknown even where `effects_mode` is "fitted".
 
     With `quadrature`, a draw's lanes are for a mean under `weights`: each predictor's unknown
     effects are one normal variate, whose points reach further out than its own draws would.
@@ -41,7 +41,7 @@ class Population:
     model: Model
     draws: Draws
     seed: int
-    effects: EffectsMode = "fitted"
+    effects_mode: EffectsMode = "fitted"
     replicates: int = 1
     independent: bool = False
     steady: bool = False
@@ -51,8 +51,10 @@ class Population:
     _shocks: dict[int, Array] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, posterior: Posterior, effects: EffectsMode = "fitted", **options: Any) -> Self:
-        return cls(posterior.model, posterior.draws, posterior.settings.seed, effects, **options)
+    def of(cls, posterior: Posterior, effects_mode: EffectsMode = "fitted", **options: Any) -> Self:
+        return cls(
+            posterior.model, posterior.draws, posterior.settings.seed, effects_mode, **options
+        )
 
     @property
     def lanes(self) -> int:
@@ -62,7 +64,9 @@ class Population:
     def past(self) -> pd.DataFrame | None:
         """The training rows, if what they say about a known series is to be used."""
         return (
-            self.model.training.table if self.effects == "fitted" and self.recalls_series else None
+            self.model.training.table
+            if self.effects_mode == "fitted" and self.recalls_series
+            else None
         )
 
     @cached_property
@@ -72,7 +76,7 @@ class Population:
     @cached_property
     def uniforms(self) -> Array:
         """Rows for a unit's hidden state, each merged predictor, and each column of each block."""
-        size = 1 + sum(len(factor) for factor in self.draws.factors)
+        size = 1 + sum(len(root) for root in self.draws.roots)
         size += len(self._merged)
         points = Sobol(size, rng=self.seed).random_base2(int(np.ceil(np.log2(self.lanes))))
         return np.asarray(points[: self.lanes].T + 2.0**-32)
@@ -89,10 +93,12 @@ class Population:
         names = (
             effects.predictor.name
             for effects in model.effects
-            if self.effects == "average" or effects.number in self.forgotten
+            if self.effects_mode == "average" or effects.number in self.forgotten
             if effects.predictor.name not in tied
         )
-        return list(dict.fromkeys(names)) if self.quadrature and self.effects != "typical" else []
+        return (
+            list(dict.fromkeys(names)) if self.quadrature and self.effects_mode != "typical" else []
+        )
 
     @cached_property
     def _nodes(self) -> tuple[Array, float]:
@@ -107,8 +113,8 @@ class Population:
         logs = (1 - stretch**2) / 2 * (points**2).sum(axis=0)
         return np.asarray(softmax(logs.reshape(-1, self.replicates), axis=1))
 
-    def blocks(self, units: int, slots: int) -> Iterator[slice]:
-        step = max(1, NUMBERS_PER_BLOCK // (slots * self.lanes))
+    def chunks(self, units: int, slots: int) -> Iterator[slice]:
+        step = max(1, NUMBERS_PER_CHUNK // (slots * self.lanes))
         return (slice(start, start + step) for start in range(0, units, step))
 
     def _repeated(self, draws: Array) -> Array:
@@ -144,9 +150,9 @@ class Population:
         if rows.offset.any():
             values += rows.offset[:, None]
         unknown = []
-        for effects in self.model.effects_of(predictor) if self.effects != "typical" else ():
+        for effects in self.model.effects_of(predictor) if self.effects_mode != "typical" else ():
             slopes, codes = rows.slopes[effects.place], rows.codes[effects.place]
-            remembered = self.effects == "fitted" and effects.number not in self.forgotten
+            remembered = self.effects_mode == "fitted" and effects.number not in self.forgotten
             known = (codes < effects.positions.shape[1]) & remembered
             if known.any():
                 for slope, table in zip(
@@ -168,7 +174,7 @@ class Population:
             return values, novel
         if not (self.steady or is_closed or predictor.name in self._merged):
             return values + sum(self._unknown_effects(*each) for each in unknown), None
-        loadings = [np.tensordot(z, self.draws.factor_of(e), axes=1) for e, z, _ in unknown]
+        loadings = [np.tensordot(z, self.draws.root_of(e), axes=1) for e, z, _ in unknown]
         variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
         if is_closed:
             return values, variance if novel is None else variance + novel
@@ -188,12 +194,12 @@ class Population:
         values = self.draws.hyperparameters  # values given to `simulate` come without any
         is_whole = len(values) == len(self.model.hyperparameters)
         spreads = self.model.scales(values).spreads if is_whole else None
-        coordinates, sets = self.draws.coordinates(self.model), predictor.coefficients.sets
+        coordinates, sets = self.draws.coordinates(self.model), predictor.prior.sets
         variances = [
             (coordinates[places] ** 2).mean(axis=0)
             if spreads is None or spreads[number] is None
             else np.broadcast_to(spreads[number] ** 2, self.draws.count)
-            for number, (coordinate_set, places) in enumerate(self.model.coordinate_sets)
+            for number, (coordinate_set, places) in enumerate(self.model.coordinate_priors)
             if any(coordinate_set is each for each in sets)
         ]
         variance = novelty @ np.array(variances)
@@ -206,17 +212,17 @@ class Population:
         return np.asarray(ndtri((rng.permutation(self.lanes) + rng.random()) / self.lanes))
 
     def _unknown_effects(self, effects: Effects, slopes: Array, codes: Array) -> Array:
-        """The terms of one covariance block get the same noise, and so are drawn jointly."""
-        number, factor = effects.covariance_number, self.draws.factor_of(effects)
-        width = factor.shape[1]
+        """The terms of one covariance block get the same variates, and so are drawn jointly."""
+        number, root = effects.covariance_number, self.draws.root_of(effects)
+        width = root.shape[1]
         if self.independent:
             levels, level_of = np.unique(codes, return_inverse=True)
             streams = (np.random.default_rng([self.seed, number, int(level)]) for level in levels)
-            noise = np.array([rng.standard_normal((width, self.lanes)) for rng in streams])
-            drawn = np.einsum("abs,jbs->jas", self._repeated(factor), noise)
+            variates = np.array([rng.standard_normal((width, self.lanes)) for rng in streams])
+            drawn = np.einsum("abs,jbs->jas", self._repeated(root), variates)
             return np.asarray(np.einsum("ia,ias->is", slopes, drawn[level_of]))
         if effects.number not in self._shocks:
-            start = 1 + len(self._merged) + sum(map(len, self.draws.factors[:number]))
-            noise = ndtri(self.uniforms[start : start + width])
-            self._shocks[effects.number] = (self._repeated(factor) * noise).sum(axis=1)
+            start = 1 + len(self._merged) + sum(map(len, self.draws.roots[:number]))
+            variates = ndtri(self.uniforms[start : start + width])
+            self._shocks[effects.number] = (self._repeated(root) * variates).sum(axis=1)
         return np.asarray(slopes @ self._shocks[effects.number])

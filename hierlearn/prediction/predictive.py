@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from hierlearn.arrays import Array, Arrays, row_blocks
+from hierlearn.arrays import Array, Arrays, row_chunks
 from hierlearn.errors import DataError
 from hierlearn.family.units import Layout
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-from hierlearn.model.placement import Placed, place, place_data
+from hierlearn.model.placement import Placed, place_data, place_design
 from hierlearn.model.tracing import Quantity
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.prediction.kernel import Kernel
@@ -36,17 +36,17 @@ class Evaluation:
             return
         self.data = place_data(model.family, layout)
         for predictor in model.predictors:
-            self.placed[predictor.name] = place(
+            self.placed[predictor.name] = place_design(
                 model.family,
                 predictor.parameter,
                 predictor.design,
-                predictor.coefficients,
+                predictor.prior,
                 layout,
                 quantity == "describe",
             )
 
-    def blocks(self) -> Iterator[slice]:
-        return self.population.blocks(*self.layout.rows.shape)
+    def chunks(self) -> Iterator[slice]:
+        return self.population.chunks(*self.layout.rows.shape)
 
     def known(self, units: slice | Array) -> dict[str, Array]:
         return {name: numbers[units] for name, numbers in self.data.items()}
@@ -80,13 +80,13 @@ def _changing_columns(model: Model, table: pd.DataFrame) -> list[str]:
     ]
 
 
-def _in_blocks(population: Population, table: pd.DataFrame) -> list[pd.DataFrame]:
+def _in_chunks(population: Population, table: pd.DataFrame) -> list[pd.DataFrame]:
     """Parts whose designs are small. Series, and groups that are drawn anew, must stay together."""
     model = population.model
     if model.training.units.columns or population.independent:
         return [table]
     width = sum(len(predictor.design.fixed) for predictor in model.predictors)
-    parts = list(row_blocks(len(table), width))
+    parts = list(row_chunks(len(table), width))
     return [table] if len(parts) < 2 else [table.iloc[rows] for rows in parts]
 
 
@@ -98,7 +98,7 @@ def summarise(
     reduce: Callable[[Arrays, Arrays], Array],
 ) -> Array:
     """Reduce each row's lanes of a quantity; `reduce` also gets the rows' context."""
-    if len(parts := _in_blocks(population, table)) > 1:
+    if len(parts := _in_chunks(population, table)) > 1:
         return np.concatenate([summarise(population, part, quantity, reduce) for part in parts])
     model = population.model
     apart = bool(_changing_columns(model, table))
@@ -109,7 +109,7 @@ def summarise(
         hidden = Evaluation(population, history, "hidden_states")
     rng = np.random.default_rng(population.seed)
     rows, results = [], []
-    for units in evaluation.blocks():
+    for units in evaluation.chunks():
         more = {}
         if hidden is not None:
             below = softmax(hidden(units)["hidden_states"], axis=1).cumsum(axis=1)[:, :-1]
@@ -129,15 +129,15 @@ def summarise(
 @on_one_blas_thread
 def log_densities(population: Population, table: pd.DataFrame) -> Array:
     """Each row's log predictive density given its unit's earlier rows, here or in training."""
-    if len(parts := _in_blocks(population, table)) > 1:
+    if len(parts := _in_chunks(population, table)) > 1:
         return np.concatenate([log_densities(population, part) for part in parts])
     model = population.model
     if changing := _changing_columns(model, table):
         raise DataError(f"Column {changing[0]!r} must be constant within each series.")
     layout = model.training.units.arrange(table, population.past)
     evaluation = Evaluation(population, layout, "log_density", running=True)
-    integrates = population.effects == "average" or (
-        population.effects == "fitted" and evaluation.has_new_groups()
+    integrates = population.effects_mode == "average" or (
+        population.effects_mode == "fitted" and evaluation.has_new_groups()
     )
     if integrates and model.residual_sd is None:
         # A density is sharper than a mean, and a series may meet several new groups.
@@ -146,7 +146,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
         population = replace(population, replicates=replicates, independent=wide)
         evaluation = Evaluation(population, layout, "log_density", running=True)
     result, asked = np.empty(len(table)), layout.asked
-    for units in evaluation.blocks():
+    for units in evaluation.chunks():
         joint = evaluation(units)["log_density"]
         if joint.shape[1] > 1:
             joint = (np.diff(joint, axis=1, prepend=0) * asked[units, :, None]).cumsum(axis=1)
@@ -161,7 +161,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
 def hidden_state_probabilities(population: Population) -> Array:
     """The posterior over each training unit's hidden state."""
     evaluation = Evaluation(population, population.model.layout, "hidden_states")
-    each = (evaluation(units)["hidden_states"] for units in evaluation.blocks())
+    each = (evaluation(units)["hidden_states"] for units in evaluation.chunks())
     return np.concatenate([softmax(weights, axis=1).mean(axis=2) for weights in each])
 
 
@@ -169,5 +169,5 @@ def hidden_state_probabilities(population: Population) -> Array:
 def log_likelihood(model: Model, draws: Draws) -> float:
     """Of the training rows, as a mean over the draws."""
     evaluation = Evaluation(Population(model, draws, 0), model.layout, "log_density")
-    each = (evaluation(units)["log_density"].mean(axis=(1, 2)) for units in evaluation.blocks())
+    each = (evaluation(units)["log_density"].mean(axis=(1, 2)) for units in evaluation.chunks())
     return float(model.weights @ np.concatenate(list(each)))

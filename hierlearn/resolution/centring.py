@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.coding import Atom, Coding, cross
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
@@ -119,7 +119,7 @@ class _Moves:
         return two_values(self.scope.numbers(node)) if self.binary_as_factor else None
 
     def _subtract(self, atom: Atom, other: Atom, weights: Array) -> None:
-        for rows in row_blocks(*self.columns.shape):
+        for rows in row_chunks(*self.columns.shape):
             self.columns[rows, atom.places] -= self.columns[rows, other.places] @ weights
         self.from_reported[other.places] += weights @ self.from_reported[atom.places]
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,37 +14,25 @@ from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_va
 from hierlearn.errors import ComparisonError, PriorError, listing
 from hierlearn.family import Parameter
 from hierlearn.model.densities import FLAT, Hyperparameter
-from hierlearn.model.specification import Coefficients, Coordinates
+from hierlearn.model.specification import CoefficientPrior, CoordinatePrior
 from hierlearn.priors import Prior
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.competition import Competition
+from hierlearn.resolution.hypothesis import Hypothesis
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import Choice, UserPriors
 
 MEAN_TEST_SCALE = math.sqrt(2) / 2  # of the Cauchy prior in the JZS t-test
 
 
-@dataclass(frozen=True)
-class Hypothesis:
-    """One side of a test that a term has no effect or, for (), that the grand mean is `value`."""
-
-    parameter: str
-    term: Term
-    is_null: bool
-    value: float = 0.0
-
-    def covers(self, atom: Atom) -> bool:
-        # In `0 + cond` the factor also holds the mean, which is not its effect.
-        return atom.term == self.term and bool(atom.variables) if self.term else not atom.variables
-
-
-class CoefficientPriors:
-    """Each of `rows` @ reported coefficients is a mean plus a scale times a coordinate."""
+class CoefficientPriorBuilder:
+    """Each of `from_reported` @ coefficients is a mean plus a scale times a coordinate."""
 
     def __init__(self, parameter: Parameter, from_reported: Array, user_priors: UserPriors) -> None:
-        self.parameter, self.user_priors, self.rows = parameter, user_priors, from_reported.copy()
-        self.means, self.scales = np.zeros(len(self.rows)), np.ones(len(self.rows))
-        self.sets: list[Coordinates] = []
+        self.parameter, self.user_priors = parameter, user_priors
+        self.from_reported = from_reported.copy()
+        self.means, self.scales = np.zeros(len(from_reported)), np.ones(len(from_reported))
+        self.sets: list[CoordinatePrior] = []
 
     def given(self, coding: Coding, term: Term) -> list[Any]:
         """The user's prior for each of a term's coefficients, or an empty list."""
@@ -66,7 +54,7 @@ class CoefficientPriors:
         for place, choice in zip(span, self.given(coding, term), strict=False):
             shared.setdefault(choice, []).append(place)
         for choice, places in shared.items():
-            self.rows[places] = np.arange(len(coding)) == np.array(places)[:, None]
+            self.from_reported[places] = np.arange(len(coding)) == np.array(places)[:, None]
             names = [self.parameter.full_name(coding.names[place]) for place in places]
             self.add(key if len(shared) == 1 else names[0], np.array(places), choice)
             for label in [key] if len(shared) == 1 else names:
@@ -83,7 +71,7 @@ class CoefficientPriors:
             self.scales[places] = arguments.get("sigma", arguments.get("tau", 1.0) ** -0.5)
         else:
             options |= {"flat": True} if choice == FLAT else {"prior": choice}
-        self.sets.append(Coordinates(name, places, **options))
+        self.sets.append(CoordinatePrior(name, places, **options))
 
     def add_mean(self, places: Array) -> None:
         defaults, name = self.parameter.priors, self.parameter.full_name("Intercept")
@@ -98,7 +86,7 @@ class CoefficientPriors:
         r = scale * self.user_priors.scale
         prior = Prior("InverseGamma", alpha=tails / 2, beta=tails * r**2 / 2)
         g = Hyperparameter(self.parameter.full_name(f"g({label})"), prior, r**2)
-        self.sets.append(Coordinates(self.parameter.full_name(label), places, g=g, **unit))
+        self.sets.append(CoordinatePrior(self.parameter.full_name(label), places, g=g, **unit))
         return f"Normal(0, g s^2), g ~ {prior}, r={r:.4g}"
 
     def whiten(
@@ -108,15 +96,17 @@ class CoefficientPriors:
         values, vectors = singular_values(columns, shares, sizes, centre)
         # Where Zellner's prior would be flat, a standardised coefficient gets the unit scale.
         values[values < RANK_TOLERANCE] = 1.0
-        self.rows[places] = (vectors.T * values) @ (vectors * sizes) @ self.rows[places]
+        self.from_reported[places] = (
+            (vectors.T * values) @ (vectors * sizes) @ self.from_reported[places]
+        )
 
-    def finish(self) -> Coefficients:
-        inverse, free = np.linalg.inv(self.rows), self.scales > 0
+    def finish(self) -> CoefficientPrior:
+        inverse, free = np.linalg.inv(self.from_reported), self.scales > 0
         renumbered = np.cumsum(free) - 1
-        return Coefficients(
+        return CoefficientPrior(
             inverse @ self.means,
             inverse[:, free] * self.scales[free],
-            self.rows[free] / self.scales[free, None],
+            self.from_reported[free] / self.scales[free, None],
             tuple(
                 replace(coordinates, places=renumbered[coordinates.places])
                 for coordinates in self.sets
@@ -132,10 +122,10 @@ def centred_terms(rows: ParameterRows, is_jzs: bool) -> Centred:
 
 def choose_coefficients(
     rows: ParameterRows, user_priors: UserPriors, hypothesis: Hypothesis | None = None
-) -> Coefficients:
+) -> CoefficientPrior:
     """The user's priors in reported coding, and for the other terms the defaults."""
     coding, centred = rows.design.fixed, centred_terms(rows, user_priors.is_jzs)
-    priors = CoefficientPriors(rows.parameter, centred.from_reported, user_priors)
+    builder = CoefficientPriorBuilder(rows.parameter, centred.from_reported, user_priors)
     if user_priors.is_jzs and user_priors.strict:
         _check_marginality(coding)
     if hypothesis and hypothesis.parameter != rows.parameter.name:
@@ -144,14 +134,14 @@ def choose_coefficients(
     emptied = tested if hypothesis and hypothesis.is_null else []
     constrained = {atom.term for atom in emptied}
     given = {
-        term for term in coding.terms if term not in constrained and priors.add_given(coding, term)
+        term for term in coding.terms if term not in constrained and builder.add_given(coding, term)
     }
-    defaults, pooled = _Defaults(rows, centred, priors), []
+    defaults, pooled = _Defaults(rows, centred, builder), []
     for atom in (atom for atom in coding.atoms if atom.term not in given):
         if hypothesis and atom in tested and (atom in emptied or not atom.variables):
             defaults.add_tested(atom, hypothesis)
-        elif atom.term in constrained and (choices := priors.given(coding, atom.term)):
-            _add_remainder(priors, atom, choices)
+        elif atom.term in constrained and (choices := builder.given(coding, atom.term)):
+            _add_remainder(builder, atom, choices)
         elif not atom.variables:
             defaults.add_mean(atom)
         elif user_priors.is_jzs and atom.numerics:
@@ -162,7 +152,7 @@ def choose_coefficients(
         defaults.add_effects("numeric terms", pooled)
     if user_priors.strict:
         _warn_undetermined(rows, centred)
-    return priors.finish()
+    return builder.finish()
 
 
 def _check_marginality(coding: Coding) -> None:
@@ -176,25 +166,27 @@ def _check_marginality(coding: Coding) -> None:
             )
 
 
-def _add_remainder(priors: CoefficientPriors, atom: Atom, choices: list[Choice]) -> None:
+def _add_remainder(builder: CoefficientPriorBuilder, atom: Atom, choices: list[Choice]) -> None:
     """Cell means that a null makes equal keep the prior that the user gave to each."""
-    key = priors.parameter.full_name(term_label(atom.term))
+    key = builder.parameter.full_name(term_label(atom.term))
     if atom.variables or len(set(choices)) > 1:
         raise ComparisonError(
             f"The priors given for {key!r} do not say what its null's should be. Fit that model "
             "yourself, and use compare()."
         )
-    priors.add(key, atom.places, choices[0])
+    builder.add(key, atom.places, choices[0])
 
 
 class _Defaults:
-    def __init__(self, rows: ParameterRows, centred: Centred, priors: CoefficientPriors) -> None:
-        self.rows, self.centred, self.priors = rows, centred, priors
+    def __init__(
+        self, rows: ParameterRows, centred: Centred, builder: CoefficientPriorBuilder
+    ) -> None:
+        self.rows, self.centred, self.builder = rows, centred, builder
         self.defaults, self.means = (
             rows.parameter.priors,
             centred.means(rows.design.fixed, rows.shares),
         )
-        self.competition = None if priors.user_priors.is_jzs else Competition(rows)
+        self.competition = None if builder.user_priors.is_jzs else Competition(rows)
 
     def _unit(self, atom: Atom) -> dict[str, Any]:
         noise, centred = self.defaults.noise or self.defaults.unit, self.centred
@@ -209,30 +201,34 @@ class _Defaults:
         coding, shift = self.rows.design.fixed, np.zeros(len(self.means))
         for atom in (atom for atom in coding.atoms if atom.numerics or len(atom.span) == 1):
             shift[atom.places] = self.means[atom.places]
-        self.priors.rows[mean.places] += shift @ self.centred.from_reported
-        self.priors.add_mean(mean.places)
+        self.builder.from_reported[mean.places] += shift @ self.centred.from_reported
+        self.builder.add_mean(mean.places)
 
     def add_effects(self, label: str, atoms: list[Atom]) -> None:
-        centred, shares, priors = self.centred, self.rows.shares, self.priors
+        centred, shares, builder = self.centred, self.rows.shares, self.builder
         places = np.concatenate([atom.places for atom in atoms])
         scale, on = self.defaults.factor_scale, "sum-to-zero contrasts"
         if atoms[0].numerics - centred.two_valued:
             columns = centred.columns[:, places]
-            priors.whiten(places, columns, centred.sizes[places], shares, self.means[places])
-            whose = "all numeric" if priors.user_priors.is_jzs else "its"
+            builder.whiten(places, columns, centred.sizes[places], shares, self.means[places])
+            whose = "all numeric" if builder.user_priors.is_jzs else "its"
             scale, on = self.defaults.numeric_scale, f"{whose} columns, centred and whitened"
-        text = priors.add_effects(label, places, scale, self.defaults.tails, **self._unit(atoms[0]))
+        text = builder.add_effects(
+            label, places, scale, self.defaults.tails, **self._unit(atoms[0])
+        )
         for atom in atoms:
-            priors.user_priors.record(
+            builder.user_priors.record(
                 self.rows.parameter.full_name(atom.label), text, on, user=False
             )
 
     def add_tested(self, atom: Atom, hypothesis: Hypothesis) -> None:
         """At the null value or, for the mean's alternative, around it and not around the data."""
-        self.priors.add(atom.label, atom.places, hypothesis.value)
+        self.builder.add(atom.label, atom.places, hypothesis.value)
         if not hypothesis.is_null:
-            self.priors.scales[atom.places] = 1.0
-            self.priors.add_effects(atom.label, atom.places, MEAN_TEST_SCALE, 1, **self._unit(atom))
+            self.builder.scales[atom.places] = 1.0
+            self.builder.add_effects(
+                atom.label, atom.places, MEAN_TEST_SCALE, 1, **self._unit(atom)
+            )
 
 
 def _warn_undetermined(rows: ParameterRows, centred: Centred) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.rank import RANK_TOLERANCE, singular_values
 from hierlearn.model.specification import Competitor
 from hierlearn.resolution.centring import Centred
@@ -20,7 +20,7 @@ NEGLIGIBLE_SHARE = 0.01  # it could widen a unit by half a percent at most
 
 @dataclass(frozen=True)
 class _GroupAtom:
-    """One atom of a block. `summing` takes a column to its products with the atom's, by level."""
+    """A group term's atom. `summing` takes a column to its products with the atom's, by level."""
 
     place: int
     is_constant: bool
@@ -33,7 +33,7 @@ class _GroupAtom:
         """`white` whitens the columns, once they are measured from their `centre`."""
         levels, width, _ = self.inverse_grams.shape
         products = -np.outer(self.summing.sum(axis=1), centre)
-        for rows in row_blocks(*columns.shape):
+        for rows in row_chunks(*columns.shape):
             products += self.summing[:, rows] @ columns[rows]
         products = (products @ white).reshape(levels, width, -1)
         share = float((products * (self.inverse_grams @ products)).sum()) / white.shape[1]
@@ -43,17 +43,17 @@ class _GroupAtom:
 
 
 class Competition:
-    """Finds the competitors of any columns among one parameter's blocks."""
+    """Finds the competitors of any columns among one parameter's group terms."""
 
     def __init__(self, rows: ParameterRows) -> None:
         self.shares, self.atoms = rows.shares, []
-        for place, block in enumerate(rows.design.blocks):
-            counts = block.coding.levels
-            codes, levels = rows.matrices.codes[place], len(block.grouping)
-            centred = Centred.of(block.coding, rows.matrices.slopes[place], rows.scope, self.shares)
+        for place, group in enumerate(rows.design.groups):
+            counts = group.coding.levels
+            codes, levels = rows.matrices.codes[place], len(group.grouping)
+            centred = Centred.of(group.coding, rows.matrices.slopes[place], rows.scope, self.shares)
             totals = np.bincount(codes, self.shares, levels)
             inverse_shares = np.divide(1, totals, out=np.zeros(levels), where=totals > 0)
-            for atom in block.coding.atoms:
+            for atom in group.coding.atoms:
                 sizes, width = centred.sizes[atom.places], len(atom.span)
                 columns = centred.columns[:, atom.places] / sizes
                 places = (codes[:, None] * width + np.arange(width)).ravel()

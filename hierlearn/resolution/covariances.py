@@ -26,27 +26,27 @@ DEFAULT_CORRELATION = Prior("LKJ", eta=2)
 WISHART_EXTRA_DEGREES = 3
 
 
-class CovariancePriors:
-    """Collects the priors of one block, and records them in `user_priors`."""
+class CovarianceBuilder:
+    """Collects the priors of one group term, and records them in `user_priors`."""
 
     def __init__(self, rows: ParameterRows, place: int, user_priors: UserPriors) -> None:
         self.rows, self.place, self.user_priors = rows, place, user_priors
-        self.parameter, self.block = rows.parameter, rows.design.blocks[place]
+        self.parameter, self.design = rows.parameter, rows.design.groups[place]
         self.slopes = rows.matrices.slopes[place]
-        self.key = self.parameter.full_name(f"cor({self.block.grouping.name})")
+        self.key = self.parameter.full_name(f"cor({self.design.grouping.name})")
         self.scales: list[str | float] = []
         self.entries: dict[tuple[int, int], str | float] = {}
         self.hyperparameters: dict[str, Hyperparameter] = {}
         self.shape, self.degrees, self.is_g = "fixed", 1, False
         self.given_sds = [
             user_priors.get(
-                *(self._sd(name) for name in (self.block.coding.names[i], term_label(term))),
+                *(self._sd(name) for name in (self.design.coding.names[i], term_label(term))),
                 positive=True,
             )
-            for term, span in self.block.coding.spans.items()
+            for term, span in self.design.coding.spans.items()
             for i in span
         ]
-        pairs = list(correlation_names(self.parameter, self.block).values())
+        pairs = list(correlation_names(self.parameter, self.design).values())
         self.given_correlation = (
             user_priors.unchecked(*pairs[: len(pairs) == 1], self.key) if pairs else None
         )
@@ -56,7 +56,7 @@ class CovariancePriors:
         return any(choice is not None for choice in (self.given_correlation, *self.given_sds))
 
     def _sd(self, effect: str) -> str:
-        return sd_name(self.parameter, self.block, effect)
+        return sd_name(self.parameter, self.design, effect)
 
     def _add(self, name: str, choice: Choice, guess: float) -> str | float:
         """Make a hyperparameter, unless the choice is a number or it is already made."""
@@ -79,13 +79,13 @@ class CovariancePriors:
 
     def as_reported(self) -> Covariance:
         """A prior for each reported SD, and one for their correlations."""
-        names, sizes = self.block.coding.names, np.sqrt(self.rows.shares @ self.slopes**2)
+        names, sizes = self.design.coding.names, np.sqrt(self.rows.shares @ self.slopes**2)
         for effect, size, choice in zip(names, sizes, self.given_sds, strict=True):
             unit = self.parameter.priors.unit / (size or 1.0)
             prior = half_t(unit) if choice is None else choice
             self.scales.append(self._add(self._sd(effect), prior, unit / 2))
             self.user_priors.record(self._sd(effect), prior, user=choice is not None)
-        if self.block.correlated:
+        if self.design.correlated:
             key, prior = self.given_correlation or (self.key, DEFAULT_CORRELATION)
             self._correlate(key, prior)
             self.user_priors.record(key, prior, user=self.given_correlation is not None)
@@ -93,7 +93,7 @@ class CovariancePriors:
 
     def jzs(self) -> Covariance:
         """Slopes alone, as `term_tests` adds, get the intercepts' prior in units of their size."""
-        coding, group = self.block.coding, self.block.grouping.name
+        coding, group = self.design.coding, self.design.grouping.name
         if len(coding) > 1 and (coding.atom(()) or len(coding.terms) > 1):
             raise PriorError(
                 f"priors='jzs' covers group intercepts only, but {group!r} has slopes. Write them "
@@ -110,8 +110,8 @@ class CovariancePriors:
         self, basis: Array, labels: Sequence[str], sizes: Sequence[float], on: str
     ) -> Covariance:
         """Default priors on working effects. Those with one label are contrasts, with one SD."""
-        names, group = self.block.coding.names, self.block.grouping.name
-        # Two blocks of one group may span the same atom, but never share a column's name.
+        names, group = self.design.coding.names, self.design.grouping.name
+        # Two terms of one grouping may span the same atom, but never share a column's name.
         within = "" if names[0] == "Intercept" else f" with {names[0]}"
         for label, size in zip(labels, sizes, strict=True):
             unit = self.parameter.priors.unit / size
@@ -119,18 +119,18 @@ class CovariancePriors:
             if name not in self.scales:
                 self.user_priors.record(self._sd(label), half_t(unit), on, user=False)
             self.scales.append(self._add(name, half_t(unit), unit / 2))
-        if self.block.correlated and len(set(labels)) < len(labels):
+        if self.design.correlated and len(set(labels)) < len(labels):
             self._wishart()
             text = f"Wishart({self.degrees}, I/{self.degrees})"
             self.user_priors.record(self.key, text, on, user=False)
-        elif self.block.correlated:
+        elif self.design.correlated:
             self._correlate(self.key, DEFAULT_CORRELATION)
             self.user_priors.record(self.key, DEFAULT_CORRELATION, on, user=False)
         return self._finish(basis)
 
     def _wishart(self) -> None:
         """Unlike LKJ, it is the same for any choice of contrasts."""
-        names, group = self.block.coding.names, self.block.grouping.name
+        names, group = self.design.coding.names, self.design.grouping.name
         self.shape, self.degrees = "wishart", len(names) + WISHART_EXTRA_DEGREES
         for row, column in np.argwhere(np.tri(len(names))).tolist():
             free = int(self.degrees - row) if row == column else 0
@@ -139,13 +139,13 @@ class CovariancePriors:
             self.entries[row, column] = self._add(name, prior, free)
 
     def _correlate(self, key: str, choice: Choice) -> None:
-        size, names = len(self.block.coding), correlation_names(self.parameter, self.block)
+        size, names = len(self.design.coding), correlation_names(self.parameter, self.design)
         if not isinstance(choice, Prior):
             if not -1 / (size - 1) < choice < 1:
                 raise PriorError(f"{key!r} can be fixed only between {-1 / (size - 1):g} and 1.")
-            factor = np.linalg.cholesky(np.where(np.eye(size), 1.0, choice))
-            self.entries = {place: float(factor[place]) for place in names}
-            self.entries |= {(i, i): float(factor[i, i] ** 2) for i in range(size)}
+            root = np.linalg.cholesky(np.where(np.eye(size), 1.0, choice))
+            self.entries = {place: float(root[place]) for place in names}
+            self.entries |= {(i, i): float(root[i, i] ** 2) for i in range(size)}
         elif choice.distribution in ("LKJ", "LKJCorr"):
             eta = choice.arguments.get("eta")
             if set(choice.arguments) != {"eta"} or not (
@@ -174,18 +174,18 @@ class CovariancePriors:
 
 def choose_covariance(rows: ParameterRows, place: int, user_priors: UserPriors) -> Covariance:
     """The user's priors in reported coding or, if there are none, the default."""
-    priors = CovariancePriors(rows, place, user_priors)
-    coding, correlated = priors.block.coding, priors.block.correlated
+    builder = CovarianceBuilder(rows, place, user_priors)
+    coding, correlated = builder.design.coding, builder.design.correlated
     if user_priors.is_jzs:
-        return priors.jzs()
-    if priors.any_given or len(coding) == 1:
-        return priors.as_reported()
+        return builder.jzs()
+    if builder.any_given or len(coding) == 1:
+        return builder.as_reported()
     # That effects are uncorrelated at a number's zero is what || says, so that zero stays.
     centred = Centred.of(
-        coding, priors.slopes, rows.scope, rows.shares, keep_origins=not correlated
+        coding, builder.slopes, rows.scope, rows.shares, keep_origins=not correlated
     )
     if not (correlated or coding.levels or centred.two_valued):
-        return priors.as_reported()
+        return builder.as_reported()
     sets = [effect_set for term in coding.terms for effect_set in _effect_sets(coding, term)]
     to_atoms = block_diag(*(effect_set.to_atoms for effect_set in sets))
     squares = (centred.columns @ to_atoms) ** 2
@@ -200,7 +200,7 @@ def choose_covariance(rows: ParameterRows, place: int, user_priors: UserPriors) 
         sizes.append(size if size > 1e-7 * floor else floor)
     basis = np.linalg.solve(centred.from_reported, to_atoms)
     on = f"{'centred numbers and ' * correlated}sum-to-zero contrasts"
-    return priors.recoded(basis, labels, sizes, on)
+    return builder.recoded(basis, labels, sizes, on)
 
 
 def _rows_of(rows: ParameterRows, coding: Coding, cell: dict[Node, int]) -> Array:

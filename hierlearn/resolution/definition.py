@@ -7,7 +7,8 @@ from typing import Any
 from hierlearn.arrays import Array
 from hierlearn.family import Outcome
 from hierlearn.model.model import Model
-from hierlearn.model.training import ReadingRules, Training, read_training
+from hierlearn.model.reading import ReadingRules, read_training
+from hierlearn.model.training import Training
 from hierlearn.resolution.exact_fit import check_noise
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.user_priors import UserPriors

@@ -57,7 +57,7 @@ def _design(model: Model, predictor: Predictor) -> LinearOperator:
     fixed /= np.where(sizes, sizes, 1.0)
     parts = [sparse.csr_array((len(rows), 0))]
     for effects in model.effects:
-        if effects.predictor is predictor and len(effects.block.grouping) < len(rows):
+        if effects.predictor is predictor and len(effects.design.grouping) < len(rows):
             for slope in effects.slopes.T:
                 lengths = np.sqrt(np.bincount(effects.codes, slope**2))[effects.codes]
                 parts.append(

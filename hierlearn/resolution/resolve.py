@@ -10,13 +10,14 @@ from hierlearn.errors import DataError, PriorError
 from hierlearn.model.covariance import Covariance
 from hierlearn.model.densities import FLAT, Hyperparameter
 from hierlearn.model.model import Model
-from hierlearn.model.specification import Coefficients, ResolvedParameter, Specification
+from hierlearn.model.specification import CoefficientPrior, ResolvedParameter, Specification
 from hierlearn.model.tracing import residual_sd
 from hierlearn.model.training import Training
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.priors import Prior
-from hierlearn.resolution.coefficients import Hypothesis, choose_coefficients
+from hierlearn.resolution.coefficients import choose_coefficients
 from hierlearn.resolution.covariances import choose_covariance
+from hierlearn.resolution.hypothesis import Hypothesis
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import UserPriors
 
@@ -24,10 +25,10 @@ from hierlearn.resolution.user_priors import UserPriors
 def resolve(
     training: Training,
     user_priors: UserPriors,
-    coefficients: Callable[[ParameterRows, UserPriors], Coefficients] = choose_coefficients,
+    coefficients: Callable[[ParameterRows, UserPriors], CoefficientPrior] = choose_coefficients,
     covariance: Callable[[ParameterRows, int, UserPriors], Covariance] = choose_covariance,
     scalars: dict[str, Prior] | None = None,
-    evaluator: type[Scope] = Scope,
+    scope_type: type[Scope] = Scope,
 ) -> Specification:
     """The last four arguments stand in for today's defaults."""
     family, layout = training.family, training.units.arrange(training.table)
@@ -35,12 +36,12 @@ def resolve(
         raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
     parameters, covariances = [], []
     for parameter in training.parameters:
-        rows = ParameterRows.learn(training, parameter, layout, evaluator)
+        rows = ParameterRows.learn(training, parameter, layout, scope_type)
         parameters.append(
             ResolvedParameter(parameter, rows.design, coefficients(rows, user_priors))
         )
         covariances += [
-            covariance(rows, place, user_priors) for place in range(len(rows.design.blocks))
+            covariance(rows, place, user_priors) for place in range(len(rows.design.groups))
         ]
     defaults = family.scalars(training.table, training.formula)
     resolved = {

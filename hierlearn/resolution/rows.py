@@ -31,11 +31,11 @@ class ParameterRows:
         training: Training,
         parameter: Parameter,
         layout: Layout,
-        evaluator: type[Scope] = Scope,
+        scope_type: type[Scope] = Scope,
     ) -> Self:
         family, formula = training.family, training.formulas[parameter.name]
         (table,), rows, _ = select_rows(family, parameter, layout.trial in formula.columns, layout)
-        scope = evaluator(
+        scope = scope_type(
             table, frequencies=training.frequencies[rows] if family.frequency else None
         )
         design, trials = Design.learn(formula, scope), training.trials[rows]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from hierlearn.arrays import Array, row_blocks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.sampling.tempering import ModeWeights
@@ -31,7 +31,7 @@ def fixed_rows(model: Model) -> set[str]:
     moved = {
         name
         for predictor in model.predictors
-        for name, row in zip(predictor.coefficient_names, predictor.coefficients.basis, strict=True)
+        for name, row in zip(predictor.coefficient_names, predictor.prior.basis, strict=True)
         if row.any()
     }
     steady = {name for name, draws in named.items() if np.ptp(draws) <= 1e-14 * np.abs(draws).max()}
@@ -76,9 +76,9 @@ def _slowest_effects(draws: Draws, chains: int) -> dict[str, Array]:
     That takes one pass, where the full diagnostics of thousands would outlast the fit.
     """
     length, found = draws.count // chains, []
-    for number, block in enumerate(draws.effects):
-        each = block.reshape(-1, chains, length)
-        for rows in row_blocks(len(each), draws.count):
+    for number, levels in enumerate(draws.effects):
+        each = levels.reshape(-1, chains, length)
+        for rows in row_chunks(len(each), draws.count):
             squares = each[rows] - each[rows].mean(axis=(1, 2), keepdims=True)
             scores = [_unevenness(squares, STRETCHES), _unevenness(squares, 2)]
             np.square(squares, out=squares)

@@ -111,7 +111,7 @@ class Sampler:
         if start.weights is None:
             return self.start_from(start.targets[0].form, last.draws.split(self.settings.chains))
         targets, points, modes = [*start.targets], [*start.points], last.statistics["mode"].ravel()
-        for k in np.flatnonzero(np.bincount(modes) >= last.draws.count / 10):
+        for k in np.flatnonzero(np.bincount(modes) >= last.draws.count / 10).tolist():
             targets[k], points[k] = self._learned(
                 targets[k].form, last.draws[modes == k], targets[k].partition, k
             )

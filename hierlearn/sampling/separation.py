@@ -49,7 +49,7 @@ def by_nearest_mode(
     telling = gaps >= min(TELLING_GAP, gaps.max())
     nearest = cdist((points / sds)[:, telling], (peaks / sds)[:, telling]).argmin(axis=1)
     present, counts = np.unique(nearest, return_counts=True)
-    return [draws[nearest == k] for k in present[counts >= min(SMALLEST_GROUP, counts.max())]]
+    return [draws[nearest == k] for k in present[counts >= min(SMALLEST_GROUP, int(counts.max()))]]
 
 
 def _serious(form: Form, chains: Sequence[Array]) -> Array:

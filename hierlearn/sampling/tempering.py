@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import softmax
 
 from hierlearn.arrays import Array
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import inputs, take, total
-from hierlearn.forms.form import HALF_LOG_TWO_PI
 from hierlearn.forms.target import Target
 from hierlearn.sampling import nuts
 from hierlearn.sampling.ratios import log_ratio, variance_of_mean
@@ -41,9 +41,9 @@ class ModeWeights(NamedTuple):
     def probability_errors(self, alone: bool = False) -> Array:
         """Of each mode's probability; if `alone`, as far as its own error causes them."""
         count = len(self.errors)
-        noise = np.random.default_rng(0).standard_normal((2000, count)) * self.errors
-        noise = noise[:, None] * (np.eye(count) if alone else np.ones((count, count)))
-        return np.asarray(np.diag(softmax(noise + self.log_masses, axis=-1).std(axis=0)))
+        shifts = np.random.default_rng(0).standard_normal((2000, count)) * self.errors
+        shifts = shifts[:, None] * (np.eye(count) if alone else np.ones((count, count)))
+        return np.asarray(np.diag(softmax(shifts + self.log_masses, axis=-1).std(axis=0)))
 
 
 class _Ladder:

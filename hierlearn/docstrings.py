@@ -1,0 +1,21 @@
+"""Lets a subclass's NumPy-style docstring share entries with that of its base."""
+
+import inspect
+import re
+
+
+def _entries(docstring: str, section: str) -> dict[str, str]:
+    """The entries in one section of a dedented NumPy-style docstring, by name."""
+    text = docstring.partition(f"{section}\n{'-' * len(section)}\n")[2].partition("\n\n")[0]
+    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", text) if entry}
+
+
+def with_shared_entries(docstring: str, base: str) -> str:
+    """Replace each marker line with those of the base's entries that the docstring lacks."""
+    # Python dedents docstrings itself only from 3.13 on.
+    docstring, base = inspect.cleandoc(docstring), inspect.cleandoc(base)
+    for section in ("Parameters", "Attributes"):
+        written = _entries(docstring, section)
+        shared = [entry for name, entry in _entries(base, section).items() if name not in written]
+        docstring = docstring.replace(f"<shared {section.lower()}>", "\n".join(shared))
+    return docstring

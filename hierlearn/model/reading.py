@@ -1,0 +1,129 @@
+"""From a user's table to the training rows, the family and each parameter's formula."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn.arrays import Array
+from hierlearn.design import table as tables
+from hierlearn.design.formula import Formula, expand
+from hierlearn.design.frames import as_frame, is_frame, with_response
+from hierlearn.design.row_marks import RowMarks
+from hierlearn.design.syntax import Node, parse
+from hierlearn.errors import DataError, FormulaError, check_choice
+from hierlearn.family import Family, Outcome
+from hierlearn.family.formulas import parameter_formula
+from hierlearn.model.training import Training
+
+
+@dataclass(frozen=True)
+class ReadingRules:
+    """What an estimator says about reading a table."""
+
+    formula: str
+    columns: Callable[[Formula], Sequence[str]]
+    family: Callable[[Outcome, Formula, pd.DataFrame], Family]
+    missing: str
+
+    @property
+    def drop_missing(self) -> bool:
+        check_choice("missing", self.missing, ("raise", "drop"))
+        return self.missing == "drop"
+
+
+def read_training(rules: ReadingRules, X: Any, y: Any = None, to_fit: bool = True) -> Training:
+    """Clean the table, leave out blank rows and, if the rules allow, incomplete ones."""
+    frame = as_frame(X)
+    left, right = parse(rules.formula, frame.columns)
+    outcome, index = Outcome.parse(left), X.index if isinstance(X, pd.DataFrame) else frame.index
+    taken = [*outcome.node.columns]
+    if y is not None:
+        frame, copies = with_response(X, outcome.name, y)
+        taken += copies
+    elif outcome.name not in frame and not is_frame(X):
+        raise DataError("Fitting an array requires y to be passed, but the target y is None.")
+    taken += rules.columns(expand(right, list(frame.columns), taken))
+    reader = _Reader(rules, outcome, right, expand(right, list(frame.columns), taken), taken)
+    # Columns that the formula only subtracts must exist too, or a typo would leave them in.
+    tables.require(frame, [*outcome.node.columns, *right.columns])
+    unanswered = tables.clean(frame, [outcome.name])[outcome.name].isna().to_numpy()
+    blank = tables.blank_rows(frame, unanswered)
+    frame, dropped = frame[~blank] if blank.any() else frame, 0
+    everything = frame
+    # What is learned from the rows must not depend on those that are dropped.
+    while not isinstance(found := reader.attempt(frame), Training):
+        frame, dropped = frame[~found], dropped + int(found.sum())
+    if dropped:  # but a trial without a response still took place
+        found = replace(found, units=found.units.including(everything))
+    if to_fit:
+        _check_leaks(outcome, found.table, found.formulas, right)
+        found.family.check(found.table, found.formulas, found.frequencies)
+    kept = found.table.index
+    return replace(found, marks=RowMarks.of(frame.loc[kept], index[kept]), dropped=dropped)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """`taken` are the columns that a dot does not stand for."""
+
+    rules: ReadingRules
+    outcome: Outcome
+    right: Node
+    formula: Formula
+    taken: Sequence[str]
+
+    def attempt(self, frame: pd.DataFrame) -> Training | Array:
+        """The frame as training rows, or else which of its rows to drop first."""
+        rules, formula = self.rules, self.formula
+        tables.require_rows(len(frame))
+        # The rows that a parameter affects, and so the columns it needs, depend on these.
+        offsets = [name for node in formula.offsets for name in node.columns]
+        essential = [*self.outcome.node.columns, *rules.columns(formula), *offsets]
+        table = tables.clean(frame, [*essential, *formula.columns])
+        lacking = tables.gaps(table, essential, np.ones(len(table), bool), rules.drop_missing)
+        if lacking.any():
+            return lacking
+        family = rules.family(self.outcome, formula, table)
+        counted = family.frequencies(table) > 0
+        if not counted.any():
+            raise DataError(f"Column {family.frequency!r} is 0 in every row.")
+        units, parameters = family.units(table), family.parameters(table, formula)
+        formulas = {
+            parameter.name: parameter_formula(
+                parameter, formula, frame[counted], family, units, self.taken
+            )
+            for parameter in parameters
+        }
+        used = [name for right_side in formulas.values() for name in right_side.columns]
+        table = tables.clean(frame, [*essential, *formula.columns, *self.right.columns, *used])
+        for parameter in parameters:
+            rows = family.affected(parameter.only, table) & counted
+            lacking |= tables.gaps(
+                table, formulas[parameter.name].columns, rows, rules.drop_missing
+            )
+        if lacking.any():
+            return lacking
+        # In the frame's own order, so that a dot expands alike when a saved table is read again.
+        source = table[[name for name in frame.columns if name in table]]
+        table = source if counted.all() else source[counted]
+        return Training(table, source, family, units, formula, parameters, formulas)
+
+
+def _check_leaks(
+    outcome: Outcome, table: pd.DataFrame, formulas: Mapping[str, Formula], right: Node
+) -> None:
+    """Refuse a response that would predict itself."""
+    if any(outcome.name in formula.columns for formula in formulas.values()):
+        raise FormulaError(f"The response {outcome.name!r} is also on the right of the formula.")
+    if not any(node.kind == "dot" for node in right.walk()):
+        return
+    response = table[outcome.name].to_numpy()
+    for name in table.columns.difference([*outcome.node.columns, *right.columns]):
+        if np.array_equal(table[name].to_numpy(), response):
+            raise DataError(
+                f"Column {name!r} equals the response, and the dot would make it a predictor. "
+                "Drop it from X."
+            )
