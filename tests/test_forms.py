@@ -1,7 +1,5 @@
 """Each fast form against the plain PyMC graph, in density and gradient."""
 
-from dataclasses import replace
-
 import numpy as np
 import pymc as pm
 import pytensor
@@ -99,8 +97,6 @@ def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
 def check_latent_form(model):
     rng = np.random.default_rng(SEED)
     form, plain = Latent.search(model), Plain(model)
-    sites = [replace(s, decay=np.resize([0.6, 0, 1], len(s.decay))) for s in form.laplace.sites]
-    form = Latent(form.joint, replace(form.laplace, sites=sites), form.mode[: len(form.steps)])
 
     def plain_point(point):
         joint, draws = form.density(point)[1:], form.expand(point[None], rng)
@@ -153,7 +149,7 @@ def test_collapsed_form_is_the_plain_graph_integrated(estimator):
 
 
 @pytest.mark.parametrize("distinct", [500, 4])
-def test_the_warp_is_an_invertible_change_of_variables(distinct):
+def test_the_preconditioner_is_an_invertible_change_of_variables(distinct):
     form, rng = Latent.search(OTHERS[5][0].definition.build(LEARNING)), np.random.default_rng(SEED)
     points = form.mode + rng.normal(size=(500, form.size))
     points[:, -1] *= 4
@@ -162,7 +158,7 @@ def test_the_warp_is_an_invertible_change_of_variables(distinct):
         Preconditioner.fit(form, np.resize(points[:distinct], points.shape)),
         0.3 * rng.normal(size=form.size),
     )
-    assert len(preconditioner.ridges.widths) and len(preconditioner.stretch.multiples)
+    assert len(preconditioner.stretch.multiples)
     inner = preconditioner.to_form(point[None].copy())
     volume = np.linalg.slogdet(
         jacobian(lambda x: preconditioner.to_form(x[None].copy())[0], point)

@@ -22,7 +22,6 @@ from hierlearn.sampling.settings import DEFAULT_TUNE
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
 HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach
-QUICK_WORK = 2e10  # operations of the machine
 MOST_EXTENSIONS = 2
 FEWEST_DRAWS = 200
 PROPOSALS_PER_DRAW = 4
@@ -63,7 +62,7 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     # Plain runs could miss the modes of a version 1 fit that was tempered.
     for _ in range(0 if "heat" in posterior.statistics else MOST_EXTENSIONS):
         run = replace(run, draws=3 * run.draws)
-        wanted = GOOD_SE if 4 * run.iterations * work < QUICK_WORK else HIGHEST_SE
+        wanted = GOOD_SE if 4 * run.iterations * work < nuts.QUICK_WORK else HIGHEST_SE
         if estimate.se <= wanted or run.iterations * form.size > STORED_NUMBERS / 4:
             break
         longer, has_diverged = sampled(run)

@@ -12,12 +12,6 @@ from hierlearn.forms.optimisation import bounded_root
 
 NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
 WORTH_STRETCHING = 1.3  # a ratio of variances
-WORTH_DECAY, POINTS_TO_SEE_DECAY = 0.25, 16
-
-
-def enlargement(variances: Any, typical: Array) -> Any:
-    """Prior variances over `typical` ones. Near 0, where no information matters, it levels off."""
-    return variances * (0.75 / typical) + 0.25
 
 
 @dataclass(frozen=True)
@@ -26,9 +20,6 @@ class Site:
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
     the posterior variance exceeds a lone component's, by the share `growth` @ prior variances.
-
-    Where the data fix only a product, as of a curve's extent and its rate, a larger SD comes
-    with less information: that about each effect goes as `enlargement` ** -`decay`.
     """
 
     cluster: Cluster
@@ -36,8 +27,6 @@ class Site:
     pull: Array
     directions: Array
     growth: Array
-    decay: Array
-    typical: Array
 
 
 @dataclass(frozen=True)
@@ -71,10 +60,8 @@ class Laplace:
             prior_root = cluster.root(joint.model, prior_roots).astype(float)
             shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
             confounded = _confounded(prior_root, information, shared)
-            typical = (prior_root**2).sum(axis=1)
-            decay = _decay(joint, cluster, points, np.einsum("apal->pal", moved), typical)
-            by_lane = information.transpose(1, 2, 0)
-            sites.append(Site(cluster, by_lane, pull, *confounded, decay, typical))
+            by_component = information.transpose(1, 2, 0)
+            sites.append(Site(cluster, by_component, pull, *confounded))
         return cls(sites, centre[low:high] + sweep @ centre[high:-1], sweep, root)
 
 
@@ -84,20 +71,6 @@ def _changes(joint: Joint, points: Array, places: Any) -> Array:
     move[places] = NUDGE * joint.steps[places]
     change = joint.gradients(points - move) - joint.gradients(points + move)
     return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
-
-
-def _decay(
-    joint: Joint, cluster: Cluster, points: Array, information: Array, typical: Array
-) -> Array:
-    """A site's `decay`, from the information by points, width and components."""
-    if len(points) < POINTS_TO_SEE_DECAY:
-        return np.zeros(cluster.width)
-    prior_roots = [cluster.root(joint.model, joint.roots(point)) for point in points]
-    spread = np.log(enlargement((np.array(prior_roots, dtype=float) ** 2).sum(axis=2), typical))
-    spread -= spread.mean(axis=0)
-    logs = np.log(np.abs(information) + 1e-6 * np.abs(information).mean() + 1e-300).mean(axis=2)
-    exponents = (spread * logs).sum(axis=0) / ((spread**2).sum(axis=0) + 1e-9)
-    return np.where(-exponents > WORTH_DECAY, np.minimum(-exponents, 1), 0)
 
 
 def _information(moved: Array, steps: Array, places: Array) -> Array:

@@ -37,7 +37,7 @@ from hierlearn.forms.batched import (
 )
 from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.joint import Joint
-from hierlearn.forms.laplace import Laplace, Site, enlargement
+from hierlearn.forms.laplace import Laplace, Site
 from hierlearn.forms.optimisation import Smoothed, find_mode
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
@@ -56,12 +56,8 @@ class _Standardisation:
         self.site = site
         self.prior_root = site.cluster.root(model, scales.roots)
         variances: Any = (self.prior_root * self.prior_root).sum(axis=1)
-        # Shrinking the prior root does what shrinking the information would.
-        shares = enlargement(variances, site.typical) ** (-site.decay / 2)
-        faded = self.prior_root * shares[:, None]
-        self.root = posterior_root(faded, operands(site.information))
-        self.shift = solve_lower(self.root, faded.T @ operands(site.pull))
-        variances = variances * shares * shares
+        self.root = posterior_root(self.prior_root, operands(site.information))
+        self.shift = solve_lower(self.root, self.prior_root.T @ operands(site.pull))
         self.stretch = (
             apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
         )

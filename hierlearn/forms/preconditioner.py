@@ -27,7 +27,6 @@ from hierlearn.engine.values import (
 )
 from hierlearn.forms.form import Form, State
 from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature
-from hierlearn.forms.ridges import Ridges
 from hierlearn.forms.stretch import Stretch
 
 REACH = 3.0  # in SDs: where the two scales are matched to the posterior
@@ -40,7 +39,7 @@ class Preconditioner:
     """From the sampler's point to the form's, in three steps.
 
     After the `stretch`, the point's hyperparameters x then become scale (z + skew
-    (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, `ridges` centre and bend it.
+    (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, the `centre` is added.
     """
 
     form: Form
@@ -48,7 +47,7 @@ class Preconditioner:
     mixing: Array
     scale: Array
     skew: Array
-    ridges: Ridges
+    centre: Array
 
     @classmethod
     def fit(cls, form: Form, points: Array | None = None) -> Self:
@@ -56,9 +55,9 @@ class Preconditioner:
         count = len(form.hyperparameters)
         if count == form.size:
             points = None
-        ridges = Ridges.none(form.mode) if points is None else Ridges.fit(points, count)
+        centre = form.mode if points is None else points.mean(axis=0)
         preconditioner = cls(
-            form, Stretch.none(form.size), *_two_sided_scales(form, ridges.centre), ridges
+            form, Stretch.none(form.size), *_two_sided_scales(form, centre), centre
         )
         if count == form.size:
             return preconditioner
@@ -85,8 +84,7 @@ class Preconditioner:
         sizes = np.concatenate([self.stretch.multiples, self.scale])
         constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
         skewing = apply("log", z / bend * data(self.skew) + 1.0)
-        moved, bending = self.ridges.apply(leading)
-        return moved, [(skewing, count), (constant, 1), *bending]
+        return leading + data(self.centre), [(skewing, count), (constant, 1)]
 
     def state(self, point: Operand) -> State:
         """The form in the sampler's coordinates. Its density integrates as the form's does."""
@@ -108,7 +106,7 @@ class Preconditioner:
         return points
 
     def from_form(self, points: Array) -> Array:
-        points, count, skew = self.ridges.invert(points), len(self.scale), self.skew
+        points, count, skew = points - self.centre, len(self.scale), self.skew
         shifted = points[:, :count] / self.scale + skew
         z = (shifted - skew * np.sqrt(shifted**2 + 1 - skew**2)) / (1 - skew**2)
         points[:, :count] = np.linalg.solve(self.mixing, z.T).T

@@ -29,6 +29,7 @@ STATISTICS |= {"depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 # flip signs. At this size, in radians, three of them make a U-turn.
 LARGEST_STEP = 1.15
 DEEPEST_TREE = 10
+QUICK_WORK = 2e10  # operations of the machine: some seconds
 STEP_OVERHEAD = 3000  # nutpie's own work in a step, as operations of the machine
 MILLISECONDS_PER_REPORT = 100
 

@@ -26,8 +26,7 @@ SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coord
 SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
-LONG_RUN_TARGET = 0.85
-WANTED_ESS, MOST_THINNING = 2000, 16
+WANTED_ESS, MOST_THINNING = 3000, 24
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -73,28 +72,24 @@ def _is_long(run: nuts.Run) -> bool:
 
 
 def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | None:
-    """Smaller steps after a divergence, and longer chains after slow mixing, within the budget."""
+    """Longer chains after slow mixing, and smaller steps after a divergence, within the budget."""
     found, is_free = first.diagnostics, first.settings.target_accept is None
-    diverged, is_slow = (
-        is_free and found.divergences,
-        is_free and _is_long(run) and not found.has_mixed,
-    )
+    diverged = is_free and found.divergences > 0
+    is_slow = is_free and _is_long(run) and not found.has_mixed
     may_have_modes = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
     if not (diverged or is_slow or may_have_modes):
         return None
     spent = nuts.work(density, first.statistics["n_steps"])
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
-    if is_free:
-        run = replace(run, target_accept=max(run.target_accept, LONG_RUN_TARGET))
-    if diverged:
-        # Warm-up seldom meets what made the run diverge, so a higher target alone may not do.
-        step = float(np.median(first.statistics["step_size"])) / 2
-        run = replace(run, target_accept=1 - (1 - run.target_accept) / 4, largest_step=step)
     wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
     thin = int(max(1, min(wanted, MOST_THINNING, budget / (2 * spent), room)))
-    # However the new coordinates turn out, trajectories this long stay within the budget.
-    steps = budget / nuts.work(density, np.array(run.chains * run.draws * thin))
-    return replace(
-        run, thin=thin, depth=int(np.clip(np.log2(2 * steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
-    )
+    if is_free:  # more draws are more chances to diverge
+        run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
+    if diverged:  # warm-up seldom meets the cause, so a higher target alone may not do
+        shrinkage = 4 if 4 * thin * spent < nuts.QUICK_WORK else 2
+        run = replace(run, largest_step=float(np.median(first.statistics["step_size"])) / shrinkage)
+    # However the new coordinates turn out, trajectories this long keep to twice the budget.
+    steps = 2 * budget / nuts.work(density, np.array(run.chains * run.draws * thin))
+    depth = int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
+    return replace(run, thin=thin, depth=depth)
