@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from pytensor.compile import Mode
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
+from hierlearn.family import Family, Parameter, Response
+from hierlearn.priors import DefaultPriors, half_t
 
 # Set HIERLEARN_TEST_SEED to check that the tests do not owe their passing to one seed.
 SEED = int(os.environ.get("HIERLEARN_TEST_SEED", 0))
@@ -22,6 +25,34 @@ def normal(formula, data, **options):
 
 def binomial(formula, data, **options):
     return hl.HierarchicalBinomial(formula, **{"random_state": SEED} | options).fit(data)
+
+
+def named(dist, formula):
+    """An estimator whose response has `dist`, of a linear predictor eta and a scalar scale."""
+
+    @dataclass(frozen=True)
+    class Named(Response):
+        measure = "a test's"
+
+        def dist(self, distribution, data):
+            return dist(distribution)
+
+    @dataclass(frozen=True)
+    class Linear(Family):
+        def parameters(self, table, formula):
+            return [Parameter("eta", DefaultPriors.around(0, 2, unit=1), prefixed=False)]
+
+        def scalars(self, table, formula):
+            return {"scale": half_t(1)}
+
+        def distribution(self, p, data):
+            return {"eta": p["eta"], "scale": p["scale"]}
+
+    class Estimator(hl.HierarchicalEstimator):
+        def _family(self, outcome, formula, table):
+            return Linear(Named(outcome))
+
+    return Estimator(formula, random_state=SEED)
 
 
 def hasty(model, *data):

@@ -47,6 +47,11 @@ def test_every_distribution_is_tried_or_refused():
             densities.validate("x", hl.Prior(name, **arguments))
 
 
+def test_an_argument_that_pymc_would_ignore_is_refused():
+    with pytest.raises(hl.PriorError, match="no say to 'mu', 'sigma'"):
+        densities.validate("x", hl.Prior("Gamma", alpha=2, beta=1, mu=50, sigma=1))
+
+
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_it_integrates_to_one_and_agrees_with_its_own_draws(name):
     prior, grid = hl.Prior(name, **ARGUMENTS[name]), np.sinh(np.linspace(-11, 11, 200_001))

@@ -15,7 +15,7 @@ from hierlearn.family import LOG, Continuous, Family, Parameter, Response
 from hierlearn.models.normal import Normal
 from hierlearn.priors import DefaultPriors
 from tests import shared
-from tests.helpers import SEED, draws, experiment
+from tests.helpers import SEED, draws, experiment, hasty, named
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,31 @@ def test_only_a_normal_density_is_collapsed():
     assert residual_sd(Normal, Continuous) == "sigma"
     for pair in ((Normal, Laplacian), (Widened, Continuous), (Student, HeavyTailed)):
         assert residual_sd(*pair) is None
+
+
+@pytest.mark.parametrize(
+    ("dist", "wrong"),
+    [
+        (lambda d: pm.NegativeBinomial.dist(pt.exp(d["eta"]), d["scale"]), 2.5),
+        (lambda d: pm.NegativeBinomial.dist(pt.exp(d["eta"]), d["scale"]), -1),
+        (lambda d: pm.Gamma.dist(d["scale"], pt.exp(d["eta"])), 0),
+        (lambda d: pm.Bernoulli.dist(logit_p=d["eta"]), 0.3),
+    ],
+)
+def test_a_value_that_the_distribution_cannot_give_is_named(dist, wrong):
+    with pytest.raises(hl.DataError, match=f"'y'.* 1 row.*such as {float(wrong)} at row 2"):
+        named(dist, "y ~ 1").fit(pd.DataFrame({"y": [1.0, 1, wrong, 1]}))
+
+
+def test_a_named_distribution_takes_a_plain_column_and_a_single_row():
+    def dist(d):
+        return pm.TruncatedNormal.dist(d["eta"], d["scale"], lower=0)
+
+    data = pd.DataFrame({"y": [1.0, 2, 0.5, 3]})
+    with pytest.raises(hl.FormulaError, match=r"plain column, not log\(y\)"):
+        named(dist, "log(y) ~ 1").fit(data)
+    model = hasty(named(dist, "y ~ 1"), data)
+    assert model.predict_interval(data[:1]).lower[0] > 0 < hl.simulate(model, data[:1]).y[0]
 
 
 def test_quantiles_of_a_named_count_distribution_are_exact():

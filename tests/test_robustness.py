@@ -146,7 +146,7 @@ def test_refits_keep_nothing_but_bounded_caches():
     for seed in range(12):
         hasty(model, experiment(6, seed=seed)).predict(DATA)
         gc.collect()
-        alive.append(sum(isinstance(own, Program | Model) for own in gc.get_objects()))
+        alive.append(sum(type(own) in (Program, Model) for own in gc.get_objects()))
     assert alive[-1] <= alive[1]
 
 

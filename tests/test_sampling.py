@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
 from hierlearn.engine import values as v
@@ -17,7 +19,7 @@ from hierlearn.forms.target import Target
 from hierlearn.priors import DefaultPriors
 from hierlearn.sampling import nuts, schedule, separation
 from hierlearn.sampling.diagnostics import Diagnostics
-from tests.helpers import ESTIMATORS, SEED, draws, normal, small
+from tests.helpers import ESTIMATORS, SEED, draws, named, normal, small
 
 GRID = np.linspace(-4, 4, 8001)
 
@@ -81,9 +83,51 @@ def test_a_sharp_prior_that_the_data_contradict_keeps_its_own_mode():
     assert 0.2 < expected < 0.8 and (found < 0.5).mean() == pytest.approx(expected, abs=0.08)
 
 
+@pytest.mark.parametrize("prior_sd", [2, 3.2, 5])
+def test_a_normal_prior_far_from_the_data_is_weighed_against_a_large_sigma(prior_sd):
+    y, sigma = 50 + np.resize([-1.0, 1], 40), np.geomspace(0.3, 300, 4001)
+    priors = {
+        "Intercept": hl.Prior("Normal", mu=0, sigma=prior_sd),
+        "sigma": hl.Prior("HalfCauchy", beta=1),
+    }
+    model = normal("y ~ 1", pd.DataFrame({"y": y}), priors=priors)
+    joint = stats.halfcauchy.logpdf(sigma) + np.log(np.gradient(sigma)) - 20 / sigma**2
+    joint += stats.norm.logpdf(50, 0, np.hypot(prior_sd, sigma / 40**0.5))
+    joint -= 39 * np.log(sigma * np.sqrt(2 * np.pi)) + np.log(40) / 2
+    expected = special.softmax(joint)[sigma > 5].sum()
+    assert (draws(model, "sigma") > 5).mean() == pytest.approx(expected, abs=0.05)
+    assert hl.log_marginal_likelihood(model).value == pytest.approx(
+        special.logsumexp(joint), abs=0.05
+    )
+
+
+def test_heavy_tailed_data_far_from_their_prior_are_found():
+    y = 500 + np.random.default_rng(SEED).normal(size=20)
+    model = named(lambda d: pm.StudentT.dist(4, mu=d["eta"], sigma=d["scale"]), "y ~ 1")
+    assert model.fit(pd.DataFrame({"y": y})).intercept_ == pytest.approx(y.mean(), abs=0.5)
+
+
+@pytest.mark.parametrize("groups", [2, 3, 4])
+def test_many_modes_are_all_weighed_or_else_reported(groups):
+    data = pd.DataFrame(
+        {"g": np.arange(20 * groups) % groups, "y": 4 + np.repeat([-1, 1], 10 * groups)}
+    )
+    priors = {"Intercept": 0, "sd(Intercept|g)": 2}
+    model = SquaredModel("y ~ 1 + (1|g)", priors=priors, random_state=SEED)
+    if groups == 4:
+        with pytest.warns(ConvergenceWarning, match="too many to sample"):
+            model.fit(data)
+        return
+    assert model.fit(data).diagnostics_.modes.probabilities == pytest.approx(
+        [0.5**groups] * 2**groups, abs=0.03
+    )
+    assert np.abs(model.group_effects()["mean"]).max() < 0.15
+
+
 @pytest.mark.parametrize("target_accept", [None, 0.9])
 def test_modes_that_only_the_chains_find_get_a_second_run(target_accept, monkeypatch):
     monkeypatch.setattr(schedule, "is_log_concave", lambda _: True)
+    monkeypatch.setattr(schedule, "find_modes", lambda form, _: ([form], False))
     monkeypatch.setattr(Target, "start", lambda *_: next(starts))
     starts = iter(np.array([[-127.0], [0], [0], [0]]))  # in SDs from the mode at 1
     model, _ = two_modes(1000, 0.0, target_accept=target_accept)

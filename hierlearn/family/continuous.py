@@ -16,7 +16,7 @@ from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.mixture import solve_cdf
+from hierlearn.family.mixture import log_probability, solve_cdf
 from hierlearn.family.response import LOGARITHMS, Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
@@ -110,7 +110,7 @@ class Continuous(Response):
         return self.has_dist and type(self).dist is Continuous.dist
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
-        return pm.logp(self.dist(distribution, data), data["y"]) + data["log_jacobian"]
+        return log_probability(self.dist(distribution, data), data["y"]) + data["log_jacobian"]
 
     def mean(self, distribution: Arrays) -> Array:
         if not (self.is_logged and self.is_normal):

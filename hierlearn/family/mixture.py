@@ -20,6 +20,14 @@ from hierlearn.family.functions import Tensor, Tensors
 type Dist = Callable[[Tensors, Tensors], Tensor]  # from parameters and data
 
 
+def log_probability(variable: Tensor, value: Tensor) -> Tensor:
+    """PyMC's, which would cut a fraction off a discrete value or ignore it."""
+    density = pm.logp(variable, value)
+    if variable.dtype.startswith("float"):
+        return density
+    return pt.switch(pt.eq(pt.floor(value), value), density, -np.inf)
+
+
 def random_values(variable: Tensor, rng: np.random.Generator) -> Array:
     """By PyMC's own generator, uncompiled."""
     return np.asarray(pm.draw(variable, random_seed=rng, mode=Mode("py", None)))
@@ -63,12 +71,16 @@ class Mixture:
         return as_numbers(result.item(), shape)
 
     def means(self) -> Array:
-        return self._evaluate(mean(self._graph[0]), slice(None), {})
+        try:
+            expected = mean(self._graph[0])
+        except NotImplementedError as error:
+            raise NotImplementedError(f"{error} Give the response a method mean().") from None
+        return self._evaluate(expected, slice(None), {})
 
     def draw(self, rng: np.random.Generator) -> Array:
         parameters = {name: pt.as_tensor(x) for name, x in self.parameters.items()}
         context = {name: pt.as_tensor(x[:, None]) for name, x in self.context.items()}
-        return random_values(self.dist(parameters, context), rng)
+        return random_values(self.dist(parameters, context), rng).reshape(self._shape)
 
     def cdf(self, values: Array, rows: Array) -> Array:
         """Of these rows at a value for each, averaged over the draws."""

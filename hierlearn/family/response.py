@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 
 from hierlearn.arrays import Array, Arrays
@@ -14,7 +13,7 @@ from hierlearn.design.expressions import Scope, check_expression
 from hierlearn.design.syntax import Node, column
 from hierlearn.errors import FormulaError
 from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.mixture import Mixture
+from hierlearn.family.mixture import Mixture, log_probability
 
 LOGARITHMS = ("log", "log2", "log10", "log1p")
 COUNTS = ("p", "cbind")
@@ -208,6 +207,7 @@ class Response:
         dict of ndarrays of shape (n_rows,)
             At least `value`, which `score` holds against `estimate`.
         """
+        self.outcome.require((), "a plain column")
         return self.with_value(Scope(table).vector(column(self.outcome.name)), {}, np)
 
     def with_value(self, value: Any, data: Tensors, xp: Any = pt) -> dict[str, Any]:
@@ -282,7 +282,7 @@ class Response:
         -------
         tensor
         """
-        return pm.logp(self.dist(distribution, data), data["value"])
+        return log_probability(self.dist(distribution, data), data["value"])
 
     def mean(self, distribution: Arrays) -> Array:
         """The mean of one trial under each draw, in the response's units.

@@ -70,7 +70,11 @@ class Form(ABC):
 
     @abstractmethod
     def moved_to(self, peak: Array) -> "Form":
-        """A form that suits the mode near another peak of the `guide`."""
+        """A form that suits the mode near another peak of the density."""
+
+    def likeliest(self) -> Array:
+        """A point that suits the data, whatever the priors of the coefficients say."""
+        return self.mode
 
     def joint_points(self, points: Array) -> Array:
         """The states' `joint`, for many points."""

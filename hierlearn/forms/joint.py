@@ -6,10 +6,22 @@ from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.rank import root_mean_squares
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Operand, Summand, apply, assemble, inputs, segment, take, total
+from hierlearn.engine.values import (
+    Operand,
+    Summand,
+    apply,
+    assemble,
+    data,
+    inputs,
+    segment,
+    take,
+    total,
+)
 from hierlearn.forms.clusters import find_clusters
 from hierlearn.forms.form import constrain_all
 from hierlearn.forms.likelihood import Likelihood
+from hierlearn.forms.optimisation import Smoothed, find_mode
+from hierlearn.forms.support import check_support
 from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
@@ -31,11 +43,17 @@ class Joint:
         _, terms = self.given_effects(model.scales(values), free, effects)
         named = [(value, 1) for value in values.values()]
         self._program = Program(point, total(terms, *named), differentiable=True)
+        if not np.isfinite(np.append(*self._program.gradient(self.start))).all():
+            check_support(model)
 
     def given_effects(
         self, scales: Scales, free: Operand, effects: Operand
     ) -> tuple[Operand, list[Summand]]:
         """The coordinates, and the terms of their prior and of the likelihood."""
+        coordinates, terms = self._coordinates(scales, free)
+        return coordinates, terms + self.likelihood.terms(scales.scalars, coordinates, effects)
+
+    def _coordinates(self, scales: Scales, free: Operand) -> tuple[Operand, list[Summand]]:
         parts, terms = [], []
         for (coordinate_set, places), spread in zip(
             self.model.coordinate_priors, scales.spreads, strict=True
@@ -48,8 +66,7 @@ class Joint:
                 log_prior = value * value * (-0.5 / (spread * spread)) - apply("log", spread)
                 terms.append((log_prior - HALF_LOG_TWO_PI, len(places)))
             parts.append((places, value))
-        coordinates = assemble(self.model.coordinate_count, parts) if parts else 0.0
-        return coordinates, terms + self.likelihood.terms(scales.scalars, coordinates, effects)
+        return assemble(self.model.coordinate_count, parts) if parts else 0.0, terms
 
     def _start(self) -> tuple[Array, Array]:
         """A point where each predictor is at its guess, and modest steps from there."""
@@ -60,10 +77,7 @@ class Joint:
             defaults = predictor.parameter.priors
             atoms = np.zeros(len(fixed))
             if intercept := fixed.atom(()):
-                guess = predictor.parameter.guess
-                atoms[intercept.span.start] = (
-                    defaults.mean.arguments.get("mu", 0.0) if guess is None else guess
-                )
+                atoms[intercept.span.start] = predictor.guess
             guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
             sizes = root_mean_squares(predictor.columns, predictor.trials / predictor.trials.sum())
             starts = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
@@ -78,6 +92,20 @@ class Joint:
             parts.append(np.column_stack([np.zeros(len(steps)), steps]))
         start, steps = np.concatenate(parts).T
         return start, steps
+
+    def likeliest(self) -> Array:
+        """The start, with the coordinates that the likelihood alone prefers there."""
+        (low, high), point = self.bounds, self.start.copy()
+        if low == high:
+            return point
+        scales = self.model.scales(constrain_all(self.model.hyperparameters, data(point))[0])
+        free = inputs(high - low)
+        likelihood = self.likelihood.terms(scales.scalars, self._coordinates(scales, free)[0], 0.0)
+        guide = Smoothed(
+            Program(free, total(likelihood), differentiable=True), np.zeros((1, free.size))
+        )
+        point[low:high] = find_mode(guide, point[low:high], self.steps[low:high], 1e-6)
+        return point
 
     def gradients(self, points: Array) -> Array:
         """The gradient of `given_effects`; 0 where it is not finite."""

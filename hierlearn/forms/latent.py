@@ -140,6 +140,15 @@ class Latent(Form):
         form = self._approximated_at(peak)
         return form._approximated_at(form.mode)
 
+    def likeliest(self) -> Array:
+        (low, high), point, laplace = self.joint.bounds, np.zeros(self.size), self.laplace
+        likeliest = self.joint.likeliest()
+        point[:low] = likeliest[:low]
+        point[low:high] = np.linalg.solve(
+            laplace.root, likeliest[low:high] - self.joint_points(point)[low:high]
+        )
+        return point
+
     def joint_points(self, points: Array) -> Array:
         return self.density(points)[..., 1:]
 

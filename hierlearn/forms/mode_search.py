@@ -1,59 +1,85 @@
 """Finds a posterior's modes before sampling, by climbing from scattered starts."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from hierlearn.arrays import Array
+from hierlearn.errors import PriorError
 from hierlearn.forms.form import Form
 from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature, find_mode
 from hierlearn.model.prior_draws import prior_coordinates
 
-STARTS_PER_ROUND, MOST_ROUNDS = 16, 12
+STARTS_PER_ROUND, LONGEST_CLIMB = 16, 100
+# The more coordinates, the more places where a mode can hide. These hold the fewest and the most.
+ROUNDS, COORDINATES_PER_ROUND = (4, 16), 40
+CANDIDATES, COORDINATES_PER_CANDIDATE = (12, 32), 20
+MOST_MODES = 8
 VALLEY = 1.0  # in log density: the least dip between two distinct peaks
 ALONG = np.array([0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97])
-MOST_CANDIDATES, MOST_MODES = 16, 8
 NEGLIGIBLE = 10.0  # in log probability, which is known only roughly
 POINTS_TO_WEIGH = 32
+SHARES_MOVED, WIDENING = (0.3, 1.0), 3.0
+INFLATION = 8.0  # in steps, which for a variance are in its log
 
-type Peak = tuple[float, Array]  # a height of the guide, and its point
+type Peak = tuple[float, Array]  # a log density, and its point
 
 
-def find_modes(form: Form, rng: np.random.Generator) -> list[Form]:
-    """The form around each mode that may hold probability, the likeliest first."""
+def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
+    """The form around each mode that may hold probability, and whether there were still more."""
     # One pair of the guide's offsets is enough to tell peaks apart.
     guide = replace(form.guide, offsets=form.guide.offsets[:: -(-len(form.guide.offsets) // 2)])
 
     def climb(start: Array) -> Peak:
-        point = find_mode(guide, start, form.steps, tolerance=0.2)
+        point = find_mode(guide, start, form.steps, 0.2, LONGEST_CLIMB)
         return float(guide.value(point)), point
 
     peaks, idle = [climb(form.mode)], 0
-    for _ in range(MOST_ROUNDS):
-        known, starts = len(peaks), _starts(form, rng)
+    for number in range(np.clip(form.size // COORDINATES_PER_ROUND, *ROUNDS)):
+        known, starts = len(peaks), _starts(form, rng, is_first=number == 0)
         for peak in map(climb, starts[np.isfinite(guide.value(starts))]):
-            if _is_new(guide, peak, peaks):
-                peaks.append(peak)
+            _note(guide, peak, peaks)
         # The more peaks there are, the likelier is another with a small basin.
         idle = idle + 1 if len(peaks) == known else 0
         if idle >= min(len(peaks), 3):
             break
     if len(peaks) == 1:
-        return [form]
-    # A peak's height misleads until the form has been fitted to its own curvature.
-    peaks.sort(key=lambda peak: -peak[0])
-    forms = [form.moved_to(point) for _, point in peaks[:MOST_CANDIDATES]]
-    variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
-    masses = np.nan_to_num([_log_mass(each, variates) for each in forms], nan=-np.inf)
-    order = np.argsort(-masses)[:MOST_MODES]
-    return [forms[k] for k in order if masses[k] >= masses.max() - NEGLIGIBLE]
+        return [form], False
+    return _with_mass(form, sorted(peaks, key=lambda peak: -peak[0]), rng)
 
 
-def _is_new(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> bool:
+def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple[list[Form], bool]:
+    """A peak's height misleads until the form has been fitted to its own curvature."""
+    variates, found = rng.standard_normal((POINTS_TO_WEIGH, form.size)), []
+    for _, point in peaks[: np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES)]:
+        # A climb from far off may end where the density has no curvature to speak of.
+        with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
+            moved = form.moved_to(point)
+            if np.isfinite(mass := _log_mass(moved, variates)):
+                found.append((mass, point, moved))
+    found.sort(key=lambda each: -each[0])
+    found = [each for each in found if each[0] >= found[0][0] - NEGLIGIBLE]
+    if not found:
+        return [form], False
+    # Chains cross between near peaks by themselves, so the far ones go first.
+    distances, chosen = squareform(pdist([point for _, point, _ in found])), [0]
+    while len(chosen) < min(len(found), MOST_MODES):
+        chosen.append(int(distances[chosen].min(axis=0).argmax()))
+    return [found[k][2] for k in chosen], len(found) > MOST_MODES
+
+
+def _note(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> None:
+    """Add it if a valley parts it from the nearest known peak, and else keep the higher."""
     height, point = peak
-    other_height, other = min(peaks, key=lambda known: np.linalg.norm(known[1] - point))
+    nearest = int(np.argmin([np.linalg.norm(known - point) for _, known in peaks]))
+    other_height, other = peaks[nearest]
     lowest = guide.value(point + ALONG[:, None] * (other - point)).min()
-    return not lowest > min(height, other_height) - VALLEY
+    if not lowest > min(height, other_height) - VALLEY:
+        peaks.append(peak)
+    elif height > other_height:
+        peaks[nearest] = peak
 
 
 def _log_mass(form: Form, variates: Array) -> float:
@@ -64,18 +90,35 @@ def _log_mass(form: Form, variates: Array) -> float:
     return float(bound + np.linalg.slogdet(root)[1])
 
 
-def _starts(form: Form, rng: np.random.Generator) -> Array:
-    """Effects from their prior at the fitted SDs and, for every other start, coefficients too."""
+def _starts(form: Form, rng: np.random.Generator, is_first: bool) -> Array:
+    """Each start leaves the mode in one of three ways.
+
+    Some levels of one grouping get effects from their widened prior, or the coefficients come from
+    theirs. Or variances grow as well, so that they can absorb a conflict between prior and data.
+    """
     model, count = form.model, STARTS_PER_ROUND
     draws = form.expand(np.tile(form.mode, (count, 1)), rng)
-    variates = [
-        rng.standard_normal((*block.positions.shape, count)) for block in model.covariance_blocks
-    ]
-    effects = [
-        np.einsum("abs,bls->als", draws.root_of(each), variates[each.covariance_number])
-        for each in model.effects
-    ]
+    groupings = list(dict.fromkeys(block.grouping.name for block in model.covariance_blocks))
+    moves_effects = (np.arange(count) >= count // (2 if is_first else 8)) & bool(groupings)
+    shares = rng.choice(SHARES_MOVED, count) * moves_effects
+    turns = np.arange(count) % max(len(groupings), 1)
+    moved: dict[tuple[str, int], Array] = {}  # the same levels in all of a grouping's blocks
+    effects = list(draws.effects)
+    for block in model.covariance_blocks:
+        name, variates = block.grouping.name, rng.standard_normal((*block.positions.shape, count))
+        chosen = rng.random(variates.shape[1:]) < shares * (turns == groupings.index(name))
+        chosen = moved.setdefault((name, len(chosen)), chosen)
+        for each in block.members:
+            wide = WIDENING * np.einsum("abs,bls->als", draws.root_of(each), variates)
+            effects[each.number] = np.where(chosen, wide, effects[each.number])
     drawn = prior_coordinates(model, draws.hyperparameters, count, rng, flat=np.nan)
-    is_kept = np.isnan(drawn) | (np.arange(count) % 2 == 0) & bool(effects)
-    coefficients = model.coefficients(np.where(is_kept, draws.coordinates(model), drawn))
-    return form.locate(replace(draws, effects=effects, coefficients=coefficients), rng)
+    coordinates = np.where(np.isnan(drawn) | moves_effects, draws.coordinates(model), drawn)
+    points = form.locate(
+        replace(draws, effects=effects, coefficients=model.coefficients(coordinates)), rng
+    )
+    if not is_first:
+        return points
+    variances, inflated = len(model.hyperparameters), count // 4
+    grows = rng.random((inflated, variances)) < np.linspace(1, 0.4, inflated)[:, None]
+    points[:inflated, :variances] += INFLATION * form.steps[:variances] * grows
+    return np.vstack([form.likeliest(), points])

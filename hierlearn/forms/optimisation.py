@@ -36,7 +36,9 @@ def curvature(density: Smoothed, point: Array, steps: Array, nudge: float = 1e-4
     return np.asarray((matrix + matrix.T) / 2)
 
 
-def find_mode(density: Smoothed, start: Array, steps: Array, tolerance: float = 0.02) -> Array:
+def find_mode(
+    density: Smoothed, start: Array, steps: Array, tolerance: float = 0.02, iterations: int = 300
+) -> Array:
     """Climb from `start`. Coordinates past those with `steps` should have a scale near 1."""
     if not np.isfinite(density.value(start)):
         raise PriorError(
@@ -55,7 +57,7 @@ def find_mode(density: Smoothed, start: Array, steps: Array, tolerance: float = 
             return worst, np.zeros(len(move))
         return -float(value), -gradient * scales
 
-    options = {"gtol": tolerance, "ftol": 1e-15, "maxiter": 300}
+    options = {"gtol": tolerance, "ftol": 1e-15, "maxiter": iterations}
     found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
     return np.asarray(start + scales * found.x)
 

@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import continuous
 from pymc.distributions.transforms import Interval, logodds
+from pytensor.graph.traversal import ancestors
 
 from hierlearn.arrays import Array
 from hierlearn.engine.lowering import FailedCheckError, lower
@@ -152,6 +153,10 @@ def _problem(prior: Prior, valid: list[str]) -> str | None:
         return f"it needs {error}"
     except (TypeError, ValueError, NotImplementedError) as error:
         return str(error).rstrip(".")
+    graph = _graph(prior.distribution, tuple(sorted(prior.arguments)))
+    used = set(ancestors([graph.log_density]))
+    if ignored := [name for name, variable in graph.arguments.items() if variable not in used]:
+        return f"the other arguments leave no say to {listing(ignored)}"
     return "it has no density" if math.isnan(typical) else None  # type: ignore[arg-type]
 
 

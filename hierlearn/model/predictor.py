@@ -30,6 +30,12 @@ class Predictor:
         return self.parameter.name
 
     @property
+    def guess(self) -> float:
+        """A value to start from."""
+        guess, mean = self.parameter.guess, self.parameter.priors.mean
+        return float(mean.arguments.get("mu", 0.0) if guess is None else guess)
+
+    @property
     def coefficient_names(self) -> list[str]:
         return [self.parameter.full_name(name) for name in self.design.fixed.names]
 

@@ -88,6 +88,10 @@ class PriorRow(NamedTuple):
     applies_to: str
     source: str
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.prior.startswith("fixed at")
+
 
 @dataclass(frozen=True)
 class Specification:

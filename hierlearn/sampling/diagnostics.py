@@ -178,7 +178,9 @@ class Diagnostics:
     @property
     def mode_error(self) -> float:
         """The largest standard error of a separate mode's probability."""
-        return float(self.modes.probability_errors().max()) if self.modes else 0.0
+        if self.modes is None:
+            return 0.0
+        return float(self.modes.probability_errors().max()) if self.modes.is_complete else np.inf
 
     @property
     def has_mixed(self) -> bool:
@@ -204,8 +206,10 @@ class Diagnostics:
                 "and tune, or simplify the model where summary() shows the trouble."
             )
         if self.mode_error > HIGHEST_MODE_ERROR:
+            trouble = f"whose probabilities are known only to {self.mode_error:.2f}"
+            trouble = trouble if self.mode_error < 1 else "too many to sample"
             sentences.append(
-                "The posterior has separate modes, whose probabilities are known only to "
-                f"{self.mode_error:.2f}. Priors that rule the implausible ones out would help most."
+                f"The posterior has separate modes, {trouble}. "
+                "Priors that rule the implausible ones out would help most."
             )
         return " ".join(sentences)

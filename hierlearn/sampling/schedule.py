@@ -26,6 +26,7 @@ SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coord
 SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
+MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
 WANTED_ESS, MOST_THINNING = 3000, 24
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
@@ -37,13 +38,21 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     form = form or choose_form(model)
     if not form.size:
         return sampler.exact(form, run)
-    if is_log_concave(form):
-        start = Start.around(form)
+    is_concave = is_log_concave(form)
+    # A given prior may contradict the data, and then either of them can give way.
+    has_given = any(row.source == "user" and not row.is_fixed for row in model.specification.priors)
+    forms, has_more = (
+        find_modes(form, sampler.rng) if has_given or not is_concave else ([form], False)
+    )
+    if is_concave and len(forms) == 1:
+        start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):
             run = replace(run, depth=SHALLOW_TREE)
     else:
         run = settings.run(model.parameter_count, CAREFUL_TARGET)
-        start = _piloted(sampler, find_modes(form, sampler.rng), run)
+        start = _piloted(sampler, forms, run)
+    if has_more and start.weights and len(start.targets) >= MANY_MODES:
+        start = start._replace(weights=start.weights._replace(is_complete=False))
     first = sampler.attempt(start, run)
     second = second_run(run, first, start.targets[0].density)
     if second is None:

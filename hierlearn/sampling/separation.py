@@ -13,7 +13,6 @@ from hierlearn.forms.target import Partition
 from hierlearn.model.draws import Draws
 
 SEPARATION = 5.0  # the distance between two chains, in their own SDs
-MOST_MODES = 4
 DRAWS_TO_COMPARE = 200
 SMALLEST_GROUP = 20
 TELLING_GAP = 3.0  # SDs
@@ -67,10 +66,7 @@ def separate(chains: Sequence[Array]) -> Array:
     if len(chains) == 1:
         return np.ones(1, dtype=int)
     tree = linkage([_distance(*pair) for pair in combinations(chains, 2)], "average")
-    labels = fcluster(tree, SEPARATION, "distance")
-    return np.asarray(
-        labels if labels.max() <= MOST_MODES else fcluster(tree, MOST_MODES, "maxclust")
-    )
+    return np.asarray(fcluster(tree, SEPARATION, "distance"))
 
 
 def _distance(first: Array, second: Array) -> float:

@@ -22,17 +22,21 @@ from hierlearn.sampling.ratios import log_ratio, variance_of_mean
 
 RUNG = nuts.Run(draws=500, tune=100, chains=4, target_accept=0.85, depth=6)
 WANTED_ERROR = 0.02  # of a mode's probability
-MOST_RUNGS, MOST_WORK = 40, 3e11
+MOST_RUNGS, MOST_WORK = 50, 3e11
 UNKNOWN = 20.0  # the error of a log mass, while two of its rungs do not overlap
 
 type Sampler = Callable[[Program, Array, nuts.Run], tuple[Array, dict[str, Array]]]
 
 
 class ModeWeights(NamedTuple):
-    """The log of each mode's share of the marginal likelihood, and its standard error."""
+    """The log of each mode's share of the marginal likelihood, and its standard error.
+
+    Unless `is_complete`, the posterior has further modes, which were too many to sample.
+    """
 
     log_masses: Sequence[float]
     errors: Sequence[float]
+    is_complete: bool = True
 
     @property
     def probabilities(self) -> Array:
