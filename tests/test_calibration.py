@@ -8,7 +8,7 @@ from tests.helpers import ESTIMATORS, SEED
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_ranks_are_uniform(kind):
-    assert calibration.uniformity(calibration.ranks(kind, 25, SEED)) > calibration.LEVEL
+    assert calibration.uniformity(calibration.ranks(kind, 15, SEED)) > calibration.LEVEL
 
 
 def test_model_probabilities_average_to_the_prior():

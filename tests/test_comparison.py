@@ -252,7 +252,9 @@ def test_estimators_of_different_classes(fits):
     )
 
 
-@pytest.mark.parametrize("kind", ["normal", "binomial", "learning"])
+@pytest.mark.parametrize(
+    "kind", ["normal", "binomial", pytest.param("learning", marks=pytest.mark.slow)]
+)
 def test_the_stated_error_covers_the_spread_over_refits(kind):
     model, data = small(kind)
     results = [

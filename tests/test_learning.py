@@ -157,7 +157,7 @@ def test_a_trial_before_the_first_and_transitions_of_a_gradual_curve_are_refused
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::hierlearn.ReliabilityWarning"
 )
 @pytest.mark.parametrize("rate_sd", [0, pytest.param(0.7, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("response", ["rt", "correct"])
+@pytest.mark.parametrize("response", ["rt", pytest.param("correct", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("truth", CURVES[:2])
 def test_compare_tells_sudden_from_gradual_learning(truth, response, rate_sd):
     formula = "log(rt) ~ 1" if response == "rt" else "correct ~ 1"

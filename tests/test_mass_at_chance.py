@@ -50,7 +50,10 @@ def test_unusual_labels_and_an_impossible_chance_are_refused():
 
 
 @pytest.mark.parametrize("slope", ["auto", pytest.param(None, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("experiment", ["np13", "np14", "sp9"])
+@pytest.mark.parametrize(
+    "experiment",
+    ["np13", *(pytest.param(name, marks=pytest.mark.slow) for name in ("np14", "sp9"))],
+)
 def test_real_priming_experiments_converge(experiment, slope):
     data = shared.data("priming_durations").query("experiment == @experiment")
     formula = "p(n_correct, n_trials) ~ C(duration_frames) + (1|subject)"

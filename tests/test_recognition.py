@@ -210,7 +210,7 @@ def test_published_counts_fit_and_equal_their_trials():
     counts = shared.data("recognition_counts")
     counts = counts[counts.study == counts.study[0]]
     trials = counts.loc[counts.index.repeat(counts["count"])].drop(columns="count")
-    model = hl.DualProcessRecognition(studied="old", count="count", random_state=SEED).fit(counts)
+    model = hasty(hl.DualProcessRecognition(studied="old", count="count"), counts)
     assert len(model.classes_) == 8
     expanded = hl.DualProcessRecognition(studied="old").definition.build(trials)
     pd.testing.assert_frame_equal(expanded.priors, model.priors_)

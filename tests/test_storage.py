@@ -13,7 +13,7 @@ import xarray as xr
 import hierlearn as hl
 from hierlearn.priors import DefaultPriors
 from tests import golden
-from tests.helpers import ESTIMATORS, SEED, experiment, hasty, small
+from tests.helpers import ESTIMATORS, experiment, hasty, small
 
 ODD = "Tëil/nehmer nr"
 REPORT = """
@@ -52,7 +52,7 @@ def test_every_estimator_is_identical_in_a_new_process(tmp_path):
             for key, value in model.get_params().items()
             if "subject" in str(value)
         }
-        model.set_params(**renamed, random_state=SEED).fit(data)
+        hasty(model.set_params(**renamed), data)
         jobs.append((tmp_path / f"{kind} é.nc", data))
         model.save(jobs[-1][0])
         expected.append(report(model, data))

@@ -17,6 +17,7 @@ STARTS_PER_ROUND, LONGEST_CLIMB = 16, 100
 ROUNDS, COORDINATES_PER_ROUND = (4, 16), 40
 CANDIDATES, COORDINATES_PER_CANDIDATE = (12, 32), 20
 MOST_MODES = 8
+FULLY_SMOOTHED = 50  # coordinates
 VALLEY = 1.0  # in log density: the least dip between two distinct peaks
 ALONG = np.array([0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97])
 NEGLIGIBLE = 10.0  # in log probability, which is known only roughly
@@ -29,8 +30,9 @@ type Peak = tuple[float, Array]  # a log density, and its point
 
 def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
     """The form around each mode that may hold probability, and whether there were still more."""
-    # One pair of the guide's offsets is enough to tell peaks apart.
-    guide = replace(form.guide, offsets=form.guide.offsets[:: -(-len(form.guide.offsets) // 2)])
+    # One pair of offsets evens out the bumps of many effects. With few, it could only blur modes.
+    pair = form.guide.offsets[:: -(-len(form.guide.offsets) // 2)]
+    guide = replace(form.guide, offsets=pair * min(1.0, form.size / FULLY_SMOOTHED))
 
     def climb(start: Array) -> Peak:
         point = find_mode(guide, start, form.steps, 0.2, LONGEST_CLIMB)

@@ -14,6 +14,7 @@ from hierlearn.model.draws import Draws
 
 SEPARATION = 5.0  # the distance between two chains, in their own SDs
 DRAWS_TO_COMPARE = 200
+STRETCHES = 4  # to alternate between the halves, since a group may hold several chains
 SMALLEST_GROUP = 20
 TELLING_GAP = 3.0  # SDs
 # In log probability. A mode's volume is known only roughly, and less well in more coordinates.
@@ -70,8 +71,13 @@ def separate(chains: Sequence[Array]) -> Array:
 
 
 def _distance(first: Array, second: Array) -> float:
-    """Along the line between their first halves. In the same draws, it would set any two apart."""
-    (a, later_a), (b, later_b) = (np.array_split(chain, 2) for chain in (first, second))
+    """Along the line that half of their draws show. In the same draws it would part any two."""
+
+    def halves(points: Array) -> tuple[Array, Array]:
+        is_first = np.arange(len(points)) * STRETCHES // len(points) % 2 == 0
+        return points[is_first], points[~is_first]
+
+    (a, later_a), (b, later_b) = halves(first), halves(second)
     gaps = (a.mean(axis=0) - b.mean(axis=0)) / (a.var(axis=0) + b.var(axis=0) + 1e-150)
     along_a, along_b = later_a @ gaps, later_b @ gaps
     return float(
