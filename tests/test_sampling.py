@@ -14,11 +14,14 @@ import hierlearn as hl
 from hierlearn.engine import values as v
 from hierlearn.engine.program import Program
 from hierlearn.family import Continuous, Family, Parameter
+from hierlearn.forms.choice import choose_form
+from hierlearn.forms.mode_search import find_modes
 from hierlearn.forms.stretch import matching_precision
 from hierlearn.forms.target import Target
 from hierlearn.priors import DefaultPriors
 from hierlearn.sampling import nuts, schedule, separation
 from hierlearn.sampling.diagnostics import Diagnostics
+from tests import calibration
 from tests.helpers import ESTIMATORS, SEED, draws, named, normal, small
 
 GRID = np.linspace(-4, 4, 8001)
@@ -99,6 +102,17 @@ def test_a_normal_prior_far_from_the_data_is_weighed_against_a_large_sigma(prior
     assert hl.log_marginal_likelihood(model).value == pytest.approx(
         special.logsumexp(joint), abs=0.05
     )
+
+
+def test_no_mode_is_made_of_rounding_error():
+    """Far from a linear model's mode, its collapsed density is a difference of huge numbers."""
+    model, design, _ = calibration.study("normal")
+    for seed in range(SEED, SEED + 25):
+        rng = np.random.default_rng(seed)
+        form = choose_form(
+            model.definition.build(hl.simulate(model, design, "prior", random_state=rng))
+        )
+        assert all(each.density(each.mode)[0] < 0 for each in find_modes(form, rng)[0])
 
 
 def test_heavy_tailed_data_far_from_their_prior_are_found():

@@ -50,7 +50,7 @@ def _table(function: Callable[[Any], Any]) -> Callable[[float], tuple[float, flo
             def spread(scalar: Any) -> Any:
                 return pick(builder.insert_element(four(None), scalar, whole(0)), 0, 0, 0, 0)
 
-            pieces = array([array(list(map(four, own))) for own in _pieces(function).tolist()])
+            pieces = array([array(list(map(four, piece))) for piece in _pieces(function).tolist()])
             table = cgutils.global_constant(builder, builder.module.get_unique_name("t"), pieces)
             scaled = builder.fmul(arguments[0], number(PIECES_PER_UNIT))
             rounded = builder.fadd(scaled, number(ROUNDER + MIDDLE_PIECE))
@@ -143,14 +143,14 @@ def log_ndtr_between(
         out[i] = upper - lower
     for i in range(count):
         inverse = 1 / out[i]
-        own, other = near[i] * inverse, far[i] * inverse
-        by_a[i], by_b[i] = (-own, other) if a[i] + b[i] > 0 else (-other, own)
+        nearer, other = near[i] * inverse, far[i] * inverse
+        by_a[i], by_b[i] = (-nearer, other) if a[i] + b[i] > 0 else (-other, nearer)
     for i in range(count):
         out[i] = log(out[i])
     for i in range(count if outliers else 0):
         if not (abs(a[i]) < REACH and abs(b[i]) < REACH):
             if a[i] + b[i] > 0:
-                out[i], own, by_b[i] = _far_out(-a[i], -b[i])
+                out[i], nearer, by_b[i] = _far_out(-a[i], -b[i])
             else:
-                out[i], by_b[i], own = _far_out(b[i], a[i])
-            by_a[i] = -own
+                out[i], by_b[i], nearer = _far_out(b[i], a[i])
+            by_a[i] = -nearer

@@ -9,7 +9,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
-from pytensor.compile import Mode
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.random.type import RandomGeneratorType
 from scipy.optimize.elementwise import bracket_root, find_root
 
 from hierlearn.arrays import Array, Arrays
@@ -29,8 +32,40 @@ def log_probability(variable: Tensor, value: Tensor) -> Tensor:
 
 
 def random_values(variable: Tensor, rng: np.random.Generator) -> Array:
-    """By PyMC's own generator, uncompiled."""
-    return np.asarray(pm.draw(variable, random_seed=rng, mode=Mode("py", None)))
+    """By PyMC's own generator. `pm.draw` would spend a tenth of a second on rewrites first."""
+    sources = [x for x in graph_inputs([variable]) if isinstance(x.type, RandomGeneratorType)]
+    (values,) = _performed(
+        [variable],
+        dict(
+            zip(
+                sources,
+                map(np.random.default_rng, rng.integers(2**63, size=len(sources))),
+                strict=True,
+            )
+        ),
+    )
+    return np.asarray(values)
+
+
+def _performed(outputs: list[Tensor], known: dict[Tensor, Any]) -> list[Any]:
+    """By each operation's own NumPy code."""
+
+    def value(variable: Tensor) -> Any:
+        return variable.data if isinstance(variable, Constant) else known[variable]
+
+    for node in toposort(outputs):
+        op, operands = node.op, list(map(value, node.inputs))
+        if isinstance(op, OpFromGraph):
+            results = _performed(
+                list(op.inner_outputs), dict(zip(op.inner_inputs, operands, strict=True))
+            )
+        else:
+            storage: list[list[Any]] = [[None] for _ in node.outputs]
+            op.prepare_node(node, None, None, "py")
+            op.perform(node, operands, storage)
+            results = [cell[0] for cell in storage]
+        known.update(zip(node.outputs, results, strict=True))
+    return list(map(value, outputs))
 
 
 @lru_cache(maxsize=128)

@@ -42,7 +42,8 @@ def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
     for number in range(np.clip(form.size // COORDINATES_PER_ROUND, *ROUNDS)):
         known, starts = len(peaks), _starts(form, rng, is_first=number == 0)
         for peak in map(climb, starts[np.isfinite(guide.value(starts))]):
-            _note(guide, peak, peaks)
+            if _is_sound(form, peak[1]):
+                _note(guide, peak, peaks)
         # The more peaks there are, the likelier is another with a small basin.
         idle = idle + 1 if len(peaks) == known else 0
         if idle >= min(len(peaks), 3):
@@ -59,7 +60,7 @@ def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple
         # A climb from far off may end where the density has no curvature to speak of.
         with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
             moved = form.moved_to(point)
-            if np.isfinite(mass := _log_mass(moved, variates)):
+            if _is_sound(moved, moved.mode) and np.isfinite(mass := _log_mass(moved, variates)):
                 found.append((mass, point, moved))
     found.sort(key=lambda each: -each[0])
     found = [each for each in found if each[0] >= found[0][0] - NEGLIGIBLE]
@@ -70,6 +71,14 @@ def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple
     while len(chosen) < min(len(found), MOST_MODES):
         chosen.append(int(distances[chosen].min(axis=0).argmax()))
     return [found[k][2] for k in chosen], len(found) > MOST_MODES
+
+
+@np.errstate(all="ignore")
+def _is_sound(form: Form, point: Array) -> bool:
+    """Where variances differ by many powers of ten, rounding makes peaks of any height."""
+    steps = np.pad(form.steps, (0, form.size - len(form.steps)), constant_values=1)
+    heights, gradients = form.density.gradient(point + np.outer(np.arange(-2, 3), 1e-7 * steps))
+    return bool(np.abs(np.diff(heights, 2)).max() < 0.01 and np.abs(gradients * steps).max() < 1e6)
 
 
 def _note(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> None:

@@ -27,7 +27,7 @@ SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can b
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-WANTED_ESS, MOST_THINNING = 3000, 24
+MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 24
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -84,11 +84,13 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     """Longer chains after slow mixing, and smaller steps after a divergence, within the budget."""
     found, is_free = first.diagnostics, first.settings.target_accept is None
     diverged = is_free and found.divergences > 0
-    is_slow = is_free and _is_long(run) and not found.has_mixed
+    spent = nuts.work(density, first.statistics["n_steps"])
+    # A run that only just passes has often missed a long tail, so a quick one is made again.
+    is_marginal = found.min_ess < MARGINAL_ESS and MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
+    is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
     may_have_modes = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
     if not (diverged or is_slow or may_have_modes):
         return None
-    spent = nuts.work(density, first.statistics["n_steps"])
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
     wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
