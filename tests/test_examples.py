@@ -53,9 +53,13 @@ def test_example(name, run):
     assert EXPECTED[name] in output and " ... " not in output  # as pandas marks hidden columns
 
 
-def test_examples_accept_a_csv(run):
+@pytest.mark.slow
+def test_the_learning_example_accepts_a_csv(run):
     hl.datasets.make_learning(5, 3, curve="exponential", random_state=SEED).to_csv("learning.csv")
     assert run("sudden_learning", "learning.csv").splitlines()[1].startswith("exponential")
+
+
+def test_the_priming_example_accepts_a_csv(run):
     hl.datasets.make_priming(12, 60, random_state=SEED).to_csv("priming.csv")
     assert "probably at chance" in run("subliminal_priming", "priming.csv")
 

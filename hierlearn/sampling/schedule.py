@@ -27,7 +27,7 @@ SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can b
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 24
+MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 12
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
