@@ -172,7 +172,7 @@ def test_heavy_and_light_tails_are_sampled_rightly(size):
 
 def test_draws_and_gradients_give_a_normal_density_its_precision():
     rng = np.random.default_rng(SEED)
-    root = rng.normal(size=(12, 4))
+    root = rng.normal(size=(10, 4))
     precision, lopsided = root.T @ root / 12, rng.exponential([3, 5, 7, 9], size=(30, 4))
     found = matching_precision(lopsided, -lopsided @ precision)
     np.testing.assert_allclose(found, precision, atol=0.03)
@@ -205,10 +205,10 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
     [
         (Diagnostics(0, 1.001, 700), 10, None),
         (Diagnostics(0, 1.02, 500), 10, (6, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.2, 20), 10, (12, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.2, 20), 10, (10, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(0, 1.2, 20), 1e5, (4, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(3, 1.001, 3000), 10, (1, 0.95, 0.125)),
-        (Diagnostics(3, np.nan, np.nan), 10, (12, 0.95, 0.125)),
+        (Diagnostics(3, np.nan, np.nan), 10, (10, 0.95, 0.125)),
     ],
 )
 def test_the_second_run_answers_what_went_wrong_within_its_budget(

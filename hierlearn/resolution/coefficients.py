@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hierlearn import limits
 from hierlearn.arrays import Array
 from hierlearn.design.coding import Atom, Coding
 from hierlearn.design.formula import Term, term_label
@@ -124,6 +125,7 @@ def choose_coefficients(
     rows: ParameterRows, user_priors: UserPriors, hypothesis: Hypothesis | None = None
 ) -> CoefficientPrior:
     """The user's priors in reported coding, and for the other terms the defaults."""
+    _check_term_count(rows, user_priors)
     coding, centred = rows.design.fixed, centred_terms(rows, user_priors.is_jzs)
     builder = CoefficientPriorBuilder(rows.parameter, centred.from_reported, user_priors)
     if user_priors.is_jzs and user_priors.strict:
@@ -153,6 +155,19 @@ def choose_coefficients(
     if user_priors.strict:
         _warn_undetermined(rows, centred)
     return builder.finish()
+
+
+def _check_term_count(rows: ParameterRows, user_priors: UserPriors) -> None:
+    """Each default term has a g of its own, and the cost of a fit grows with their cube."""
+    terms = [term for term in rows.design.fixed.terms if term]
+    if len(terms) <= limits.DEFAULT_TERMS or user_priors.is_jzs:
+        return
+    keys = (rows.parameter.full_name(term_label(term)) for term in terms)
+    if (count := sum(user_priors.unchecked(key) is None for key in keys)) > limits.DEFAULT_TERMS:
+        raise PriorError(
+            f"{count:,} terms would have the default prior; the limit is {limits.DEFAULT_TERMS:,}. "
+            "Give them priors, use priors='jzs', or reduce the columns first."
+        )
 
 
 def _check_marginality(coding: Coding) -> None:

@@ -27,7 +27,7 @@ SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can b
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 12
+MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 10
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -95,11 +95,15 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
     thin = int(max(1, min(wanted, MOST_THINNING, budget / (2 * spent), room)))
-    if is_free:  # more draws are more chances to diverge
+    step = float(np.median(first.statistics["step_size"]))
+    # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
+    # run of a hard posterior has more chances to diverge, so it too takes smaller steps.
+    is_hard = is_free and run.target_accept >= CAREFUL_TARGET and 4 * thin * spent < MOST_WORK
+    if diverged or is_hard:
+        is_quick = diverged and 4 * thin * spent < nuts.QUICK_WORK
+        run = replace(run, largest_step=step / (4 if is_quick else 2))
+    if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    if diverged:  # warm-up seldom meets the cause, so a higher target alone may not do
-        shrinkage = 4 if 4 * thin * spent < nuts.QUICK_WORK else 2
-        run = replace(run, largest_step=float(np.median(first.statistics["step_size"])) / shrinkage)
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
     steps = 2 * budget / nuts.work(density, np.array(run.chains * run.draws * thin))
     depth = int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE))

@@ -49,7 +49,7 @@ def statement(past):
 
 
 def fixed_numbers(past):
-    return fit("y ~ .", numbers(500, limits.FIXED_COLUMNS - 1 + past))
+    return fit("y ~ .", numbers(500, limits.DEFAULT_TERMS + past))
 
 
 def fixed_levels(past):
