@@ -26,6 +26,7 @@ SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coord
 SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
+SMALL_STEP = 0.2
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
 MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 10
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
@@ -99,7 +100,9 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior has more chances to diverge, so it too takes smaller steps.
     is_hard = is_free and run.target_accept >= CAREFUL_TARGET and 4 * thin * spent < MOST_WORK
-    if diverged or is_hard:
+    if is_hard and is_slow and not diverged and step < SMALL_STEP:  # more draws then help more
+        thin = min(2 * thin, room)
+    elif diverged or is_hard:
         is_quick = diverged and 4 * thin * spent < nuts.QUICK_WORK
         run = replace(run, largest_step=step / (4 if is_quick else 2))
     if is_free:
