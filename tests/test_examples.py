@@ -30,6 +30,7 @@ EXPECTED = {
     "subliminal_priming": "t-test not significant",
     "sudden_learning": "reliable\nall_at_once",
 }
+SLOW = ("subliminal_priming", "sudden_learning")
 pytestmark = pytest.mark.filterwarnings("ignore:(waic|WAIC).* is unreliable")
 
 
@@ -46,7 +47,11 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({own.stem for own in ROOT.glob("examples/*.py")} - {"stroop"})
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
+        for name in sorted({script.stem for script in ROOT.glob("examples/*.py")} - {"stroop"})
+    ],
 )
 def test_example(name, run):
     output = run(name)
