@@ -869,7 +869,11 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             f"{call}\n# {summaries.status(self._posterior)}" if "posterior_" in vars(self) else call
         )
 
-    def _html_repr(self) -> str:
+    def _repr_html_inner(self) -> str:
         if "posterior_" not in vars(self):
-            return str(super()._html_repr())
+            return str(super()._repr_html_inner())
         return summaries.as_html(super().__repr__(), self._posterior)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_inner()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}

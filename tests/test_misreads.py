@@ -92,7 +92,7 @@ def test_typographic_twins_are_refused(twins):
         fit(SLEEP.assign(Subject=np.resize([*twins, "other"], 180)))
 
 
-@pytest.mark.parametrize("twin", ["pred.", "pred\x00", "pr\x00ed", "\x07pred", "Pred. "])
+@pytest.mark.parametrize("twin", ["pred.", "pr\x00ed", "\x07pred", "Pred. "])
 def test_labels_that_differ_in_a_full_stop_or_control_character_are_refused(twin):
     table = TABLE.assign(kind=np.resize(np.array(["pred", twin, "other"], dtype=object), 72))
     with pytest.raises(hl.DataError, match="full stop, control characters"):

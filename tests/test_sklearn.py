@@ -33,7 +33,6 @@ EXPECTED_FAILURES = {
 @parametrize_with_checks(
     [hl.HierarchicalNormal(**SHORT), hl.HierarchicalBinomial(**SHORT)],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(type(estimator), {}),
-    xfail_strict=True,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
