@@ -208,7 +208,7 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
         (Diagnostics(0, 1.2, 20), 10, (10, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(0, 1.2, 20), 1e5, (4, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(3, 1.001, 3000), 10, (1, 0.95, 0.125)),
-        (Diagnostics(3, np.nan, np.nan), 10, (10, 0.95, 0.125)),
+        (Diagnostics(3, np.nan, np.nan), 10, (20, 0.95, 0.125)),
     ],
 )
 def test_the_second_run_answers_what_went_wrong_within_its_budget(

@@ -100,11 +100,14 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior has more chances to diverge, so it too takes smaller steps.
     is_hard = is_free and run.target_accept >= CAREFUL_TARGET and 4 * thin * spent < MOST_WORK
-    if is_hard and is_slow and not diverged and step < SMALL_STEP:  # more draws then help more
+    has_long_tail = is_slow and (
+        8 * thin * spent < MOST_WORK if diverged else is_hard and step < SMALL_STEP
+    )
+    if has_long_tail:  # which smaller steps alone would not get through
         thin = min(2 * thin, room)
-    elif diverged or is_hard:
-        is_quick = diverged and 4 * thin * spent < nuts.QUICK_WORK
-        run = replace(run, largest_step=step / (4 if is_quick else 2))
+    if diverged or (is_hard and not has_long_tail):
+        is_affordable = diverged and (has_long_tail or 4 * thin * spent < nuts.QUICK_WORK)
+        run = replace(run, largest_step=step / (4 if is_affordable else 2))
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
