@@ -28,7 +28,7 @@ from hierlearn.design.formula import Formula
 from hierlearn.design.frames import as_frame, is_frame
 from hierlearn.design.syntax import parse
 from hierlearn.docstrings import with_shared_entries
-from hierlearn.errors import DataError, FormulaError, HierlearnError
+from hierlearn.errors import FormulaError, HierlearnError
 from hierlearn.family import Family, Outcome, Response
 from hierlearn.io import file
 from hierlearn.io.datatree import inference_data
@@ -45,6 +45,7 @@ from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
+from hierlearn.wrappers import read_query
 
 
 @dataclass(eq=False, repr=False)
@@ -147,6 +148,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     if TYPE_CHECKING:  # set by fit; as fields, they would be options
         posterior_: Posterior = field(init=False)
         fit_params_: dict[str, Any] = field(init=False)
+        n_features_in_: int = field(init=False)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -484,15 +486,6 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """
         return pymc_model(self._posterior.model)
 
-    def _query(self, X: Any, y: Any = None, **options: Any) -> Query:
-        training = self._posterior.model.training
-        if not is_frame(X) and (width := as_frame(X).shape[1]) != self.n_features_in_:
-            raise DataError(
-                f"X has {width} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        return Query.read(training, X, y, drop=self.missing == "drop", **options)
-
     def _summarise(
         self,
         query: Query,
@@ -532,7 +525,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.predict(puzzles).shape
         (48,)
         """
-        query = self._query(X, effects=effects)
+        query = read_query(self, X, effects=effects)
         response = self._response
         return query.aligned(response.present(self._estimates(query, effects)))
 
@@ -567,7 +560,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.predict_proba(cbpp).shape
         (56, 2)
         """
-        query = self._query(X, effects=effects, counted=False)
+        query = read_query(self, X, effects=effects, counted=False)
         response = self._response
         return query.aligned(
             self._summarise(
@@ -630,7 +623,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.predict_interval(puzzles, level=0.9).columns)
         ['lower', 'upper']
         """
-        query, ends = self._query(X, effects=effects), summaries.tails(level)
+        query, ends = read_query(self, X, effects=effects), summaries.tails(level)
         response = self._response
 
         def quantiles(distribution: Arrays, context: Arrays) -> Array:
@@ -663,7 +656,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.predict_parameters(cbpp).columns)
         ['probability']
         """
-        query = self._query(X, effects=effects, counted=False)
+        query = read_query(self, X, effects=effects, counted=False)
 
         def means(described: Arrays, _: Arrays) -> Array:
             return np.column_stack([draws.mean(axis=1) for draws in described.values()])
@@ -701,7 +694,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.log_density(puzzles).shape
         (48,)
         """
-        query = self._query(X, y, observed=True, effects=effects)
+        query = read_query(self, X, y, observed=True, effects=effects)
         return query.aligned(log_densities(Population.of(self._posterior, effects), query.table))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -730,7 +723,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.score(puzzles) > 0.5
         True
         """
-        query, family = self._query(X, y, observed=True), self._posterior.model.family
+        query, family = read_query(self, X, y, observed=True), self._posterior.model.family
         weights = query.weights(family, sample_weight)
         actual, predicted = (
             family.response.read(query.table)["value"],

@@ -6,8 +6,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from hierlearn.arrays import Array
-from hierlearn.errors import HierlearnError
+from hierlearn.design.frames import as_frame, is_frame
+from hierlearn.errors import DataError, HierlearnError
+from hierlearn.prediction.query import Query
 from hierlearn.resolution.definition import Definition
 from hierlearn.sampling.posterior import Posterior
 
@@ -19,11 +20,11 @@ class Estimator(Protocol):
     missing: str
     posterior_: Posterior
     fit_params_: dict[str, Any]
+    n_features_in_: int
 
     @property
     def definition(self) -> Definition: ...
     def fit(self, X: Any, y: Any = None) -> Self: ...
-    def log_density(self, X: Any, y: Any = None) -> Array: ...
     def get_params(self) -> dict[str, Any]: ...
     def set_params(self, **params: Any) -> Self: ...
 
@@ -57,3 +58,14 @@ def posterior_of(model: Any) -> Posterior:
     """The fit of an estimator, through any wrappers."""
     check_is_fitted(estimator := unwrapped(model))
     return estimator.posterior_
+
+
+def read_query(estimator: Estimator, X: Any, y: Any = None, **options: Any) -> Query:
+    """A table as the fitted estimator reads it. The options are those of `Query.read`."""
+    training = posterior_of(estimator).model.training
+    if not is_frame(X) and (width := as_frame(X).shape[1]) != estimator.n_features_in_:
+        raise DataError(
+            f"X has {width} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input."
+        )
+    return Query.read(training, X, y, drop=estimator.missing == "drop", **options)

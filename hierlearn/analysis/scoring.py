@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from hierlearn.prediction.query import Query
-from hierlearn.wrappers import opened, posterior_of, unwrapped
+from hierlearn.prediction.population import Population
+from hierlearn.prediction.predictive import log_densities
+from hierlearn.wrappers import opened, posterior_of, read_query, unwrapped
 
 
 def log_score(estimator: Any, X: Any, y: Any = None) -> float:
@@ -37,7 +38,7 @@ def log_score(estimator: Any, X: Any, y: Any = None) -> float:
     """
     while isinstance(estimator := opened(estimator), Pipeline):
         X, estimator = estimator[:-1].transform(X), estimator[-1]
-    estimator, training = unwrapped(estimator), posterior_of(estimator).model.training
-    densities = estimator.log_density(X, y)
-    query = Query.read(training, X, y, drop=estimator.missing == "drop", observed=True)
-    return float(np.average(densities[query.complete], weights=query.weights(training.family)))
+    posterior = posterior_of(estimator)
+    query = read_query(unwrapped(estimator), X, y, observed=True)
+    weights = query.weights(posterior.model.family)
+    return float(np.average(log_densities(Population.of(posterior), query.table), weights=weights))

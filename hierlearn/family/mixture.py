@@ -34,17 +34,8 @@ def log_probability(variable: Tensor, value: Tensor) -> Tensor:
 def random_values(variable: Tensor, rng: np.random.Generator) -> Array:
     """By PyMC's own generator. `pm.draw` would spend a tenth of a second on rewrites first."""
     sources = [x for x in graph_inputs([variable]) if isinstance(x.type, RandomGeneratorType)]
-    (values,) = _performed(
-        [variable],
-        dict(
-            zip(
-                sources,
-                map(np.random.default_rng, rng.integers(2**63, size=len(sources))),
-                strict=True,
-            )
-        ),
-    )
-    return np.asarray(values)
+    generators = map(np.random.default_rng, rng.integers(2**63, size=len(sources)))
+    return np.asarray(_performed([variable], dict(zip(sources, generators, strict=True)))[0])
 
 
 def _performed(outputs: list[Tensor], known: dict[Tensor, Any]) -> list[Any]:

@@ -25,7 +25,7 @@ WANTED_ERROR = 0.02  # of a mode's probability
 MOST_RUNGS, MOST_WORK = 50, 3e11
 UNKNOWN = 20.0  # the error of a log mass, while two of its rungs do not overlap
 
-type Sampler = Callable[[Program, Array, nuts.Run], tuple[Array, dict[str, Array]]]
+type RunNuts = Callable[[Program, Array, nuts.Run], tuple[Array, dict[str, Array]]]
 
 
 class ModeWeights(NamedTuple):
@@ -54,7 +54,7 @@ class _Ladder:
     """For each power, the log of the target over the standard normal at that rung's draws."""
 
     def __init__(
-        self, target: Target, starts: Array, sample: Sampler, rng: np.random.Generator
+        self, target: Target, starts: Array, sample: RunNuts, rng: np.random.Generator
     ) -> None:
         self.sample, self.work, self.point = sample, 0.0, inputs(target.form.size)
         self.normal = take(
@@ -98,7 +98,7 @@ class _Ladder:
 
 
 def weigh_modes(
-    targets: Sequence[Target], starts: Sequence[Array], sample: Sampler, rng: np.random.Generator
+    targets: Sequence[Target], starts: Sequence[Array], sample: RunNuts, rng: np.random.Generator
 ) -> ModeWeights:
     ladders = [_Ladder(*pair, sample, rng) for pair in zip(targets, starts, strict=True)]
     while True:
