@@ -1,4 +1,4 @@
-"""Simulation-based calibration (Talts et al. 2018): `tox -e calibration -- [SIMULATIONS]`.
+"""Simulation-based calibration (Talts et al. 2018): `tox -e calibration -- [COUNT [KIND ...]]`.
 
 If parameters come from the prior and data from the model, the truth's rank among the posterior
 draws is uniform. Likewise, a model's mean posterior probability is the share of the data sets
@@ -122,9 +122,9 @@ def model_probabilities(kind, count, seed):
     return mean, share, (mean - share) / error
 
 
-def main(count):
-    passed = True
-    for kind in ESTIMATORS:
+def main(count=200, *kinds):
+    passed, count = True, int(count)
+    for kind in kinds or ESTIMATORS:
         table = ranks(kind, count + count // 20, 0)
         p, (mean, share, z) = uniformity(table), model_probabilities(kind, count, 0)
         passed &= p > LEVEL and abs(z) < stats.norm.isf(LEVEL / 2) and len(table) >= count
@@ -133,6 +133,8 @@ def main(count):
             f"mean model probability {mean:.3f} against {share:.3f}, z = {z:.2f}",
             flush=True,
         )
+    if kinds and "binomial" not in kinds:
+        return passed
     p = uniformity(ranks("binomial", count, 0, {"x": normal(0, 0.05)}))
     print(f"binomial, with a wrong prior planted: p = {p:.1g}")
     return passed and p < LEVEL
@@ -140,4 +142,4 @@ def main(count):
 
 if __name__ == "__main__":
     with parallel_config(n_jobs=-1):
-        sys.exit(not main(int(sys.argv[1]) if len(sys.argv) > 1 else 200))
+        sys.exit(not main(*sys.argv[1:]))
