@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from hierlearn.analysis.hypotheses import probability
 from hierlearn.analysis.means import contrasts, means
+from hierlearn.analysis.reliability import reliability
 from hierlearn.analysis.scoring import log_score
 from hierlearn.analysis.simulation import simulate
+from hierlearn.comparison.individuals import individual_differences
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
@@ -52,6 +54,7 @@ __all__ = [
     "contrasts",
     "datasets",
     "dic",
+    "individual_differences",
     "load",
     "log_marginal_likelihood",
     "log_score",
@@ -59,6 +62,7 @@ __all__ = [
     "means",
     "plots",
     "probability",
+    "reliability",
     "simulate",
     "term_tests",
     "waic",

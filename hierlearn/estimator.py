@@ -286,7 +286,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(definition.build(hl.datasets.load_puzzles()).names)
         ['Intercept', 'shape[square]', 'sigma']
         """
-        rules = ReadingRules(self.formula, self._columns, self._family, self.missing)
+        correlated = getattr(self, "correlated", True)  # an option where parameters are several
+        rules = ReadingRules(self.formula, self._columns, self._family, self.missing, correlated)
         return Definition(rules, self.priors, self.prior_scale, self._placeholder)
 
     @property
@@ -756,13 +757,16 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """
         return summaries.summary(self._posterior, level)
 
-    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+    def group_effects(self, level: float = 0.95, *, total: bool = False) -> pd.DataFrame:
         """Each group's departure from the fixed effects, on the linear predictor's scale.
 
         Parameters
         ----------
         level : float, default 0.95
             The probability inside the central interval.
+        total : bool, default False
+            Whether to give each group's own coefficient instead: its departure, plus the fixed
+            coefficient and any terms that differ between groups.
 
         Returns
         -------
@@ -778,7 +782,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.group_effects().shape
         (12, 7)
         """
-        return summaries.group_effects(self._posterior, level)
+        return summaries.group_effects(self._posterior, level, total)
 
     def compare(self, *others: "HierarchicalEstimator", **options: Any) -> pd.DataFrame:
         """`hierlearn.compare` of this model and others.

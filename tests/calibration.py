@@ -49,11 +49,10 @@ def study(kind):
         priors |= {
             "sigma": hl.Prior("Gamma", mu=0.5, sigma=0.1),
             "start.sd(Intercept|subject)": half,
-            "end.sd(Intercept|subject:item)": half,
+            "end.sd(Intercept|subject)": half,
         }
-        model = hl.EstesLearning(
-            series=["subject", "item"], start="~ 1 + (1|subject)", priors=priors
-        )
+        joined = dict.fromkeys(["start", "end"], "~ 1 + (1|p|subject)")
+        model = hl.EstesLearning(series=["subject", "item"], priors=priors, **joined)
         design = hl.datasets.make_learning(5, 2, 8, random_state=0).drop(columns="rt")
         return model, design, {"curve": "exponential"}
     model = hl.MassAtChance("p(k, 10) ~ cond + (1|subject)")

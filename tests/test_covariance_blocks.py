@@ -1,19 +1,21 @@
 """One covariance for the effects of several predictors, in every part of the library."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.base import clone
 
 import hierlearn as hl
 from hierlearn.family import Continuous, Family, Parameter
-from hierlearn.model.densities import Hyperparameter
-from hierlearn.model.model import Model
+from hierlearn.model.prior_draws import prior_draws
 from hierlearn.priors import DefaultPriors, half_t
-from hierlearn.resolution.definition import Definition
-from tests.helpers import SEED, normal
+from tests import shared
+from tests.helpers import SEED, binomial, draws, hasty, normal
 from tests.test_forms import check_latent_form
 
 CORRELATION = "cor(a.Intercept,b.Intercept|person)"
@@ -39,23 +41,6 @@ class TwoTasks(Family):
         return {"mean": p["a"] + data["is_b"] * (p["b"] - p["a"]), "sd": p["sigma"]}
 
 
-class Joined(Definition):
-    def build(self, *arguments, **options):
-        model = super().build(*arguments, **options)
-        a, b = model.specification.covariances
-        correlation = Hyperparameter("r", hl.Prior("Uniform", lower=-1, upper=1), 0.0)
-        joined = replace(
-            a,
-            members=a.members + b.members,
-            basis=np.eye(2),
-            scales=a.scales + b.scales,
-            shape="partial",
-            entries={(1, 0): "r"},
-            hyperparameters=(*a.hyperparameters, *b.hyperparameters, correlation),
-        )
-        return Model.build(replace(model.specification, covariances=(joined,)), model.training)
-
-
 class JoinedTasks(hl.HierarchicalEstimator):
     def _family(self, outcome, formula, table):
         return TwoTasks(Continuous(outcome))
@@ -63,14 +48,11 @@ class JoinedTasks(hl.HierarchicalEstimator):
     def _columns(self, formula):
         return ["is_b"]
 
-    @property
-    def definition(self):
-        return Joined(**vars(super().definition))
-
 
 def joined():
     priors = {f"{name}.Intercept": PRIORS["Intercept"] for name in "ab"}
     priors |= {f"{name}.sd(Intercept|person)": PRIORS["sd"] for name in "ab"}
+    priors["cor(person)"] = hl.Prior("LKJ", eta=1)
     return JoinedTasks("y ~ 1 + (1|person)", priors=priors | {"sigma": 1}, random_state=SEED)
 
 
@@ -113,3 +95,183 @@ def test_it_is_the_normal_model_with_an_effect_for_each_task(tmp_path):
     )
     ours.save(tmp_path / "joined.nc")
     assert hl.load(tmp_path / "joined.nc").summary().equals(ours.summary())
+
+
+RATINGS = hl.datasets.make_recognition(5, 24, random_state=SEED).assign(
+    cond=np.resize(list("aab"), 120), depth=np.resize(list("abccb"), 120)
+)
+
+
+def crossing(formula, data=RATINGS, **options):
+    model = hl.DualProcessRecognition(formula, **options).definition.build(data)
+    return [name for name in model.names if name.startswith("cor(")]
+
+
+def test_what_is_correlated_across_parameters():
+    plain, pair = "rating ~ cond + (1|subject)", "cor(new.Intercept,old.Intercept|subject)"
+    assert crossing(plain, process="equal_variance") == [pair]
+    assert len(crossing(f"{plain} + (1|item)")) == 6 and crossing(plain, correlated=False) == []
+    assert crossing(plain, recollection="~ 1 + (1|subject)") == [pair]
+    tagged = dict.fromkeys(["old", "recollection"], "~ 1 + (1|p|subject)")
+    assert crossing(plain, **tagged) == ["cor(old.Intercept,recollection.Intercept|subject)"]
+    assert len(crossing("rating ~ 1 + (1|p|subject)", recollection=tagged["old"])) == 3
+    assert crossing("rating ~ 1 + (cond||subject)", process="equal_variance") == [
+        pair,
+        "cor(new.cond[b],old.cond[b]|subject)",
+    ]
+    apart = crossing("rating ~ 1 + (cond|subject)", priors={"recollection.cor(subject)": 0.5})
+    assert len(apart) == 4 and not any("recollection" in name for name in apart)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"old": "~ (cond|p||subject)"}, "A tagged term is like"),
+        ({"old": "~ (1|p|subject) + (0 + cond|p|subject)"}, "Write them as one"),
+        (
+            {"old": "~ (cond|p|subject)", "priors": {"old.cor(subject)": 0}},
+            r"Give one for 'cor\(subject\)'",
+        ),
+    ],
+)
+def test_tags_that_mean_nothing_are_refused(options, message):
+    with pytest.raises(hl.HierlearnError, match=message):
+        crossing("rating ~ 1 + (1|p|subject)", **options)
+
+
+@pytest.mark.parametrize("bar", ["|", "||"])
+def test_a_joint_prior_does_not_depend_on_the_order_of_levels(bar):
+    model = hl.DualProcessRecognition(f"rating ~ 1 + (depth{bar}subject)", process="equal_variance")
+    built = model.definition.build(RATINGS)
+    roots = prior_draws(built, 20_000, np.random.default_rng(SEED)).roots[-1]
+    found = []
+    for difference in ([0, 1, 0], [0, 0, 1], [0, -1, 1]):
+        new, old = (np.tensordot(difference, rows, axes=1) for rows in np.split(roots, 2))
+        found.append((new * old).sum(axis=0) / np.prod(np.linalg.norm([new, old], axis=1), axis=0))
+    assert max(stats.ks_2samp(*pair).statistic for pair in combinations(found, 2)) < 0.025
+    assert found[0].std() > 0.25
+
+
+def test_levels_that_only_one_parameter_sees():
+    data = RATINGS[~(RATINGS.studied & (RATINGS.item < 5))]
+    model = hl.DualProcessRecognition("rating ~ (1|subject) + (1|item)", process="equal_variance")
+    built = model.definition.build(data)
+    assert {len(e.design.grouping) for e in built.covariance_blocks[-1].members} == {24}
+    check_latent_form(built)
+
+
+@pytest.mark.parametrize("right", ["cond + (cond|subject)", "0 + cond + scale(item) + (1|subject)"])
+def test_familiarity_and_bias_are_sums_of_old_and_new(right):
+    model = hasty(hl.DualProcessRecognition(f"rating ~ {right}"), RATINGS)
+    rows = RATINGS[RATINGS.studied]
+    found, summary = model.predict_parameters(rows, "typical"), model.summary()["mean"]
+    np.testing.assert_allclose(found.bias, -(found.old + found.new) / 2)
+    (old,) = (each for each in model.posterior_.model.predictors if each.name == "old")
+    for name in ("familiarity", "bias"):
+        coefficients = summary[[f"{name}.{column}" for column in old.design.fixed.names]]
+        np.testing.assert_allclose(old.placed.matrices.fixed @ coefficients, found[name])
+    new, old = (draws(model, f"{name}.sd(Intercept|subject)") for name in ("new", "old"))
+    both, by_new, by_old = (
+        draws(model, f"cor({a}.Intercept,{b}.Intercept|subject)")
+        for a, b in combinations(("new", "old", "recollection"), 2)
+    )
+    spread = np.sqrt(new**2 + old**2 - 2 * both * new * old)
+    np.testing.assert_allclose(draws(model, "familiarity.sd(Intercept|subject)"), spread)
+    np.testing.assert_allclose(
+        draws(model, "cor(familiarity.Intercept,recollection.Intercept|subject)"),
+        (by_old * old - by_new * new) / spread,
+    )
+    own = model.group_effects().query("term == 'Intercept'").set_index(["parameter", "level"])
+    np.testing.assert_allclose(own["mean"].familiarity, own["mean"].old - own["mean"].new)
+
+
+def yes_no(study):
+    wide = shared.data("yes_no").query("study == @study")
+    return wide, wide.melt(["id", "studied"], ["no", "yes"], "rating", "n")
+
+
+def equal_variance(counts, formula="rating ~ 1 + (1|id)"):
+    options = {"subject": "id", "count": "n", "ratings": ["no", "yes"], "random_state": SEED}
+    return hl.DualProcessRecognition(formula, process="equal_variance", **options).fit(counts)
+
+
+@pytest.mark.parametrize(
+    ("study", "estimate", "error"),
+    [("Koen_2011", 1.301, 0.090), ("Heathcote_2006_e1", 1.333, 0.155)],  # lme4's glmer
+)
+def test_the_uncertainty_of_d_prime_is_that_of_a_probit_mixed_model(study, estimate, error):
+    wide, counts = yes_no(study)
+    ours = equal_variance(counts).summary().loc["familiarity.Intercept"]
+    theirs = binomial("cbind(yes, no) ~ studied + (studied|id)", wide, link="probit")
+    theirs = theirs.summary().loc["studied[True]"]
+    print(study, ours[:2].tolist(), theirs[:2].tolist())
+    assert ours["sd"] == pytest.approx(error, rel=0.25)
+    assert ours["sd"] == pytest.approx(theirs["sd"], rel=0.15)
+    for other in (estimate, theirs["mean"]):
+        assert ours["mean"] == pytest.approx(other, abs=0.5 * error)
+
+
+def answers(rng, people, d_shift=0.0, bias_shift=0.0, d_sd=0.3, correlation=0.0):
+    """Yes/no counts of people who differ in everything."""
+    person, cond, studied = np.indices((people, 2, 2)).reshape(3, -1)
+    covariance = np.array([[1, correlation], [correlation, 1]]) * np.outer(*[[d_sd, 0.4]] * 2)
+    d, bias = rng.multivariate_normal([1.3, 0], covariance, people)[person].T
+    d += (cond - 0.5) * rng.normal(d_shift, 0.3 * d_sd, people)[person]
+    bias += (cond - 0.5) * rng.normal(bias_shift, 0.1, people)[person]
+    yes = rng.binomial(100, stats.norm.cdf((studied - 0.5) * d - bias))
+    wide = pd.DataFrame({"id": person, "cond": np.array(["a", "b"])[cond], "studied": studied})
+    wide = wide.assign(no=100 - yes, yes=yes)
+    return wide.melt(["id", "cond", "studied"], ["no", "yes"], "rating", "n")
+
+
+@pytest.mark.parametrize("correlation", [-0.7, 0, 0.7])
+def test_correlations_are_recovered(correlation):
+    counts = answers(np.random.default_rng(SEED), 150, d_sd=0.5, correlation=correlation)
+    found = equal_variance(counts).summary().loc["cor(familiarity.Intercept,bias.Intercept|id)"]
+    assert found["sd"] < 0.1 and found["mean"] == pytest.approx(correlation, abs=3.5 * found["sd"])
+
+
+def test_differences_in_bias_do_not_blur_d_prime():
+    counts = answers(np.random.default_rng(SEED), 30, d_sd=0)
+    rates = counts.query("rating == 'yes'").pivot_table("n", "id", "studied") / 100
+    error = stats.sem(stats.norm.ppf(rates[1]) - stats.norm.ppf(rates[0]))
+    assert equal_variance(counts).summary().loc["familiarity.Intercept", "sd"] < 1.6 * error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moved", ["familiarity", "bias"])
+def test_term_tests_tell_familiarity_from_bias(moved):
+    shift, found = {"d_shift": 0.4} if moved == "familiarity" else {"bias_shift": 0.3}, []
+    for study in range(5):
+        counts = answers(np.random.default_rng([SEED, study]), 24, **shift)
+        model = equal_variance(counts, "rating ~ cond + (1|id)")
+        found.append(
+            {x: hl.term_tests(model, parameter=x).log_bf.item() for x in ("familiarity", "bias")}
+        )
+    print(moved, found := pd.DataFrame(found).round(1), sep="\n")
+    other = found.drop(columns=moved).squeeze()
+    assert found[moved].min() > np.log(10) > other.max() and other.median() < -np.log(3)
+
+
+def test_a_shift_of_the_criterion_is_no_effect_on_familiarity():
+    counts = answers(np.random.default_rng(SEED), 12, bias_shift=0.6)
+    model = equal_variance(counts, "rating ~ cond + (1|id)")
+    found = [
+        hl.term_tests(model, parameter=x, slopes="as_written") for x in ("bias", "familiarity")
+    ]
+    assert list(found[1].index) == ["familiarity.cond"]
+    assert found[0].log_bf.item() > 10 and found[1].log_bf.item() < np.log(10)
+
+
+@pytest.mark.slow
+def test_familiarity_and_recollection_in_real_ratings():
+    data, formula = shared.data("recognition"), "rating ~ lag + (1|subject) + (1|item)"
+    models, seconds = {}, {}
+    for correlated in (False, True):
+        start = time.process_time()
+        model = hl.DualProcessRecognition(formula, correlated=correlated, random_state=SEED)
+        models[correlated], seconds[correlated] = model.fit(data), time.process_time() - start
+    print(seconds, model, model.summary().filter(like="cor(", axis=0).round(2).to_string())
+    rival = clone(model).set_params(process="unequal_variance").fit(data)
+    print(table := hl.compare(models | {"unequal variance": rival}, "bayes_factor"))
+    assert table.reliable.all() and table.log_ml_se.max() < 0.5

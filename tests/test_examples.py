@@ -22,6 +22,7 @@ EXPECTED = {
     "aggregation_bias": "hierarchical",
     "closed_forms": "1/13",
     "crossed_design": "unrelated - related was",
+    "individual_differences": "from the trials",
     "ladder": "M4 interaction: b - a",
     "pipeline_search": "(Days|Subject)",
     "quickstart": "log_ml_se",

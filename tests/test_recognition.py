@@ -245,7 +245,11 @@ def test_real_ratings_agree_with_hbmem():
     waics, dics = [], []
     for case in cases:
         model = hl.DualProcessRecognition(
-            case["formula"], process=case["process"], old_sd="~ 1", random_state=SEED
+            case["formula"],
+            process=case["process"],
+            old_sd="~ 1",
+            correlated=False,
+            random_state=SEED,
         ).fit(data)
         for name, expected in case["posterior"].items():
             own = (

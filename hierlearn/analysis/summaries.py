@@ -47,22 +47,22 @@ def summary(posterior: Posterior, level: float) -> pd.DataFrame:
     return naming_success(table, posterior.model)
 
 
-def group_effects(posterior: Posterior, level: float) -> pd.DataFrame:
-    model, parts = posterior.model, []
-    for effects, draws in zip(model.effects, posterior.draws.effects, strict=True):
-        grouping = effects.design.grouping
-        for term, term_draws in zip(effects.design.coding.names, draws, strict=True):
-            labels = {"group": grouping.name, "level": grouping.labels, "term": term}
-            parts.append(
-                pd.DataFrame(
-                    {"parameter": effects.predictor.name, **labels, **describe(term_draws, level)}
-                )
-            )
+def group_effects(posterior: Posterior, level: float, total: bool) -> pd.DataFrame:
+    model, draws, parts = posterior.model, posterior.draws, []
+    for predictor in model.reported:
+        for effects in predictor.groups:
+            grouping, found = effects.design.grouping, predictor.effects(effects, draws.effects)
+            for column, values in enumerate(() if found is None else found):
+                if total:
+                    coefficients = predictor.coefficients(draws.coefficients)
+                    values = values + effects.fixed_loadings(column) @ coefficients
+                labels: dict[str, Any] = {"parameter": predictor.name, "group": grouping.name}
+                labels |= {"level": grouping.labels, "term": effects.design.coding.names[column]}
+                parts.append(pd.DataFrame(labels | describe(values, level)))
     columns = ["parameter", "group", "level", "term", "mean", "sd", "lower", "upper"]
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
-    return naming_success(
-        table if len(model.predictors) > 1 else table.drop(columns="parameter"), model
-    )
+    is_alone = sum(not predictor.parameter.auxiliary for predictor in model.predictors) == 1
+    return naming_success(table.drop(columns=["parameter"] * is_alone), model)
 
 
 def status(posterior: Posterior) -> str:

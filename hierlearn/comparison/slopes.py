@@ -24,7 +24,7 @@ def missing_slopes(rows: ParameterRows, atoms: Sequence[Atom]) -> dict[GroupTerm
     """The group terms to add for a test of these atoms, each with the name of its group."""
     found = {}
     for grouping, codes in _groupings(rows):
-        group = _Group(rows, codes)
+        group = GroupRows(rows, codes)
         for atom in atoms:
             within = tuple(node for node in atom.variables if group.varies(node))
             if not (within and group.lacks(within)):
@@ -65,7 +65,7 @@ def _combined(left: Node, operator: str, value: str | int) -> Node:
     return Node(operator, gap.join((left.text, operator, right.text)), None, (left, right))
 
 
-class _Group:
+class GroupRows:
     """Judges by the rows, so that it does not matter how a formula spells a slope."""
 
     def __init__(self, rows: ParameterRows, codes: Array) -> None:
@@ -111,7 +111,7 @@ class _Group:
             columns = [
                 slopes - slopes.mean(axis=0)
                 for slopes, codes in zip(matrices.slopes, matrices.codes, strict=True)
-                if codes.max() + 1 == len(examples)
+                if np.count_nonzero(np.bincount(codes)) == len(examples)
                 and np.array_equal(codes[examples][cells], codes)
             ]
             wanted = cross([self._values(node) for node in slope if node not in split], count)

@@ -29,11 +29,16 @@ def _sum_text(terms: Sequence[Term]) -> list[str]:
 
 @dataclass(frozen=True)
 class GroupTerm:
-    """(terms | factors), or with `correlated` false (terms || factors)."""
+    """(terms | factors), or with `correlated` false (terms || factors).
+
+    Different parameters' terms with one `tag` and grouping are correlated. A tag is the user's
+    text, or a number that the library gave.
+    """
 
     terms: tuple[Term, ...]
     factors: Term
     correlated: bool
+    tag: str | int | None = None
 
     def has_mean(self, table: pd.DataFrame) -> bool:
         """Whether groups can differ by a constant: by an intercept, or as in (0 + cond|subject)."""
@@ -41,7 +46,7 @@ class GroupTerm:
 
     @property
     def text(self) -> str:
-        bar = "|" if self.correlated else "||"
+        bar = f"|{self.tag}|" if isinstance(self.tag, str) else "|" if self.correlated else "||"
         return f"({' + '.join(_sum_text(self.terms))}{bar}{_sum_text([self.factors])[1]})"
 
 
@@ -57,6 +62,13 @@ class Formula:
     def adding(self, *groups: GroupTerm) -> "Formula":
         """With further group terms, which the user did not write."""
         return replace(self, groups=self.groups + groups, implied=self.implied + len(groups))
+
+    def tagged(self) -> "Formula":
+        """With a tag on each group term, so that all who inherit it share its covariance."""
+        groups = (
+            replace(g, tag=place if g.tag is None else g.tag) for place, g in enumerate(self.groups)
+        )
+        return replace(self, groups=tuple(groups))
 
     def as_written(self) -> "Formula":
         """Without the implied group terms."""
@@ -208,7 +220,7 @@ class _Expansion:
         if not terms:
             raise FormulaError(f"({node.text}) has no effect left of its bar.")
         for factors in _groupings(node.children[1]):
-            self.groups.append(GroupTerm(terms, factors, node.kind == "|"))
+            self.groups.append(GroupTerm(terms, factors, node.kind == "|", node.value))
 
 
 def _groupings(node: Node) -> list[Term]:

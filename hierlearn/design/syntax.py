@@ -26,7 +26,7 @@ class Node:
     """A piece of a formula.
 
     `kind` is name, literal, dot, call, keyword, parentheses, sum, or an operator. `value` is
-    the name, literal, function or keyword, or for a sum the sign of each child.
+    the name, literal, function or keyword, a group term's tag, or for a sum each child's sign.
     """
 
     kind: str
@@ -169,7 +169,7 @@ def parse(text: str, columns: Collection[str] = ("T", "F")) -> tuple[Node | None
         if left is not None and not parser.at_end():
             parser.consume("TILDE", _leftover(parser.peek().lexeme))
         elif left is not None:
-            return None, _with_truths(_convert(left, 0), columns)
+            return None, _in_context(_convert(left, 0), columns)
         right = parser.addition()
         # In x + 1|g, lme4 would take x into the bar, which is seldom meant.
         if not isinstance(right, expr.Binary) and parser.match("PIPE"):
@@ -179,14 +179,20 @@ def parse(text: str, columns: Collection[str] = ("T", "F")) -> tuple[Node | None
     except ParseError as error:
         problem = "The formula ends too early" if parser.at_end() else str(error).rstrip(".")
         raise pointed(text, getattr(parser.peek(), "position", len(text)), f"{problem}.") from None
-    return None if left is None else _convert(left, 0), _with_truths(_convert(right, 0), columns)
+    return None if left is None else _convert(left, 0), _in_context(_convert(right, 0), columns)
 
 
-def _with_truths(node: Node, columns: Collection[str], in_call: bool = False) -> Node:
+def _in_context(node: Node, columns: Collection[str], in_call: bool = False) -> Node:
+    """T and F are truth values only inside a call, and (1|p|g) has a tag only outside one."""
     if node.kind == "name" and in_call and node.value in ("T", "F") and node.value not in columns:
         return Node("literal", node.text, node.value == "T")
+    if not in_call and {node.kind, *(x.kind for x in node.children[:1])} <= {"|", "||"}:
+        terms, tag = node.children[0].children
+        if "||" in (node.kind, node.children[0].kind) or tag.kind not in ("name", "literal"):
+            raise FormulaError(f"Cannot read ({node.text}). A tagged term is like (1|p|subject).")
+        node = Node("|", node.text, tag.text, (terms, node.children[1]))
     in_call |= node.kind == "call"
-    return replace(node, children=tuple(_with_truths(x, columns, in_call) for x in node.children))
+    return replace(node, children=tuple(_in_context(x, columns, in_call) for x in node.children))
 
 
 def _leftover(lexeme: str) -> str:

@@ -96,6 +96,9 @@ class Family(ABC):
     ----------
     cases : tuple of str
         Covariates with few values. Each combination gets a graph without its untaken branches.
+    combinations : dict of dicts
+        Weighted sums of linear predictors, to report and test as predictors: by name, each
+        parameter's weight. A sum has the rows and columns of its first parameter.
 
     Examples
     --------
@@ -121,6 +124,7 @@ class Family(ABC):
     response: Response
 
     cases: ClassVar[tuple[str, ...]] = ()
+    combinations: ClassVar[Mapping[str, Mapping[str, float]]] = {}
 
     @abstractmethod
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:

@@ -1,6 +1,7 @@
 """The check that a fit rebuilt from a file, of any format version, is the one that was saved."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,13 @@ def checked_posterior(
 ) -> Posterior:
     """The saved fit, if it still gives its fingerprint."""
     saved, found = description["fingerprint"], fingerprint(model, draws)
-    if saved["names"] != found["names"] or not np.allclose(
-        saved["numbers"], found["numbers"], 1e-6, 1e-12
-    ):
+    # Later releases may derive more rows from the same draws.
+    kept = [True, *(name in saved["names"] or name in model.names for name in found["names"])]
+    names, numbers = (
+        list(compress(found["names"], kept[1:])),
+        list(compress(found["numbers"], kept)),
+    )
+    if saved["names"] != names or not np.allclose(saved["numbers"], numbers, 1e-6, 1e-12):
         raise StorageError("its draws do not reproduce its saved log likelihood, so it was altered")
     diagnostics = Diagnostics.of(model, draws, statistics["diverging"])
     attempts = tuple(Attempt(**fields) for fields in description.get("attempts", ()))

@@ -25,6 +25,7 @@ from hierlearn.io.fingerprint import checked_posterior
 from hierlearn.model.covariance import Covariance
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
+from hierlearn.model.reading import read_training
 from hierlearn.model.specification import CoefficientPrior, Competitor
 from hierlearn.model.training import Training
 from hierlearn.priors import DefaultPriors, Prior
@@ -93,7 +94,8 @@ def read(description: dict[str, Any], arrays: dict[str, Array], estimator: Any) 
     source, kinds = table(description, arrays), {base.__name__ for base in type(estimator).__mro__}
     kind = next((name for name in ESTIMATORS if name in kinds), None)
     estimator.set_params(**_options(kind, estimator, source))
-    training, positions = estimator.definition.read(source), arrays["positions"]
+    rules, positions = replace(estimator.definition.rules, correlated=False), arrays["positions"]
+    training = read_training(rules, source, to_fit=False)
     training = replace(
         training,
         table=training.table.set_axis(positions[training.table.index]),
@@ -141,6 +143,8 @@ class _Scope(Scope):
 def _options(kind: str | None, estimator: Any, source: pd.DataFrame) -> dict[str, Any]:
     """The choices that version 1 made silently, where today's would differ."""
     options: dict[str, Any] = {}
+    if kind in ("DualProcessRecognition", "EstesLearning"):
+        options["correlated"] = False
     if kind == "DualProcessRecognition" and estimator.process == "unequal_variance":
         options["old_sd"] = estimator.old_sd or "~ 1"
     if kind not in ("HierarchicalBinomial", "EstesLearning"):

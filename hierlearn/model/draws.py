@@ -11,6 +11,7 @@ from hierlearn.arrays import Array
 from hierlearn.model.densities import log_density
 from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.model import Model
+from hierlearn.model.reported import combined_rows
 
 
 @dataclass(frozen=True)
@@ -158,4 +159,7 @@ class Draws:
             for (a, b), name in block.correlation_names.items():
                 found[name] = (root[a] * root[b]).sum(axis=0) / (sds[a] * sds[b])
         found = {name: found[name] for name in model.names}
+        if model.family.combinations:
+            blocks = model.covariance_blocks
+            found |= combined_rows(model.reported, blocks, self.coefficients, self.roots)
         return found | model.family.summaries(found)

@@ -11,9 +11,20 @@ from hierlearn.arrays import Array
 from hierlearn.design.predictor import GroupDesign, Grouping
 from hierlearn.model.covariance import Covariance, correlation_names, sd_name
 from hierlearn.model.predictor import Predictor
-from hierlearn.model.specification import (
-    Competitor,
-)
+from hierlearn.model.specification import Competitor
+
+
+def level_loadings(columns: Array, slope: Array, codes: Array, levels: int) -> Array:
+    """Levels by columns: each level's trait, for a column that is `slope` times one; else 0."""
+    loadings, squares = np.zeros((levels, columns.shape[1])), np.bincount(codes, slope**2, levels)
+    for place, column in enumerate(columns.T):
+        traits = np.bincount(codes, slope * column, levels) / np.where(squares, squares, 1)
+        if np.allclose(traits[codes] * slope, column, 1e-9, 1e-12 * np.abs(column).max()):
+            # A level without rows has only the traits that all others share.
+            seen = traits[squares > 0]
+            is_shared = seen.size and np.allclose(seen, seen[0])
+            loadings[:, place] = seen[0] if is_shared else traits
+    return loadings
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +81,10 @@ class Effects:
         """
         matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
         slope, levels = matrices.slopes[self.place][:, column], len(self.design.grouping)
-        loadings = np.zeros((levels, len(names)))
-        squares = np.bincount(self.codes, slope**2, levels)
-        for place, fixed in enumerate(matrices.fixed.T):
-            traits = np.bincount(self.codes, slope * fixed, levels) / np.where(squares, squares, 1)
-            if np.allclose(traits[self.codes] * slope, fixed, 1e-9, 1e-12 * np.abs(fixed).max()):
-                loadings[:, place] = traits
+        loadings = level_loadings(matrices.fixed, slope, self.codes, levels)
         if (name := self.design.coding.names[column]) in names:
             loadings[:, names.index(name)] = 1.0
-        seen = loadings[squares > 0]
+        seen = loadings[np.bincount(self.codes, slope**2, levels) > 0]
         return loadings * np.allclose(seen @ np.linalg.lstsq(seen, np.ones(len(seen)))[0], 1)
 
     def added_variance(self, competitor: Competitor, covariance: Array) -> Any:
@@ -126,7 +132,8 @@ class CovarianceBlock:
 
     @property
     def is_correlated(self) -> bool:
-        return len(self.members) > 1 or self.members[0].design.correlated
+        """Whether all pairs are. Under ||, only one effect in different predictors is."""
+        return all(e.predictor.design.formula.groups[e.place].correlated for e in self.members)
 
     @cached_property
     def positions(self) -> Array:
@@ -144,15 +151,14 @@ class CovarianceBlock:
     @property
     def crossing_names(self) -> dict[tuple[int, int], str]:
         """The correlations between predictors, by (row, column) of the lower triangle."""
-        columns = [
-            list(enumerate(map(e.predictor.parameter.full_name, e.design.coding.names), e.offset))
-            for e in self.members
-        ]
-        return {
-            (row, column): f"cor({first},{second}|{self.grouping.name})"
-            for pair in combinations(columns, 2)
-            for (column, first), (row, second) in product(*pair)
-        }
+        names, group = {}, self.grouping.name
+        for pair in combinations(self.members, 2):
+            first, second = (effects.predictor.parameter.full_name for effects in pair)
+            columns = (enumerate(effects.design.coding.names, effects.offset) for effects in pair)
+            for (column, a), (row, b) in product(*columns):
+                if self.is_correlated or a == b:
+                    names[row, column] = f"cor({first(a)},{second(b)}|{group})"
+        return names
 
     @property
     def correlation_names(self) -> dict[tuple[int, int], str]:

@@ -15,6 +15,7 @@ from hierlearn.model.densities import FLAT, Hyperparameter
 from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.placement import Placed, narrowed, place_data, select_rows
 from hierlearn.model.predictor import Predictor
+from hierlearn.model.reported import ReportedPredictor, combined_predictor, own_predictor
 from hierlearn.model.specification import (
     CoordinatePrior,
     PriorRow,
@@ -67,6 +68,11 @@ class Model:
         table = pd.DataFrame(list(self.specification.priors), columns=PriorRow._fields)
         return table.set_index("parameter")
 
+    @property
+    def has_given_priors(self) -> bool:
+        """Whether the user gave any. It may contradict the data, and then either can give way."""
+        return any(row.source == "user" and not row.is_fixed for row in self.specification.priors)
+
     @cached_property
     def residual_sd(self) -> str | None:
         """The scalar sigma, if the model is y ~ Normal(linear predictor, sigma)."""
@@ -115,6 +121,19 @@ class Model:
             CovarianceBlock(covariance, tuple(by_member[member] for member in covariance.members))
             for covariance in self.specification.covariances
         ]
+
+    @cached_property
+    def reported(self) -> list[ReportedPredictor]:
+        """The predictors, and then those of the family's combinations that their designs allow."""
+        by_name = {predictor.name: predictor for predictor in self.predictors}
+        sums = (
+            combined_predictor(
+                name, {by_name[x]: w for x, w in weights.items()}, self.effects, self.training
+            )
+            for name, weights in self.family.combinations.items()
+            if weights.keys() <= by_name.keys()
+        )
+        return [*(own_predictor(x, self.effects) for x in self.predictors), *filter(None, sums)]
 
     @property
     def effect_count(self) -> int:

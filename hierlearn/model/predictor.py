@@ -10,12 +10,10 @@ from hierlearn.design.predictor import Design
 from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
 from hierlearn.family import Parameter
 from hierlearn.model.placement import Placed
-from hierlearn.model.specification import (
-    CoefficientPrior,
-)
+from hierlearn.model.specification import CoefficientPrior
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Predictor:
     """One linear predictor on the training rows; `trials` counts those of each placed row."""
 

@@ -27,6 +27,7 @@ class ReadingRules:
     columns: Callable[[Formula], Sequence[str]]
     family: Callable[[Outcome, Formula, pd.DataFrame], Family]
     missing: str
+    correlated: bool = True
 
     @property
     def drop_missing(self) -> bool:
@@ -91,9 +92,11 @@ class _Reader:
         if not counted.any():
             raise DataError(f"Column {family.frequency!r} is 0 in every row.")
         units, parameters = family.units(table), family.parameters(table, formula)
+        check_choice("correlated", rules.correlated, (True, False))
+        inherited = formula.tagged() if rules.correlated else formula
         formulas = {
             parameter.name: parameter_formula(
-                parameter, formula, frame[counted], family, units, self.taken
+                parameter, inherited, frame[counted], family, units, self.taken
             )
             for parameter in parameters
         }

@@ -53,16 +53,22 @@ def trace(
     links: tuple[tuple[str, Link], ...],
     scalars: tuple[str, ...],
 ) -> Graph:
-    """Each link belongs to a linear predictor."""
+    """Each link belongs to a linear predictor. A combination may stand in for its first part."""
     p, data = _Inputs({name: pt.dscalar(name) for name in scalars}), _Inputs()
+    for name in family.combinations.keys() & dict(links).keys():
+        (part, weight), *others = family.combinations[name].items()
+        p[part] = (p[name] - sum(w * p[other] for other, w in others)) / weight
     if quantity == "describe":
         natural = {name: link.inverse(p[name]) for name, link in links}
+        for name, weights in family.combinations.items():
+            natural[name] = sum(weight * p[part] for part, weight in weights.items())
         outputs = family.describe(p, natural | {name: p[name] for name in scalars})
     else:
         outputs = getattr(family, quantity)(p, data)
     if not isinstance(outputs, Mapping):
         outputs = {} if outputs is None else {quantity: outputs}
-    return Graph(dict(p), dict(data), {name: pt.as_tensor(x) for name, x in outputs.items()})
+    inputs = {name: x for name, x in p.items() if x.owner is None}
+    return Graph(inputs, dict(data), {name: pt.as_tensor(x) for name, x in outputs.items()})
 
 
 def residual_sd(

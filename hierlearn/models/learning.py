@@ -199,6 +199,8 @@ class EstesLearning(HierarchicalEstimator):
     success : label, optional
         Which of two responses is the success. By default it is 1, True, the good one of a usual
         pair such as correct and incorrect, or else the last level.
+    correlated : bool, default True
+        Whether a group's effects are correlated across the parameters that inherit them.
     <shared parameters>
 
     Attributes
@@ -225,6 +227,7 @@ class EstesLearning(HierarchicalEstimator):
     end: str | None = None
     rate: str | None = None
     success: Any = None
+    correlated: bool = True
 
     def _series(self, formula: Formula) -> tuple[str, ...]:
         if self.series is None:

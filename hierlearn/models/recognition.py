@@ -47,6 +47,10 @@ class Recognition(Family):
     formulas: tuple[str | None, str | None, str | None, str | None]
 
     cases: ClassVar[tuple[str, ...]] = ("studied",)
+    combinations: ClassVar[Mapping[str, Mapping[str, float]]] = {
+        "familiarity": {"old": 1.0, "new": -1.0},
+        "bias": {"old": -0.5, "new": -0.5},
+    }
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -137,7 +141,6 @@ class Recognition(Family):
         criteria = self._criteria(lambda k: natural[f"gap[{k}]"])
         return {
             **{name: value for name, value in natural.items() if not name.startswith("gap[")},
-            "familiarity": natural["old"] - natural["new"],
             **{f"criterion[{k}]": value for k, value in criteria.items()},
         }
 
@@ -196,8 +199,8 @@ class DualProcessRecognition(HierarchicalEstimator):
     - F(k; old, exp(old_sd)) if it is "unequal_variance";
     - F(k; old, 1) if it is "equal_variance".
 
-    Familiarity, d', is old - new. Criterion floor(K/2) is fixed at 0, and the logs of the gaps
-    from there outwards are normal across people.
+    `familiarity`, d', is old - new, and `bias` is -(old + new) / 2. Criterion floor(K/2) is fixed
+    at 0, and the logs of the gaps from there outwards are normal across people.
 
     Parameters
     ----------
@@ -218,6 +221,8 @@ class DualProcessRecognition(HierarchicalEstimator):
     new, old, recollection, old_sd : str, optional
         Right-side formulas. Each defaults to the main formula's, less what is blank or constant
         on its rows. A process ignores those it lacks.
+    correlated : bool, default True
+        Whether a group's effects are correlated across the parameters that inherit them.
     <shared parameters>
 
     Attributes
@@ -246,6 +251,7 @@ class DualProcessRecognition(HierarchicalEstimator):
     old: str | None = None
     recollection: str | None = None
     old_sd: str | None = None
+    correlated: bool = True
 
     _many_classes: ClassVar[bool] = True
 

@@ -79,7 +79,9 @@ def shrinkage(
         on = predictor.name
     else:
         on = f"{on}: {plain(term)}"
-    order, places = np.argsort(alone), np.arange(len(alone))
+    # A level that only a correlated parameter has seen has no estimate of its own.
+    seen = np.unique(built.effects[number].codes)
+    order, places = seen[np.argsort(alone[seen])], np.arange(len(seen))
     ends = describe(pooled[order], level)
     figure, ax = canvas(ax, width=7)
     expected, style = centre.mean(axis=1)[order], {"color": FAINT, "label": "Population"}

@@ -81,6 +81,11 @@ class Centred:
             moves.centre_indicators()
         return cls(moves.from_reported, moves.columns, moves.sizes, frozenset(steps))
 
+    def effect(self, coding: Coding, atom: Atom) -> tuple[Array, float]:
+        """A one-column atom's coefficient, and the sign that makes it run as the reported one."""
+        row = self.from_reported[atom.span.start]
+        return row, float(np.sign(row[coding.spans[atom.term][-1]]))
+
     def means(self, coding: Coding, shares: Array) -> Array:
         """Of the columns, as far as the model has a mean to take them up."""
         if (intercept := coding.atom(())) is None:

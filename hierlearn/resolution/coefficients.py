@@ -102,7 +102,7 @@ class CoefficientPriorBuilder:
         )
 
     def finish(self) -> CoefficientPrior:
-        inverse, free = np.linalg.inv(self.from_reported), self.scales > 0
+        inverse, free = np.linalg.inv(self.from_reported), self.scales != 0
         renumbered = np.cumsum(free) - 1
         return CoefficientPrior(
             inverse @ self.means,
@@ -133,14 +133,14 @@ def choose_coefficients(
     if hypothesis and hypothesis.parameter != rows.parameter.name:
         hypothesis = None
     tested = [atom for atom in coding.atoms if hypothesis and hypothesis.covers(atom)]
-    emptied = tested if hypothesis and hypothesis.is_null else []
-    constrained = {atom.term for atom in emptied}
+    confined = tested if hypothesis and (hypothesis.is_null or hypothesis.step) else []
+    constrained = {atom.term for atom in confined}
     given = {
         term for term in coding.terms if term not in constrained and builder.add_given(coding, term)
     }
     defaults, pooled = _Defaults(rows, centred, builder), []
     for atom in (atom for atom in coding.atoms if atom.term not in given):
-        if hypothesis and atom in tested and (atom in emptied or not atom.variables):
+        if hypothesis and atom in tested and (atom in confined or not atom.variables):
             defaults.add_tested(atom, hypothesis)
         elif atom.term in constrained and (choices := builder.given(coding, atom.term)):
             _add_remainder(builder, atom, choices)
@@ -239,7 +239,10 @@ class _Defaults:
     def add_tested(self, atom: Atom, hypothesis: Hypothesis) -> None:
         """At the null value or, for the mean's alternative, around it and not around the data."""
         self.builder.add(atom.label, atom.places, hypothesis.value)
-        if not hypothesis.is_null:
+        if hypothesis.step:
+            self.builder.scales[atom.places] = hypothesis.step
+            self.builder.add(atom.label, atom.places, Prior("HalfCauchy", beta=1))
+        elif not hypothesis.is_null:
             self.builder.scales[atom.places] = 1.0
             self.builder.add_effects(
                 atom.label, atom.places, MEAN_TEST_SCALE, 1, **self._unit(atom)

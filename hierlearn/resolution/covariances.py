@@ -1,10 +1,9 @@
-"""Chooses the prior of each block's covariance."""
+"""Chooses the prior of one group term's covariance."""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,28 +15,35 @@ from hierlearn.design.formula import Term, term_label
 from hierlearn.design.syntax import Node
 from hierlearn.errors import PriorError
 from hierlearn.model.covariance import Covariance, correlation_names, sd_name
-from hierlearn.model.densities import Hyperparameter, validate
+from hierlearn.model.densities import Hyperparameter
 from hierlearn.priors import Prior, half_t
 from hierlearn.resolution.centring import Centred
+from hierlearn.resolution.correlations import (
+    DEFAULT_CORRELATION,
+    wishart_text,
+    with_correlations,
+    with_wishart,
+)
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import Choice, UserPriors
 
-DEFAULT_CORRELATION = Prior("LKJ", eta=2)
-WISHART_EXTRA_DEGREES = 3
-
 
 class CovarianceBuilder:
-    """Collects the priors of one group term, and records them in `user_priors`."""
+    """Collects the priors of one group term, and records them in `user_priors`.
 
-    def __init__(self, rows: ParameterRows, place: int, user_priors: UserPriors) -> None:
+    Unless the term `is_alone` in its block, its correlations are left out.
+    """
+
+    def __init__(
+        self, rows: ParameterRows, place: int, user_priors: UserPriors, is_alone: bool = True
+    ) -> None:
         self.rows, self.place, self.user_priors = rows, place, user_priors
         self.parameter, self.design = rows.parameter, rows.design.groups[place]
         self.slopes = rows.matrices.slopes[place]
         self.key = self.parameter.full_name(f"cor({self.design.grouping.name})")
         self.scales: list[str | float] = []
-        self.entries: dict[tuple[int, int], str | float] = {}
+        self.labels: Sequence[str] = self.design.coding.names  # of the working effects
         self.hyperparameters: dict[str, Hyperparameter] = {}
-        self.shape, self.degrees, self.is_g = "fixed", 1, False
         self.given_sds = [
             user_priors.get(
                 *(self._sd(name) for name in (self.design.coding.names[i], term_label(term))),
@@ -46,7 +52,8 @@ class CovarianceBuilder:
             for term, span in self.design.coding.spans.items()
             for i in span
         ]
-        pairs = list(correlation_names(self.parameter, self.design).values())
+        self.pairs = correlation_names(self.parameter, self.design) if is_alone else {}
+        pairs = list(self.pairs.values())
         self.given_correlation = (
             user_priors.unchecked(*pairs[: len(pairs) == 1], self.key) if pairs else None
         )
@@ -65,16 +72,17 @@ class CovarianceBuilder:
         self.hyperparameters.setdefault(name, Hyperparameter(name, choice, guess))
         return name
 
-    def _finish(self, basis: Array) -> Covariance:
-        return Covariance(
-            ((self.parameter.name, self.place),),
-            basis,
-            tuple(self.scales),
-            self.shape,
-            self.entries,
-            tuple(self.hyperparameters.values()),
-            self.degrees,
-            self.is_g,
+    def _finish(self, basis: Array, is_g: bool = False) -> Covariance:
+        members, every = ((self.parameter.name, self.place),), tuple(self.hyperparameters.values())
+        return Covariance(members, basis, tuple(self.scales), "fixed", {}, every, is_g=is_g)
+
+    def _correlated(self, basis: Array, on: str = "as reported") -> Covariance:
+        if not self.pairs:
+            return self._finish(basis)
+        key, prior = self.given_correlation or (self.key, DEFAULT_CORRELATION)
+        self.user_priors.record(key, prior, on, user=self.given_correlation is not None)
+        return with_correlations(
+            self._finish(basis), self.pairs, key, prior, self.user_priors.strict
         )
 
     def as_reported(self) -> Covariance:
@@ -85,11 +93,7 @@ class CovarianceBuilder:
             prior = half_t(unit) if choice is None else choice
             self.scales.append(self._add(self._sd(effect), prior, unit / 2))
             self.user_priors.record(self._sd(effect), prior, user=choice is not None)
-        if self.design.correlated:
-            key, prior = self.given_correlation or (self.key, DEFAULT_CORRELATION)
-            self._correlate(key, prior)
-            self.user_priors.record(key, prior, user=self.given_correlation is not None)
-        return self._finish(np.eye(len(names)))
+        return self._correlated(np.eye(len(names)))
 
     def jzs(self) -> Covariance:
         """Slopes alone, as `term_tests` adds, get the intercepts' prior in units of their size."""
@@ -99,12 +103,12 @@ class CovarianceBuilder:
                 f"priors='jzs' covers group intercepts only, but {group!r} has slopes. Write them "
                 f"as BayesFactor does, (1|{group}:condition), or use the default priors."
             )
-        prior, self.is_g = Prior("InverseGamma", alpha=0.5, beta=0.5), True
+        prior = Prior("InverseGamma", alpha=0.5, beta=0.5)
         for name in coding.names:
             self.scales.append(self._add(f"g({coding.names[0]}|{group})", prior, 1.0))
             self.user_priors.record(self._sd(name), f"sqrt(g) sigma, g ~ {prior}", user=False)
         sizes = np.sqrt(np.average(self.slopes**2, axis=0, weights=self.rows.trials))
-        return self._finish(np.diag(1 / np.where(sizes, sizes, 1.0)))
+        return self._finish(np.diag(1 / np.where(sizes, sizes, 1.0)), is_g=True)
 
     def recoded(
         self, basis: Array, labels: Sequence[str], sizes: Sequence[float], on: str
@@ -119,66 +123,29 @@ class CovarianceBuilder:
             if name not in self.scales:
                 self.user_priors.record(self._sd(label), half_t(unit), on, user=False)
             self.scales.append(self._add(name, half_t(unit), unit / 2))
-        if self.design.correlated and len(set(labels)) < len(labels):
-            self._wishart()
-            text = f"Wishart({self.degrees}, I/{self.degrees})"
-            self.user_priors.record(self.key, text, on, user=False)
-        elif self.design.correlated:
-            self._correlate(self.key, DEFAULT_CORRELATION)
-            self.user_priors.record(self.key, DEFAULT_CORRELATION, on, user=False)
-        return self._finish(basis)
-
-    def _wishart(self) -> None:
-        """Unlike LKJ, it is the same for any choice of contrasts."""
-        names, group = self.design.coding.names, self.design.grouping.name
-        self.shape, self.degrees = "wishart", len(names) + WISHART_EXTRA_DEGREES
-        for row, column in np.argwhere(np.tri(len(names))).tolist():
-            free = int(self.degrees - row) if row == column else 0
-            prior = Prior("ChiSquared", nu=free) if free else Prior("Normal", mu=0, sigma=1)
-            name = self.parameter.full_name(f"bartlett({names[column]},{names[row]}|{group})")
-            self.entries[row, column] = self._add(name, prior, free)
-
-    def _correlate(self, key: str, choice: Choice) -> None:
-        size, names = len(self.design.coding), correlation_names(self.parameter, self.design)
-        if not isinstance(choice, Prior):
-            if not -1 / (size - 1) < choice < 1:
-                raise PriorError(f"{key!r} can be fixed only between {-1 / (size - 1):g} and 1.")
-            root = np.linalg.cholesky(np.where(np.eye(size), 1.0, choice))
-            self.entries = {place: float(root[place]) for place in names}
-            self.entries |= {(i, i): float(root[i, i] ** 2) for i in range(size)}
-        elif choice.distribution in ("LKJ", "LKJCorr"):
-            eta = choice.arguments.get("eta")
-            if set(choice.arguments) != {"eta"} or not (
-                isinstance(eta, Real) and 0 < float(eta) < 1e9
-            ):
-                raise PriorError(
-                    f"The prior {choice} for {key!r} needs one argument, a positive 'eta'."
-                )
-            self.shape = "lkj"
-            for (row, column), name in names.items():
-                shape = float(eta) + (size - 2 - column) / 2
-                prior = Prior("Beta", alpha=shape, beta=shape)
-                self.entries[row, column] = self._add(f"vine({name})", prior, 0.5)
-        elif size == 2:
-            try:
-                validate(key, choice, *(-1, 1) if self.user_priors.strict else ())
-            except PriorError as error:
-                raise PriorError(
-                    f"{error} A correlation's usual prior is Prior('LKJ', eta=2)."
-                ) from None
-            self.shape = "partial"
-            self.entries[1, 0] = self._add(names[1, 0], choice, 0.0)
-        else:
-            raise PriorError(f"The prior for {key!r} must be Prior('LKJ', eta=...) or a number.")
+        self.labels = labels
+        if not self.pairs or len(set(labels)) == len(labels):
+            return self._correlated(basis, on)
+        covariance = with_wishart(
+            self._finish(basis),
+            lambda a, b: self.parameter.full_name(f"bartlett({names[b]},{names[a]}|{group})"),
+        )
+        self.user_priors.record(self.key, wishart_text(covariance), on, user=False)
+        return covariance
 
 
 def choose_covariance(rows: ParameterRows, place: int, user_priors: UserPriors) -> Covariance:
     """The user's priors in reported coding or, if there are none, the default."""
     builder = CovarianceBuilder(rows, place, user_priors)
-    coding, correlated = builder.design.coding, builder.design.correlated
     if user_priors.is_jzs:
         return builder.jzs()
-    if builder.any_given or len(coding) == 1:
+    return builder.as_reported() if builder.any_given else default_scales(builder)
+
+
+def default_scales(builder: CovarianceBuilder) -> Covariance:
+    """The default priors, on effects that depend on no label or origin."""
+    rows, coding, correlated = builder.rows, builder.design.coding, builder.design.correlated
+    if len(coding) == 1:
         return builder.as_reported()
     # That effects are uncorrelated at a number's zero is what || says, so that zero stays.
     centred = Centred.of(

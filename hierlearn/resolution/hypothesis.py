@@ -8,12 +8,16 @@ from hierlearn.design.formula import Term
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """One side of a test that a term has no effect or, for (), that the grand mean is `value`."""
+    """One side of a test that a term has no effect or, for (), that the grand mean is `value`.
+
+    An alternative with a `step` is confined to that side of the null, at about that scale.
+    """
 
     parameter: str
     term: Term
     is_null: bool
     value: float = 0.0
+    step: float = 0.0
 
     def covers(self, atom: Atom) -> bool:
         # In `0 + cond` the factor also holds the mean, which is not its effect.

@@ -15,6 +15,7 @@ from hierlearn.model.tracing import residual_sd
 from hierlearn.model.training import Training
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.priors import Prior
+from hierlearn.resolution.blocks import choose_joint_covariance, joined_terms, with_shared_levels
 from hierlearn.resolution.coefficients import choose_coefficients
 from hierlearn.resolution.covariances import choose_covariance
 from hierlearn.resolution.hypothesis import Hypothesis
@@ -34,15 +35,24 @@ def resolve(
     family, layout = training.family, training.units.arrange(training.table)
     if user_priors.is_jzs and _residual_sd(training) is None:
         raise PriorError("priors='jzs' is for normal linear models. Use None or a dict here.")
+    rows = {
+        parameter.name: ParameterRows.learn(training, parameter, layout, scope_type)
+        for parameter in training.parameters
+    }
+    blocks = joined_terms(rows, user_priors)
+    for members in blocks:
+        rows |= with_shared_levels(rows, members, training)
     parameters, covariances = [], []
-    for parameter in training.parameters:
-        rows = ParameterRows.learn(training, parameter, layout, scope_type)
+    for name, each in rows.items():
         parameters.append(
-            ResolvedParameter(parameter, rows.design, coefficients(rows, user_priors))
+            ResolvedParameter(each.parameter, each.design, coefficients(each, user_priors))
         )
         covariances += [
-            covariance(rows, place, user_priors) for place in range(len(rows.design.groups))
+            covariance(each, place, user_priors)
+            for place in range(len(each.design.groups))
+            if not any((name, place) in members for members in blocks)
         ]
+    covariances += [choose_joint_covariance(rows, members, user_priors) for members in blocks]
     defaults = family.scalars(training.table, training.formula)
     resolved = {
         name: _scalar(

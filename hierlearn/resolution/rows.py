@@ -1,13 +1,13 @@
 """The training rows of one parameter, from which its design and default priors are learned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from hierlearn.arrays import Array
 from hierlearn.design.expressions import Scope
-from hierlearn.design.predictor import Design, Matrices
+from hierlearn.design.predictor import Design, Grouping, Matrices
 from hierlearn.errors import DataError
 from hierlearn.family import Parameter
 from hierlearn.family.units import Layout
@@ -17,13 +17,14 @@ from hierlearn.model.training import Training
 
 @dataclass(frozen=True)
 class ParameterRows:
-    """`trials` counts the observations in each row."""
+    """`trials` counts the observations in each row, and `positions` finds it in the table."""
 
     parameter: Parameter
     design: Design
     scope: Scope
     matrices: Matrices
     trials: Array
+    positions: Array
 
     @classmethod
     def learn(
@@ -41,7 +42,15 @@ class ParameterRows:
         design, trials = Design.learn(formula, scope), training.trials[rows]
         if not trials.any():
             raise DataError(f"{family.response.outcome.node.text} has no trials in any row.")
-        return cls(parameter, design, scope, design.encode(table), trials)
+        return cls(parameter, design, scope, design.encode(table), trials, rows)
+
+    def with_grouping(self, place: int, grouping: Grouping) -> Self:
+        """With other levels for one group term."""
+        groups, codes = list(self.design.groups), list(self.matrices.codes)
+        groups[place] = replace(groups[place], grouping=grouping)
+        codes[place] = grouping.encode(self.scope)
+        design = replace(self.design, groups=tuple(groups))
+        return replace(self, design=design, matrices=replace(self.matrices, codes=tuple(codes)))
 
     @property
     def shares(self) -> Array:

@@ -40,11 +40,8 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     if not form.size:
         return sampler.exact(form, run)
     is_concave = is_log_concave(form)
-    # A given prior may contradict the data, and then either of them can give way.
-    has_given = any(row.source == "user" and not row.is_fixed for row in model.specification.priors)
-    forms, has_more = (
-        find_modes(form, sampler.rng) if has_given or not is_concave else ([form], False)
-    )
+    may_have_modes = model.has_given_priors or not is_concave
+    forms, has_more = find_modes(form, sampler.rng) if may_have_modes else ([form], False)
     if is_concave and len(forms) == 1:
         start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):

@@ -118,7 +118,7 @@ def cognitive(name, plain):
 
     data = read(name)
     if name == "recognition":
-        model = hl.DualProcessRecognition(RATINGS)
+        model = hl.DualProcessRecognition(RATINGS, correlated=False)  # as the plain graph is
     else:
         crossed = dict.fromkeys(["start", "end", "rate"], "~ 1 + (1|subject) + (1|item)")
         series = ["subject", "item"]

@@ -1,0 +1,43 @@
+"""A table whose columns of prose print as notes beneath it."""
+
+from textwrap import fill
+from typing import Any
+
+import pandas as pd
+
+PROSE = ("full", "null", "note")
+WIDTH = 100
+
+
+def _number(value: float) -> str:
+    return f"{value:.2f}" if 100 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+class NotedTable(pd.DataFrame):
+    """An ordinary DataFrame in all but how it prints."""
+
+    @property
+    def _constructor(self) -> type["NotedTable"]:
+        return NotedTable
+
+    def _split(self) -> tuple[pd.DataFrame, str]:
+        prose = [name for name in PROSE if name in self.columns and self[name].dtype.kind == "O"]
+        if len(prose) == self.shape[1]:
+            return pd.DataFrame(self), ""
+        lines = []
+        for name in prose:
+            texts = self[name][self[name] != ""]
+            for text, rows in texts.groupby(texts.to_numpy(), sort=False):
+                labels = dict.fromkeys(map(str, rows.index))
+                whose = "" if len(rows) == len(self) else f" ({', '.join(labels)})"
+                lines.append(fill(f"{name}{whose}: {text}", WIDTH, subsequent_indent="    "))
+        return pd.DataFrame(self).drop(columns=prose), "".join(f"\n{line}" for line in lines)
+
+    def to_string(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        if arguments or options.get("buf") or options.get("columns") is not None:
+            return super().to_string(*arguments, **options)
+        numbers, notes = self._split()
+        return numbers.to_string(**{"float_format": _number} | options) + notes
+
+    def __repr__(self) -> str:
+        return str(self.to_string(max_rows=pd.get_option("display.max_rows")))

@@ -1,0 +1,73 @@
+"""The marginal likelihood of a model that the user did not fit, by the quickest sound route."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hierlearn.comparison.importance import importance_sample
+from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.forms.choice import collapsed_form
+from hierlearn.model.draws import Draws
+from hierlearn.model.model import Model
+from hierlearn.parallel import on_one_blas_thread
+from hierlearn.prediction.predictive import log_likelihood
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.schedule import sample_posterior
+from hierlearn.sampling.settings import Settings
+
+
+class Evidence(NamedTuple):
+    """`draws` makes posterior draws, which are worth so many `effective` independent ones."""
+
+    model: Model
+    marginal: MarginalLikelihood
+    draws: Callable[[], Draws]
+    effective: float
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "Evidence":
+        effective = min(np.nan_to_num(posterior.diagnostics.min_ess, nan=1), posterior.draws.count)
+        marginal = marginal_likelihood(posterior)
+        return cls(posterior.model, marginal, lambda: posterior.draws, effective)
+
+
+@on_one_blas_thread
+def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
+    if not model.parameter_count:
+        nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
+        marginal = MarginalLikelihood(log_likelihood(model, nothing), 0.0)
+        return Evidence(model, marginal, lambda: nothing, math.inf)
+    form, rng = collapsed_form(model), np.random.default_rng(seed)
+    # A given prior may part the posterior into modes, which only a fit looks for.
+    if (
+        form
+        and form.size
+        and not model.has_given_priors
+        and (found := importance_sample(form, rng))
+    ):
+        count = settings.draws * settings.chains
+
+        def draws() -> Draws:
+            return form.expand(rng.choice(found.points, count, p=found.weights), rng)
+
+        effective = 1 / (1 / found.effective + 1 / count)
+        return Evidence(model, MarginalLikelihood(*found.estimate), draws, effective)
+    return Evidence.of(sample_posterior(model, replace(settings, seed=seed, verbose=False), form))
+
+
+def has_these_priors(posterior: Posterior, model: Model) -> bool:
+    fitted, some = posterior.model, posterior.draws[:3]
+    if model.specification.priors != fitted.specification.priors or model.names != fitted.names:
+        return False
+    return bool(np.allclose(some.log_prior(model), some.log_prior(fitted)))
+
+
+def evidence_beside(posterior: Posterior, model: Model, purpose: str) -> Evidence:
+    """Of a variant of a fitted model, which may be that very model."""
+    if has_these_priors(posterior, model):
+        return Evidence.of(posterior)
+    return evidence(model, posterior.settings, int(posterior.generator(purpose).integers(2**31)))

@@ -1,0 +1,166 @@
+"""Whether everyone has an effect (Haaf and Rouder 2017)."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from hierlearn.analysis.hypotheses import RULE_OF_THREE
+from hierlearn.analysis.printing import NotedTable
+from hierlearn.analysis.summaries import naming_success
+from hierlearn.comparison.evidence import Evidence, evidence_beside
+from hierlearn.comparison.level_effect import LevelEffect, varying_and_common
+from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.comparison.term_models import Side, TermTest, named_test
+from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.model.prior_draws import prior_draws
+from hierlearn.parallel import run_jobs
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.wrappers import Estimator, posterior_of, unwrapped
+
+SIGNS = {None: 1, "positive": 1, "negative": -1}
+PRIOR_DRAWS = 30_000
+CLEARLY_OPPOSED = 0.025  # the probability that the average effect is on the side that was assumed
+SAFE_BOUND = math.log(1 / 10)
+
+
+class _Constraint(NamedTuple):
+    """The probability that all levels are on one side, before and after the data."""
+
+    prior: float
+    posterior: float
+    error: float  # of the log of their ratio
+    is_bound: bool
+    is_opposed: bool
+
+
+def individual_differences(
+    model: Estimator,
+    term: str,
+    group: str,
+    *,
+    direction: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Bayes factors among four accounts of how an effect varies, after Haaf and Rouder (2017).
+
+    Under "null" nobody has the effect, and under "common" all have the same one, of either sign.
+    Under "everyone" it varies, but has one sign for all. Under "unconstrained" it varies freely.
+    The model gets the slopes that this needs, or loses them.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    term : str
+        A fixed term of one column, named as in `term_tests`: "cond", "familiarity.cond". It is
+        taken on average over any terms that it interacts with inside the group.
+    group : str
+        The grouping factor, such as "subject".
+    direction : {"positive", "negative"}, optional
+        The sign under "everyone", as a factor's later level minus its first. Left out, it is
+        positive, and the table is unreliable if the average effect is clearly negative.
+    n_jobs : int, optional
+        Fits to run at once, through joblib.
+
+    Returns
+    -------
+    DataFrame
+        A row for each account: `log_bf` against the best, `probability` at equal prior odds,
+        `log_ml`, `log_ml_se` and `reliable`. If no draw has all on one side, the figures for
+        "everyone" are upper bounds, and `bound` says so. ``attrs["everyone"]`` holds the
+        `prior` and `posterior` probability of that under "unconstrained".
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> sleep = hl.datasets.load_sleepstudy()
+    >>> model = hl.HierarchicalNormal("Reaction ~ Days + (Days|Subject)", random_state=0).fit(sleep)
+    >>> table = hl.individual_differences(model, "Days", "Subject")
+    >>> list(table.index[table.log_bf < -5])
+    ['null', 'common']
+    """
+    model = unwrapped(model)
+    check_choice("direction", direction, SIGNS)
+    posterior, options = posterior_of(model), model.fit_params_
+    test = named_test(posterior.model, options["priors"], term)
+    check_choice("group", group, dict.fromkeys(x.grouping.name for x in test.rows.design.groups))
+    if test.width > 1:
+        raise ComparisonError(
+            f"{test.label!r} has {test.width} columns, and so no one sign. Fit the two levels "
+            "that you want to compare."
+        )
+    varying, common = varying_and_common(test, group)
+    (full, null), name = test.sides(options["prior_scale"]), test.predictor.name
+    sides = [
+        null.with_formula(name, common),
+        *(full.with_formula(name, f) for f in (common, varying)),
+    ]
+    questions = [None, None, (test, group, SIGNS[direction])]
+    jobs = [(posterior, options["priors"], *job) for job in zip(sides, questions, strict=True)]
+    found = run_jobs(_fitted, jobs, "Fitting", posterior.settings.verbose, n_jobs)
+    (none, _), (same, _), (free, constraint) = found
+    assert constraint is not None
+    results = {"null": none, "common": same, "everyone": free, "unconstrained": free}
+    results["everyone"] = _constrained(free, constraint, max(x.value for x in results.values()))
+    problem = test.problem
+    if direction is None and constraint.is_opposed:
+        problem = f"The average effect of {test.label} is negative. Pass direction='negative'."
+    if problem:
+        results = {key: replace(result, problem=problem) for key, result in results.items()}
+    for result in {result.problem: result for result in results.values()}.values():
+        result.warn("The comparison of individual differences")
+    values = np.array([result.value for result in results.values()])
+    side = "negative" if SIGNS[direction] < 0 else "positive"
+    table = NotedTable(
+        {
+            "log_bf": values - values.max(),
+            "probability": softmax(values),
+            "log_ml": values,
+            "log_ml_se": [result.se for result in results.values()],
+            "bound": ["", "", "upper" * constraint.is_bound, ""],
+            "reliable": [result.reliable for result in results.values()],
+            "note": ["", "", f"{test.label} is {side} for every {group}", ""],
+        },
+        index=list(results),
+    )
+    table.attrs["everyone"] = {"prior": constraint.prior, "posterior": constraint.posterior}
+    return naming_success(table, posterior.model)
+
+
+def _fitted(
+    posterior: Posterior, priors: Any, side: Side, question: tuple[TermTest, str, int] | None
+) -> tuple[MarginalLikelihood, _Constraint | None]:
+    purpose = f"individual differences {side.hypothesis is None} {question is None}"
+    found = evidence_beside(posterior, side.build(priors), purpose)
+    if question is None:
+        return found.marginal, None
+    return found.marginal, _constraint(found, *question, posterior.generator("prior"))
+
+
+def _constraint(
+    found: Evidence, test: TermTest, group: str, sign: int, rng: np.random.Generator
+) -> _Constraint:
+    effect = LevelEffect.of(test, found.model, group)
+    # Under an improper prior the signs still have a probability, which no scale changes.
+    chances = effect.chance_of_all(sign, prior_draws(found.model, PRIOR_DRAWS, rng, flat=0.0))
+    totals = sign * effect.totals(found.draws())
+    before, counted = max(float(chances.mean()), 1e-300), float((totals.min(axis=0) > 0).mean())
+    after = counted or min(0.5, RULE_OF_THREE / found.effective)
+    variance = chances.var() / PRIOR_DRAWS / before / before
+    variance += (1 - after) / (after * found.effective) if counted else 0.0
+    is_opposed = bool((totals.mean(axis=0) > 0).mean() < CLEARLY_OPPOSED)
+    return _Constraint(before, after, math.sqrt(variance), not counted, is_opposed)
+
+
+def _constrained(
+    free: MarginalLikelihood, constraint: _Constraint, best: float
+) -> MarginalLikelihood:
+    value = free.value + math.log(constraint.posterior / constraint.prior)
+    problem = free.problem
+    if (constraint.is_bound or constraint.error > 0.5) and value - best > SAFE_BOUND:
+        problem = "Too few draws have everyone on one side to tell. Raise draws."
+    return MarginalLikelihood(value, math.hypot(free.se, constraint.error), problem=problem)
