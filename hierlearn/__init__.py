@@ -25,10 +25,14 @@ from hierlearn.errors import (
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.loading import load
 from hierlearn.models.binomial import HierarchicalBinomial
+from hierlearn.models.count import HierarchicalCount
 from hierlearn.models.learning import EstesLearning
 from hierlearn.models.mass_at_chance import MassAtChance
 from hierlearn.models.normal import HierarchicalNormal
+from hierlearn.models.ordinal import HierarchicalOrdinal
 from hierlearn.models.recognition import DualProcessRecognition
+from hierlearn.models.response_time import HierarchicalResponseTime
+from hierlearn.models.student import HierarchicalStudentT
 from hierlearn.priors import Prior
 
 if TYPE_CHECKING:
@@ -42,8 +46,12 @@ __all__ = [
     "EstesLearning",
     "FormulaError",
     "HierarchicalBinomial",
+    "HierarchicalCount",
     "HierarchicalEstimator",
     "HierarchicalNormal",
+    "HierarchicalOrdinal",
+    "HierarchicalResponseTime",
+    "HierarchicalStudentT",
     "HierlearnError",
     "MassAtChance",
     "Prior",

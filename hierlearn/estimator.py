@@ -225,7 +225,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             return np.resize(np.array([f"not {success}", success], dtype=object), rows)
         return np.arange(rows) % 2 if self._predicts_classes(outcome) else np.arange(rows) + 1.0
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Sample the posterior, with a ConvergenceWarning if the draws cannot be trusted.
 
         Parameters
@@ -235,6 +235,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         y : array of shape (n_rows,), optional
             The response, matched by position; for counts, the successes. It wins over a column
             of that name in X.
+        sample_weight : array of shape (n_rows,), optional
+            How many times each row counts, as if it were repeated; fractions too. It is not for
+            series, nor for a row's precision: that is `se` or `sigma`.
 
         Returns
         -------
@@ -256,7 +259,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
                 "RFE numbers the columns anew at each step, so a formula cannot name any. Use "
                 "'y ~ .', or SelectFromModel, which keeps the names."
             )
-        posterior = sample_posterior(self.definition.build(X, y), settings)
+        model = self.definition.build(X, y, sample_weight=sample_weight)
+        posterior = sample_posterior(model, settings)
         names = list(as_frame(X).columns)
         options = deepcopy(self.get_params())
         header = Header(type(self).__name__, options, len(names), names if is_frame(X) else None)
@@ -500,7 +504,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
 
     def _estimates(self, query: Query, effects: EffectsMode) -> Array:
         response = self._response
-        return self._summarise(query, effects, response.estimate, steady=response.is_logged)
+        return self._summarise(query, effects, response.estimate, steady=response.has_log_scale)
 
     def predict(self, X: Any, effects: EffectsMode = "fitted") -> Array:
         """The posterior predictive mean in the response column's units, or the likeliest class.
@@ -526,8 +530,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.predict(puzzles).shape
         (48,)
         """
-        query = read_query(self, X, effects=effects)
         response = self._response
+        query = read_query(self, X, effects=effects, counted=response.estimate_needs_context)
         return query.aligned(response.present(self._estimates(query, effects)))
 
     def _has_classes(self) -> bool:

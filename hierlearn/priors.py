@@ -9,6 +9,7 @@ from hierlearn.errors import PriorError
 
 # Student's t with this many degrees of freedom has a variance, yet yields to surprising data.
 MILD_TAILS = 4.0
+NATURAL = "natural"
 
 
 class Prior:
@@ -31,20 +32,40 @@ class Prior:
     Prior('Normal', mu=0, sigma=20)
     """
 
+    link: str | None = None  # NATURAL until a fit has found the parameter's link
+
     def __init__(self, distribution: str, **arguments: Any) -> None:
         self.distribution = distribution
         self.arguments = arguments
 
+    def natural(self) -> "Prior":
+        """This prior, for an intercept or a cell mean as a probability or a rate.
+
+        Returns
+        -------
+        Prior
+            It applies after the inverse link. `summary` still reports the logit or the log.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> hl.Prior("Beta", alpha=2, beta=4).natural()
+        Prior('Beta', alpha=2, beta=4).natural()
+        """
+        return linked(self, NATURAL)
+
     def __repr__(self) -> str:
         given = [f"{name}={value!r}" for name, value in self.arguments.items()]
-        return f"Prior({', '.join([repr(self.distribution), *given])})"
+        return (
+            f"Prior({', '.join([repr(self.distribution), *given])}){'.natural()' * bool(self.link)}"
+        )
 
     def __str__(self) -> str:
         given = ", ".join(
             f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
             for name, value in self.arguments.items()
         )
-        return f"{self.distribution}({given})"
+        return f"{self.distribution}({given}){' on the natural scale' * bool(self.link)}"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Prior) and vars(self) == vars(other)
@@ -53,13 +74,22 @@ class Prior:
         return hash((self.distribution, *sorted(self.arguments)))
 
 
+def linked(prior: Prior, link: str | None) -> Prior:
+    """A copy that applies after the inverse of the link so named."""
+    copy = Prior(prior.distribution, **prior.arguments)
+    if link is not None:
+        copy.link = link
+    return copy
+
+
 def with_prior(priors: Any, key: str, value: Any) -> dict[str, Any]:
     """A copy of the priors with one replaced or, for a key such as Days__sigma, one argument."""
     if not (priors is None or isinstance(priors, Mapping)):
         raise PriorError(f"Cannot set priors__{key}, since priors is {priors!r} and not a dict.")
     priors, (name, _, argument) = dict(priors or {}), key.rpartition("__")
     if key not in priors and isinstance(old := priors.get(name), Prior):
-        return priors | {name: Prior(old.distribution, **old.arguments | {argument: value})}
+        changed = Prior(old.distribution, **old.arguments | {argument: value})
+        return priors | {name: linked(changed, old.link)}
     return priors | {key: value}
 
 
@@ -73,7 +103,7 @@ class DefaultPriors:
     """The default priors of one linear predictor.
 
     A term's effects are normal with variance g s^2, where g ~ InverseGamma(tails / 2,
-    tails r^2 / 2): that is, Student's t with scale r s. s is the scalar that `noise` names, or
+    tails r^2 / 2): that is, Student's t with scale r s. s is `noise`, or
     else `unit`, widened by the group effects that compete with the term.
 
     Parameters
@@ -88,8 +118,8 @@ class DefaultPriors:
         r for numbers.
     tails : float, default 4.0
         The degrees of freedom of the effects.
-    noise : str, optional
-        One of the family's `scalars`, such as "sigma".
+    noise : str or float, optional
+        One of the family's `scalars`, such as "sigma", or a number.
     centred_on_data : bool, default False
         Whether the data set `mean`, so that no Bayes factor may rest on it.
 
@@ -105,11 +135,11 @@ class DefaultPriors:
     factor_scale: float = 1.0
     numeric_scale: float = 0.7
     tails: float = MILD_TAILS
-    noise: str | None = None
+    noise: str | float | None = None
     centred_on_data: bool = False
 
     @classmethod
-    def of_measurement(cls, mean: Prior, spread: float, noise: str) -> Self:
+    def of_measurement(cls, mean: Prior, spread: float, noise: str | float) -> Self:
         """The Cauchy effects of Rouder et al. (2012), around a mean that the data have set.
 
         Parameters
@@ -118,8 +148,8 @@ class DefaultPriors:
             The prior of the grand mean.
         spread : float
             The response's SD, which becomes `unit`.
-        noise : str
-            The name of the residual SD.
+        noise : str or float
+            The name of the residual SD or, where that is no one scalar, its typical size.
 
         Returns
         -------

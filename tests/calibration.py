@@ -39,6 +39,8 @@ def study(kind):
     if kind == "binomial":
         model = hl.HierarchicalBinomial("p(k, 4) ~ cond + x + (cond|subject)")
         return model, design, {"formula": "p(k, 4) ~ x + (cond|subject)"}
+    if kind in ("student", "count", "ordinal", "response_time"):
+        return other_response(kind, {"sd(Intercept|subject)": half}), design, {"formula": "y ~ x + (1|subject)"}
     if kind == "recognition":
         priors = {"new.Intercept": normal(-0.6, 0.3), "old.Intercept": normal(0.5, 0.3)}
         model = hl.DualProcessRecognition(ratings=[1, 2, 3, 4], priors=priors)
@@ -57,6 +59,20 @@ def study(kind):
         return model, design, {"curve": "exponential"}
     model = hl.MassAtChance("p(k, 10) ~ cond + (1|subject)")
     return model, design, {"formula": "p(k, 10) ~ 1 + (1|subject)"}
+
+
+def other_response(kind, priors):
+    formula, sigma = "y ~ cond + x + (1|subject)", hl.Prior("Gamma", mu=0.5, sigma=0.1)
+    if kind == "student":
+        priors |= {"Intercept": normal(0, 2), "sigma": sigma}
+        return hl.HierarchicalStudentT(formula, priors=priors)
+    if kind == "count":
+        return hl.HierarchicalCount(formula, priors={"Intercept": normal(1, 1)})
+    if kind == "ordinal":
+        return hl.HierarchicalOrdinal(formula, ratings=[1, 2, 3, 4])
+    priors |= {"Intercept": normal(0, 0.5), "sigma": sigma, ".": normal(0, 0.2)}
+    priors |= {"shift": hl.Prior("Uniform", lower=0, upper=1)}
+    return hl.HierarchicalResponseTime(formula, priors=priors)
 
 
 def _fitted(model, data, rng):

@@ -17,6 +17,7 @@ from hierlearn.priors import DefaultPriors, half_t
 SEED = int(os.environ.get("HIERLEARN_TEST_SEED", 0))
 UNCOMPILED = Mode("py", None)
 ESTIMATORS = ("normal", "binomial", "recognition", "learning", "mass_at_chance")
+ESTIMATORS += ("student", "count", "ordinal", "response_time")
 
 
 def normal(formula, data, **options):
@@ -93,6 +94,17 @@ def small(kind):
         return hl.HierarchicalNormal("y ~ cond + (1|subject)"), experiment(8, "ab", 2)
     if kind == "binomial":
         return hl.HierarchicalBinomial("hit ~ cond + (1|subject)"), experiment(8, "ab", 4)
+    if kind == "student":
+        return hl.HierarchicalStudentT("y ~ cond + (1|subject)"), experiment(8, "ab", 2)
+    if kind == "count":
+        data = experiment(8, "ab", 3).assign(y=lambda t: np.floor(np.exp((t.y - 8) / 2)).astype(int))
+        return hl.HierarchicalCount("y ~ cond + (1|subject)"), data
+    if kind == "ordinal":
+        data = experiment(8, "ab", 4).assign(rating=lambda t: pd.qcut(t.y, 4, labels=False) + 1)
+        return hl.HierarchicalOrdinal("rating ~ cond + (1|subject)", ratings=[1, 2, 3, 4]), data
+    if kind == "response_time":
+        data = experiment(8, "ab", 8).assign(rt=lambda t: 300 + 300 * np.exp((t.y - 10) / 3))
+        return hl.HierarchicalResponseTime("rt ~ cond + (1|subject)"), data
     if kind == "recognition":
         data = hl.datasets.make_recognition(5, 30, n_ratings=4, random_state=SEED)
         return hl.DualProcessRecognition("rating ~ 1 + (1|subject)", ratings=[1, 2, 3, 4]), data

@@ -55,7 +55,8 @@ def test_the_graph_gives_back_every_variable_of_the_draws(fitted):
     graph, ours = model.model_, model.idata_.posterior.dataset
     free = ours[[variable.name for variable in graph.free_RVs]]
     theirs = pm.compute_deterministics(free, model=graph, merge_dataset=True, **QUIETLY)
-    assert {name for name in ours if not name.startswith("criterion")} == set(theirs)
+    derived = ("criterion", "familiarity.", "bias.")
+    assert {name for name in ours if not any(x in name for x in derived)} == set(theirs)
     for name, values in theirs.items():
         assert values.dims == ours[name].dims
         np.testing.assert_allclose(values, ours[name], rtol=1e-7, atol=1e-9)

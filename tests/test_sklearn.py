@@ -22,16 +22,12 @@ import hierlearn as hl
 from tests.helpers import ESTIMATORS, SEED, binomial, experiment, normal
 
 SHORT = {"draws": 50, "tune": 50, "chains": 2, "target_accept": 0.8}
-EXPECTED_FAILURES = {
-    hl.HierarchicalNormal: {
-        "check_regressors_no_decision_function": "its y is a column of X, which the dot refuses",
-    },
-}
+EXPECTED_FAILURES = {}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The design is")
 @parametrize_with_checks(
-    [hl.HierarchicalNormal(**SHORT), hl.HierarchicalBinomial(**SHORT)],
+    [hl.HierarchicalNormal(**SHORT), hl.HierarchicalBinomial(**SHORT), hl.HierarchicalOrdinal(**SHORT), hl.HierarchicalCount(**SHORT), hl.HierarchicalStudentT(**SHORT), hl.HierarchicalResponseTime(**SHORT)],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(type(estimator), {}),
 )
 def test_estimator_checks(estimator, check):

@@ -15,6 +15,7 @@ def coefficient_means(posterior: Posterior) -> tuple[float, dict[str, float]]:
     means = {
         name: float(draws.mean())
         for predictor in predictors
+        if not predictor.parameter.rank
         for name, draws in zip(
             predictor.coefficient_names, coefficients[predictor.name], strict=True
         )

@@ -50,6 +50,8 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
         values |= zip(
             np.array(predictor.coefficient_names)[fixed].tolist(), prior.origin[fixed], strict=True
         )
+    hidden = (x.coefficient_names[0] for x in model.predictors if x.parameter.thresholds)
+    values |= dict.fromkeys(hidden, 0.0)
     for name, value in given.items():
         if name not in model.names:
             raise PriorError(
@@ -68,6 +70,9 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
     for name in [*model.scalars, *(name for effects in model.effects for name in effects.sd_names)]:
         if values[name] < 0:
             raise PriorError(f"{name!r} cannot be negative.")
+    ranked = [predictor.name for predictor in model.predictors if predictor.parameter.rank]
+    if (np.diff(vector(ranked), axis=0) <= 0).any():
+        raise PriorError(f"{listing(ranked)} must ascend.")
     roots = []
     for block in model.covariance_blocks:
         correlations = _implied_correlations(block, vector(block.sd_names)[:, 0])

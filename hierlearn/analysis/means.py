@@ -103,7 +103,7 @@ def mean_draws(
         raise DataError(f"{parameter!r} does not apply to any of those rows.")
     table, (index, weights) = table[applies], _averaging(built, grid[applies], columns)
     exact = steady = population_means(population, table, weights, quantity, value)
-    if is_logged := response.is_logged and parameter is None:
+    if is_logged := response.has_log_scale and parameter is None:
         population = replace(population, steady=True)
         steady = population_means(population, table, weights, quantity, response.mean)
     moves, is_linear = _undetermined(built, table, parameter), has_closed_form and not is_logged

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import log_densities
 from hierlearn.wrappers import opened, posterior_of, read_query, unwrapped
 
 
-def log_score(estimator: Any, X: Any, y: Any = None) -> float:
+def log_score(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
     """The mean log predictive density, for scikit-learn's `scoring`.
 
     Parameters
@@ -22,6 +23,8 @@ def log_score(estimator: Any, X: Any, y: Any = None) -> float:
     y : array of shape (n_rows,), optional
         The response, matched by position; for counts, the successes. It wins over a column
         of that name in X.
+    sample_weight : array of shape (n_rows,), optional
+        How many times each row counts. Under metadata routing, the scorer asks for it.
 
     Returns
     -------
@@ -40,5 +43,15 @@ def log_score(estimator: Any, X: Any, y: Any = None) -> float:
         X, estimator = estimator[:-1].transform(X), estimator[-1]
     posterior = posterior_of(estimator)
     query = read_query(unwrapped(estimator), X, y, observed=True)
-    weights = query.weights(posterior.model.family)
-    return float(np.average(log_densities(Population.of(posterior), query.table), weights=weights))
+    weights = query.weights(posterior.model.family, sample_weight)
+    densities = log_densities(Population.of(posterior), query.table)
+    return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
+
+
+def _routing() -> MetadataRequest:
+    request = MetadataRequest(owner="log_score")
+    request.score.add_request(param="sample_weight", alias=True)
+    return request
+
+
+vars(log_score)["get_metadata_routing"] = _routing

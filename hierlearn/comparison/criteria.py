@@ -51,6 +51,7 @@ def waic(posterior: Posterior) -> Elpd:
 
 
 def dic(posterior: Posterior) -> Dic:
+    posterior.model.training.require_whole("DIC")
     both = (posterior.draws, posterior.draws.mean())
     mean, at_mean = (-2 * log_likelihood(posterior.model, draws) for draws in both)
     problem = None

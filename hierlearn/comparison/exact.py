@@ -89,7 +89,8 @@ def _row_densities(
     mean = next(each)
     variance = sum(((moved - mean) ** 2 for moved in each), np.zeros(mean.shape)).T
     residual = model.data["y"][rows] - mean.T
-    noise = draws.scalars[str(model.residual_sd)] ** 2
+    known = model.known_sds
+    noise = (draws.scalars[str(model.residual_sd)] if known is None else known[rows, None]) ** 2
     if inside:
         share = np.maximum(1 - variance / noise, 1e-14)
         residual, variance = residual / share, noise / share

@@ -31,13 +31,15 @@ class HeldOut:
 
     @classmethod
     def units(cls, model: Model) -> Self:
+        model.training.require_whole("observation to hold out")
         members = sparse.eye_array(len(model.weights), format="csr")
-        unit = "trial" if model.family.frequency else model.training.units.name
+        unit = "trial" if model.training.is_counted else model.training.units.name
         return cls(members, model.weights.astype(int), unit, True)
 
     @classmethod
     def groups(cls, model: Model, codes: Array, by: Any) -> Self:
         """From a code for each training row."""
+        model.training.require_whole("observation to hold out")
         rows, name = model.layout.rows, ":".join(by_columns(by))
         sets = codes[model.layout.examples]
         if (codes[rows] != sets[:, None])[rows >= 0].any():

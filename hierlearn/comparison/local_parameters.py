@@ -76,8 +76,7 @@ class Level(LocalParameter):
 
 
 @lru_cache(maxsize=16)
-def _pool(distribution: str, **arguments: float) -> Array:
-    prior = Prior(distribution, **arguments)
+def _pool(prior: Prior) -> Array:
     return unconstrain(prior, draw(prior, 100_000, np.random.default_rng(0)))
 
 
@@ -93,7 +92,7 @@ class Coordinate(LocalParameter):
         return unconstrain(self.prior, prior.to_coordinates[[self.place]] @ coefficients)
 
     def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
-        pool = _pool(self.prior.distribution, **self.prior.arguments)
+        pool = _pool(self.prior)
         return np.asarray(rng.choice(pool, (1, draws.count, replicates)))
 
     def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:

@@ -31,6 +31,7 @@ DRAWS_TO_APPROXIMATE = 32
 @on_one_blas_thread
 def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> MarginalLikelihood:
     model, settings, draws = posterior.model, posterior.settings, posterior.draws
+    model.training.require_whole("Bayes factor")
     if modes := posterior.diagnostics.modes:  # weighing them has integrated each
         se = float(np.linalg.norm(modes.probabilities * modes.errors))
         return MarginalLikelihood(float(logsumexp(modes.log_masses)), se, problem=posterior.problem)

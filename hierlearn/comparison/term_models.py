@@ -168,6 +168,7 @@ def tests_of(
     model: Model, priors: Any, adds_slopes: bool, intercept: float | None, parameter: str | None
 ) -> Iterator[TermTest]:
     """Each fixed term's test, and with `intercept` that of the grand mean against it."""
+    model.training.require_whole("Bayes factor")
     if parameter in model.family.combinations:
         user_priors = UserPriors(priors, 1.0, strict=False)
         model = default_model(in_terms_of(model, parameter), user_priors)
@@ -180,7 +181,7 @@ def tests_of(
         predictor.name: [term for term in predictor.design.formula.terms if term]
         for predictor in predictors
     }
-    with_mean = [predictor for predictor in predictors if predictor.design.fixed.atom(())]
+    with_mean = [x for x in predictors if x.design.fixed.atom(()) and not x.parameter.thresholds]
     if intercept is None:
         # Zero is no natural null for a rate or a starting level, so those must be asked for.
         with_mean = [

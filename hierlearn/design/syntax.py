@@ -16,8 +16,8 @@ _NUMBER = re.compile(r"([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _TRUTHS = {"TRUE": True, "FALSE": False}
 _BRMS_ADVICE = (
-    "A response takes no bar. For brms's k | trials(n), write p(k, n). There is no y | se(s) or "
-    "y | weights(w): every row has the same residual SD"
+    "A response takes no bar. For brms's k | trials(n), write p(k, n). For y | se(s), pass "
+    "se='s', and for y | weights(w), give fit a sample_weight"
 )
 
 

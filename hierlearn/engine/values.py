@@ -119,6 +119,8 @@ def apply(op: str, *operands: Operand) -> Operand:
     if all(x.op == "data" for x in values):
         with np.errstate(all="ignore"):
             return data(MEANINGS[op](*(getattr(x, "constant", x) for x in operands)))
+    if op == "gammaln" and (shorter := _on_distinct(op, values[0])) is not None:
+        return shorter
     if op == "divide" and getattr(operands[0], "size", 1) > getattr(operands[1], "size", 1):
         return operands[0] * apply("divide", 1.0, operands[1])  # one division for all lanes
     if len(values) < len(operands) and (simpler := _simplify(op, operands)) is not None:
@@ -129,6 +131,17 @@ def apply(op: str, *operands: Operand) -> Operand:
     ):
         return regrouped
     return _elementwise(op, operands)
+
+
+def _on_distinct(op: str, value: Any) -> Operand | None:
+    """A slow function of data plus one number, worked out once for each value of the data."""
+    if value.op != "add" or value.size == 1:
+        return None
+    number, known = sorted(value.operands, key=lambda x: x.size)
+    if number.size > 1 or known.op != "data":
+        return None
+    distinct, places = np.unique(known.constant, return_inverse=True)
+    return take(_elementwise(op, (data(distinct) + number,)), places)
 
 
 def _regroup(op: str, first: Any, second: Any, depth: int = 6) -> Operand | None:

@@ -16,6 +16,7 @@ from hierlearn.family.functions import (
     log_ndtr,
     log_ndtr_between,
 )
+from hierlearn.family.positive import Positive
 from hierlearn.family.ratings import Ratings
 from hierlearn.family.response import Outcome, Response
 from hierlearn.family.successes import Binary, Counts
@@ -33,6 +34,7 @@ __all__ = [
     "Link",
     "Outcome",
     "Parameter",
+    "Positive",
     "Ratings",
     "Response",
     "Rows",

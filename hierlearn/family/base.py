@@ -11,6 +11,7 @@ import pandas as pd
 from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
+from hierlearn.design.weights import weights_of
 from hierlearn.family.functions import IDENTITY, Link, Tensor, Tensors
 from hierlearn.family.response import Response
 from hierlearn.family.successes import whole_numbers
@@ -48,6 +49,10 @@ class Parameter:
         Whether an inherited formula also gets an effect for each series.
     optional : bool, default False
         Whether `simulate` takes what given values leave out, but the intercept, as zero.
+    thresholds : tuple of str, default ()
+        Auxiliary parameters from which it is subtracted, and which take its intercept's place.
+    rank : int, default 0
+        For such a threshold, its place among them from 1. They are sorted draws from one prior.
 
     Examples
     --------
@@ -70,6 +75,8 @@ class Parameter:
     auxiliary: bool = False
     per_unit: bool = False
     optional: bool = False
+    thresholds: tuple[str, ...] = ()
+    rank: int = 0
 
     def full_name(self, name: str) -> str:
         """The full name of one of its coefficients, SDs or correlations."""
@@ -204,8 +211,8 @@ class Family(ABC):
     def frequencies(self, table: pd.DataFrame) -> Array:
         """How many identical units each row stands for."""
         if self.frequency is None or self.frequency not in table:
-            return np.ones(len(table))
-        return whole_numbers(table, column(self.frequency))
+            return weights_of(table)
+        return weights_of(table) * whole_numbers(table, column(self.frequency))
 
     def affected(self, only: str | None, table: pd.DataFrame) -> Array:
         """The rows on which a covariate is true; all of them for None."""

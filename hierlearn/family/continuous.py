@@ -14,12 +14,27 @@ from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
+from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.mixture import log_probability, solve_cdf
-from hierlearn.family.response import LOGARITHMS, Response
+from hierlearn.family.response import LOGARITHMS, Outcome, Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
+
+
+def centre_and_spread(
+    y: Array, table: pd.DataFrame, formula: Formula, outcome: Outcome
+) -> tuple[float, float]:
+    """The mean and SD of a number for each row, less the formula's offsets."""
+    y, weights = y - sum(map(Scope(table).vector, formula.offsets)), weights_of(table)
+    if np.ptp(y[weights > 0]) == 0:
+        raise DataError(
+            f"The response {outcome.name!r} is constant (the same in all {len(y)} "
+            "sample(s)), so there is nothing to model. Check the column and any filter."
+        )
+    centre = np.average(y, weights=weights)
+    return float(centre), float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
 
 
 @dataclass(frozen=True)
@@ -93,13 +108,7 @@ class Continuous(Response):
         centre, spread : float
             On the scale of the formula's left side.
         """
-        y = self.read(table)["y"] - sum(map(Scope(table).vector, formula.offsets))
-        if np.ptp(y) == 0:
-            raise DataError(
-                f"The response {self.outcome.name!r} is constant ({y[0]:g} in all {len(y)} "
-                "sample(s)), so there is nothing to model. Check the column and any filter."
-            )
-        return float(y.mean()), float(y.std())
+        return centre_and_spread(self.read(table)["y"], table, formula, self.outcome)
 
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         return pm.Normal.dist(distribution["mean"], distribution["sd"])
@@ -124,6 +133,15 @@ class Continuous(Response):
             return self.mean(distribution)
         logs = distribution["mean"] + self._stretch * distribution["sd"] ** 2 / 2
         return self.to_column(np.minimum(logs, HIGHEST_LOG / self._stretch))
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        if not self.is_normal:
+            return super().variance(distribution, context)
+        if self.outcome.logarithm is None:
+            return distribution["sd"] ** 2
+        shift, stretch = self.outcome.logarithm
+        sd = stretch * np.median(distribution["sd"], axis=-1, keepdims=True)
+        return np.asarray((self.mean(distribution) + shift) ** 2 * np.expm1(sd**2))
 
     def _plain_mean(self, distribution: Arrays) -> Array:
         if self.is_logged:

@@ -1,6 +1,7 @@
 """Each parameter's formula: its own, or what it inherits from the main one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -30,6 +31,8 @@ def parameter_formula(
             )
         tables.require(frame, right.columns)
         formula = expand(right, list(frame.columns), taken)
+    if parameter.thresholds and () not in formula.terms:  # they span it, whatever is written
+        formula = replace(formula, terms=((), *formula.terms))
     if not (parameter.only or parameter.every_trial or parameter.per_unit):
         return formula
     table = tables.clean(frame, [*family.columns, *formula.columns])

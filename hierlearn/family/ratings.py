@@ -13,8 +13,26 @@ from hierlearn import limits
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
-from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.functions import PROBIT, Link, Tensor, Tensors, log_ndtr_between
 from hierlearn.family.response import Outcome, Response
+
+
+def between_thresholds(cuts: Sequence[Tensor], link: Link = PROBIT) -> list[Tensor]:
+    """The log probability of each interval that ascending cuts make of a link's distribution."""
+
+    def between(lower: Tensor, upper: Tensor) -> Tensor:
+        if link == PROBIT:
+            return log_ndtr_between(lower, upper)
+        return link.function(upper) + link.function(-lower) + pt.log1mexp(lower - upper)
+
+    return [link.function(cuts[0]), *map(between, cuts, cuts[1:]), link.function(-cuts[-1])]
+
+
+def scale_placeholder(outcome: Outcome, scale: Sequence[Any] | None, rows: int) -> Array:
+    """Valid ratings, to simulate from a table that has none."""
+    if scale is None:
+        raise DataError(f"Without a column {outcome.name!r}, give the scale in ratings=[...].")
+    return np.resize(np.array(list(scale), dtype=object), rows)
 
 
 def _range_seen(values: "pd.Series[Any]", name: str) -> range:
@@ -24,7 +42,7 @@ def _range_seen(values: "pd.Series[Any]", name: str) -> range:
     ):
         raise DataError(
             f"The ratings in {name!r} are not whole numbers ({listing(labels, 8)}), so their order "
-            "is unknown. List the scale in ratings=[...]."
+            "is unknown, or they are continuous. List the scale in ratings=[...]."
         )
     seen = sorted(map(int, labels))
     for end, next_in in ((0, 1), (-1, -2)) if len(seen) > 2 else ():
@@ -63,6 +81,7 @@ class Ratings(Response):
 
     cases: ClassVar[tuple[str, ...]] = ("value",)
     is_class: ClassVar[bool] = True
+    is_discrete: ClassVar[bool] = True
     measure: ClassVar[str] = "a rating"
 
     @classmethod
@@ -91,7 +110,7 @@ class Ratings(Response):
         if not 2 <= len(declared) <= limits.RATINGS or len(set(declared)) < len(declared):
             raise DataError(
                 f"The scale of {outcome.name!r} needs 2 to {limits.RATINGS} distinct ratings, but "
-                f"has {len(declared)}, from {listing(list(declared[:1]))} to "
+                f"has {len(declared)} class(es), from {listing(list(declared[:1]))} to "
                 f"{listing(list(declared[-1:]))}. Remove stray codes, or list it in ratings=[...]."
             )
         return cls(outcome, Levels(outcome.name, tuple(map(tidy, declared))))
@@ -111,6 +130,14 @@ class Ratings(Response):
             )
         return {"value": places.astype(float)}
 
+    def check_varies(self, table: pd.DataFrame) -> None:
+        """Refuse a column with one rating throughout."""
+        if np.ptp(self.read(table)["value"]) == 0:
+            raise DataError(
+                f"The response {self.outcome.name!r} is constant: it has one class. Check the "
+                "column and any filter."
+            )
+
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         logs = [distribution[str(place)] for place in range(len(self.scale))]
         return pm.Categorical.dist(logit_p=pt.stack(logs, axis=-1))
@@ -126,10 +153,16 @@ class Ratings(Response):
         """Places by rows by draws."""
         return np.asarray(np.exp([distribution[str(place)] for place in range(len(self.scale))]))
 
-    def mean(self, distribution: Arrays) -> Array:
+    def _moment(self, distribution: Arrays, power: int) -> Array:
         labels = self.scale.array()
         points = labels if labels.dtype.kind in "biuf" else np.arange(1, len(labels) + 1)
-        return np.tensordot(points.astype(float), self._chances(distribution), axes=1)
+        return np.tensordot(points.astype(float) ** power, self._chances(distribution), axes=1)
+
+    def mean(self, distribution: Arrays) -> Array:
+        return self._moment(distribution, 1)
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        return np.asarray(self._moment(distribution, 2) - self.mean(distribution) ** 2)
 
     def probabilities(self, distribution: Arrays) -> Array:
         return np.asarray(

@@ -138,6 +138,8 @@ class Response:
         What is observed. Only responses of the same measure can be compared.
     is_class : bool
         Whether `predict` gives a class. False by default.
+    is_discrete : bool
+        Whether its values are whole numbers or classes. False by default.
     cases : tuple of str
         Data with few values. Each combination gets a graph without its untaken branches.
 
@@ -158,6 +160,7 @@ class Response:
 
     cases: ClassVar[tuple[str, ...]] = ()
     is_class: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False
     measure: ClassVar[str]
 
     @property
@@ -178,6 +181,16 @@ class Response:
     @property
     def is_logged(self) -> bool:
         return self.outcome.function in LOGARITHMS
+
+    @property
+    def has_log_scale(self) -> bool:
+        """Whether its mean is an exponential, which heavy-tailed group SDs could make infinite."""
+        return self.is_logged
+
+    @property
+    def estimate_needs_context(self) -> bool:
+        """Whether `predict` needs the `context_columns`. True by default."""
+        return True
 
     def context(self, table: pd.DataFrame) -> dict[str, Array]:
         """What is known about each row before its response is.
@@ -313,6 +326,39 @@ class Response:
         """
         return self.mean(distribution)
 
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        """The variance of a row under each draw; by default estimated from random values.
+
+        Parameters
+        ----------
+        distribution : dict of ndarrays of shape (n_rows, n_draws)
+            The parameters that the family states.
+        context : dict of ndarrays of shape (n_rows,)
+            What the method `context` gave.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_draws)
+        """
+        rng = np.random.default_rng(0)
+        return np.var([self.draw(distribution, context, rng) for _ in range(4)], axis=0, ddof=1)
+
+    def expected(self, means: Array, context: Arrays) -> Array:
+        """Those of whole rows, from the means of one trial.
+
+        Parameters
+        ----------
+        means : ndarray of shape (n_rows, n_draws)
+            What `mean` gave.
+        context : dict of ndarrays of shape (n_rows,)
+            What the method `context` gave, if the rows have its columns.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_draws)
+        """
+        return means * context["trials"][:, None] if "trials" in context else means
+
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         """A quantile of each row's mixture over the draws.
 
@@ -366,7 +412,7 @@ class Response:
         ndarray of shape (n_rows,)
             Coded as the `value` of `read`.
         """
-        return np.asarray(self.mean(distribution).mean(axis=-1) * context["trials"])
+        return self.expected(self.mean(distribution).mean(axis=-1, keepdims=True), context)[:, 0]
 
     def probabilities(self, distribution: Arrays) -> Array:
         """For a response with `classes`, the probability of each, averaged over the draws.

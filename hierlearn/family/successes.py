@@ -18,6 +18,7 @@ from hierlearn.errors import DataError, FormulaError, listing
 from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.response import COUNTS, Outcome, Response
 
+PROPORTION_REMEDY = "Turn a proportion into a count by multiplying it by its trials."
 # One of these decides; the weaker words, which may be mere labels, must come as a pair.
 _SUCCESSES = "correct corr accurate hit success successful succeeded passed".split()
 _FAILURES = "wrong error err mistake miss missed fail failed failure timeout omission".split()
@@ -46,7 +47,7 @@ def usual_success(labels: Sequence[Any]) -> Any:
     return None if abs(lead) < 2 else labels[lead < 0]
 
 
-def whole_numbers(table: pd.DataFrame, node: Node) -> Array:
+def whole_numbers(table: pd.DataFrame, node: Node, remedy: str = PROPORTION_REMEDY) -> Array:
     """A column or expression that counts something."""
     numbers = Scope(table).vector(node)
     whole = np.round(numbers)
@@ -54,7 +55,7 @@ def whole_numbers(table: pd.DataFrame, node: Node) -> Array:
     if wrong.any():
         raise DataError(
             f"{node.label!r} must count, in whole numbers from 0, but has {numbers[wrong][0]:g}. "
-            "Correct those rows; turn a proportion into a count by multiplying it by its trials."
+            f"Correct those rows. {remedy}"
         )
     return whole
 
@@ -62,6 +63,7 @@ def whole_numbers(table: pd.DataFrame, node: Node) -> Array:
 @dataclass(frozen=True)
 class _Successes(Response):
     measure: ClassVar[str] = "a count of successes"
+    is_discrete: ClassVar[bool] = True
 
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         logit = distribution["log_success"] - distribution["log_failure"]
@@ -80,6 +82,10 @@ class _Successes(Response):
 
     def mean(self, distribution: Arrays) -> Array:
         return np.asarray(np.exp(distribution["log_success"]))
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        both = np.exp(distribution["log_success"] + distribution["log_failure"])
+        return self.expected(both, context)
 
     def probabilities(self, distribution: Arrays) -> Array:
         each = [np.exp(distribution[name]).mean(axis=1) for name in ("log_failure", "log_success")]
@@ -217,7 +223,8 @@ class Binary(_Successes):
             raise DataError(
                 f"Only binary classification is supported, but the response {outcome.name!r} has "
                 f"{len(levels)} {'continuous ' * continuous}values: {listing(levels.labels, 6)}. "
-                "Recode it to two values, or write p(successes, trials) for counts."
+                "Recode it to two values, or write p(successes, trials). For ordered classes use "
+                "HierarchicalOrdinal, and for counts without a total, HierarchicalCount."
             )
         if _success_place(levels, values, success) == 0:
             levels = Levels(outcome.name, levels.labels[::-1])

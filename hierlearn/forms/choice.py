@@ -14,7 +14,7 @@ NANOSECONDS_PER_ROW = 30
 
 def collapsed_form(model: Model) -> Collapsed | None:
     """The form with the effects integrated out, if the model has one that pays."""
-    if model.residual_sd is None:
+    if not model.is_linear_normal:
         return None
     elimination, cost = cheapest_elimination(model)
     if cost > max(AFFORDABLE_NANOSECONDS, NANOSECONDS_PER_ROW * len(model.weights)):

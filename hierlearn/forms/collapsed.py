@@ -71,9 +71,10 @@ class Elimination:
             places = dimension[effects.positions.T[effects.codes]]
             np.put_along_axis(values, places, effects.slopes, axis=1)
         component = cluster.component_of[0][cluster.members[0].members[0].codes]
+        precisions = model.precisions
         grams = np.array(
             [
-                [np.bincount(component, model.weights * a * b, components) for a in values.T]
+                [np.bincount(component, precisions * a * b, components) for a in values.T]
                 for b in values.T
             ]
         )
@@ -113,10 +114,10 @@ class Collapsed(Form):
     def __init__(self, model: Model, elimination: Elimination | None) -> None:
         self.model, self.elimination = model, elimination
         (predictor,) = model.predictors
-        matrices, prior, weights = predictor.placed.matrices, predictor.prior, model.weights
+        matrices, prior, weights = predictor.placed.matrices, predictor.prior, model.precisions
         columns = predictor.columns
         target = model.data["y"][:, 0] - matrices.offset - matrices.fixed @ prior.origin
-        sizes = root_mean_squares(columns, weights)
+        sizes = root_mean_squares(columns, model.weights)
         sizes[sizes == 0] = 1.0
         self.fitted = regression([columns], target[:, None], weights)[0][:, 0]
         unit = predictor.parameter.priors.unit
@@ -161,14 +162,14 @@ class Collapsed(Form):
         return moved
 
     def _cross_products(self, dense: Array, inside: Array) -> None:
-        effects = effect_columns(self.model)
-        weighted = (effects * self.model.weights[:, None]).T.tocsr()
+        effects, precisions = effect_columns(self.model), self.model.precisions
+        weighted = (effects * precisions[:, None]).T.tocsr()
         against = np.hstack([(weighted @ effects[:, self.outside]).toarray(), weighted @ dense])
         count, self.order = len(self.outside), against.shape[1]
         gram = np.zeros((self.order, self.order))
         gram[:, :count] = against[self.outside].T
         for rows in row_chunks(*dense.shape):
-            gram[count:, count:] += (dense[rows].T * self.model.weights[rows]) @ dense[rows]
+            gram[count:, count:] += (dense[rows].T * precisions[rows]) @ dense[rows]
         lower = np.tril_indices(self.order)
         self.gram = gram[lower]
         self.against = against[inside]  # width, components, order
@@ -195,12 +196,14 @@ class Collapsed(Form):
             leading = self.pooled.apply(leading, self.size)
         values, terms = constrain_all(self.hyperparameters, leading)
         scales = model.scales(values)
-        sigma = scales.scalars[str(model.residual_sd)]
+        sigma = scales.scalars[model.residual_sd] if model.residual_sd else 1.0
         precision = 1.0 / (sigma * sigma)
         rows, jacobian = (
             float(model.weights.sum()),
             float(model.weights @ model.data["log_jacobian"][:, 0]),
         )
+        if model.known_sds is not None:
+            jacobian -= float(model.weights @ np.log(model.known_sds))
         terms.append((jacobian - (apply("log", sigma) + HALF_LOG_TWO_PI) * rows, 1))
         everywhere = np.arange(len(self.gram))
         parts = [(everywhere, data(self.gram) * precision), *self._prior_precision(scales, terms)]

@@ -20,7 +20,7 @@ STEPS = np.outer([1, 1, 1, 10, 300, 1e4], np.linspace(-4, 4, 17))
 
 def is_log_concave(form: Form) -> bool:
     model = form.model
-    if model.residual_sd:
+    if model.is_linear_normal:
         return True
     return _has_concave_likelihood(model, form.expand(form.mode[None], np.random.default_rng(0)))
 

@@ -21,6 +21,7 @@ from hierlearn.forms.clusters import find_clusters
 from hierlearn.forms.form import constrain_all
 from hierlearn.forms.likelihood import Likelihood
 from hierlearn.forms.optimisation import Smoothed, find_mode
+from hierlearn.forms.ordering import Ordering
 from hierlearn.forms.support import check_support
 from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
@@ -35,6 +36,7 @@ class Joint:
         self.likelihood = Likelihood(model)
         self.clusters = find_clusters(model)
         self.bounds = np.cumsum([len(model.hyperparameters), model.coordinate_count])
+        self.ordering = Ordering.of(model)
         self.start, self.steps = self._start()
         point = inputs(len(self.start))
         values, _ = constrain_all(model.hyperparameters, point)
@@ -54,7 +56,8 @@ class Joint:
         return coordinates, terms + self.likelihood.terms(scales.scalars, coordinates, effects)
 
     def _coordinates(self, scales: Scales, free: Operand) -> tuple[Operand, list[Summand]]:
-        parts, terms = [], []
+        free, terms = self.ordering.apply(free) if self.ordering else (free, [])
+        parts = []
         for (coordinate_set, places), spread in zip(
             self.model.coordinate_priors, scales.spreads, strict=True
         ):
@@ -91,6 +94,11 @@ class Joint:
             steps = np.repeat(steps, effects.positions.shape[1])
             parts.append(np.column_stack([np.zeros(len(steps)), steps]))
         start, steps = np.concatenate(parts).T
+        if self.ordering:
+            thresholds, places = start[self.bounds[0] :], self.ordering.places
+            # A guess outside a given prior's support has been replaced.
+            thresholds[places] = np.sort(thresholds[places]) + 0.01 * np.arange(len(places))
+            self.ordering.invert(thresholds)
         return start, steps
 
     def likeliest(self) -> Array:
@@ -127,4 +135,6 @@ class Joint:
         for coordinate_set, places in model.coordinate_priors:
             if coordinate_set.prior is not None:
                 free[places] = unconstrain(coordinate_set.prior, free[places])
+        if self.ordering:
+            self.ordering.invert(free)
         return np.vstack([*leading, free, draws.working_effects(model)]).T

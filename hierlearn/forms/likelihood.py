@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hierlearn.arrays import Array, row_chunks
+from hierlearn.arrays import Array, Arrays, row_chunks
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.values import Operand, Summand, data, product, take
+from hierlearn.family import Continuous
 from hierlearn.model.model import Model
 from hierlearn.model.predictor import Predictor
 
@@ -83,6 +84,39 @@ class LinearPredictor:
         return result + data(self.predictor.placed.matrices.offset[rows])
 
 
+type Units = tuple[Array, Array, dict[str, Array]]  # examples, with their weights and their data
+
+
+def _merged(model: Model, designs: list[Array], known: dict[str, Array]) -> Units:
+    codes, units = distinct_rows([*(column for x in known.values() for column in x.T), *designs])
+    return units, np.bincount(codes, model.weights), {name: x[units] for name, x in known.items()}
+
+
+def _summarised(model: Model, designs: list[Array], known: dict[str, Array]) -> Units | None:
+    """A cell of normal rows has the likelihood of two: at its mean, plus and minus its SD."""
+    response = model.family.response
+    if not (
+        isinstance(response, Continuous) and response.is_normal and model.family.is_independent
+    ):
+        return None
+    rest = (x[:, 0] for name, x in known.items() if name not in ("y", "log_jacobian"))
+    codes, units = distinct_rows([*rest, *designs])
+    if model.layout.rows.shape[1] > 1 or 2 * len(units) >= len(codes):
+        return None
+    totals = np.bincount(codes, model.weights)
+
+    def mean(values: Array) -> Array:
+        return np.bincount(codes, model.weights * values) / np.where(totals, totals, 1.0)
+
+    centres = mean(y := known["y"][:, 0])
+    sds, units = np.sqrt(mean((y - centres[codes]) ** 2)), np.tile(units, 2)
+    pairs = {
+        "y": np.concatenate([centres - sds, centres + sds])[:, None],
+        "log_jacobian": np.tile(mean(known["log_jacobian"][:, 0]), 2)[:, None],
+    }
+    return units, np.tile(totals / 2, 2), {name: x[units] for name, x in known.items()} | pairs
+
+
 class Likelihood:
     """The distinct units of a model, case by case, with their weights."""
 
@@ -90,19 +124,23 @@ class Likelihood:
         self.model = model
         self.predictors = {p.name: LinearPredictor(model, p) for p in model.predictors}
         self.graph = model.graph("log_density")
-        columns = [column for name in self.graph.data for column in model.data[name].T]
+        designs = []
         for predictor in model.predictors:
             cells = distinct_rows(predictor.placed.matrices.columns())[0]
-            columns += list(np.append(cells, -1)[predictor.placed.index].T)
-        codes, units = distinct_rows(columns)
-        weights = np.bincount(codes, model.weights)
+            designs += list(np.append(cells, -1)[predictor.placed.index].T)
+        known = {name: model.data[name] for name in self.graph.data}
+        units, weights, known = _summarised(model, designs, known) or _merged(model, designs, known)
         # Neighbours that add to the same gradient entry would wait for each other.
         order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
-        units, weights = units[order], weights[order]
+        units = units[order]
         keys = [model.data[name][units, 0] for name in model.case_names(model.data)]
         keys += [predictor.placed.index[units, 0] < 0 for predictor in model.predictors]
         cases = distinct_rows(keys)[0] if len(units) else units
-        self.cases = [(units[cases == case], weights[cases == case]) for case in np.unique(cases)]
+        self.cases = [
+            (units[cases == case], weights[chosen], {name: x[chosen] for name, x in known.items()})
+            for case in np.unique(cases)
+            for chosen in [order[cases == case]]
+        ]
 
     def terms(
         self, scalars: Mapping[str, Operand], coordinates: Operand, effects: Operand
@@ -118,12 +156,12 @@ class Likelihood:
             index = self.predictors[name].predictor.placed.index[units]
             return [bound[name](rows) if rows[0] >= 0 else 0.0 for rows in index.T]
 
-        def known(units: Array, name: str) -> list[Operand]:
-            return [data(column) for column in self.model.data[name][units].T]
+        def columns(known: Arrays, name: str) -> list[Operand]:
+            return [data(column) for column in known[name].T]
 
         terms: list[Summand] = []
         slots = self.model.layout.rows.shape[1]
-        for units, weights in self.cases:
-            outputs = self.graph.lower(partial(parameter, units), partial(known, units), slots)
+        for units, weights, known in self.cases:
+            outputs = self.graph.lower(partial(parameter, units), partial(columns, known), slots)
             terms.append((outputs["log_density"].item() * data(weights), len(units)))
         return terms

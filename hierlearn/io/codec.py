@@ -23,7 +23,7 @@ from hierlearn.model.specification import (
     ResolvedParameter,
     Specification,
 )
-from hierlearn.priors import DefaultPriors, Prior
+from hierlearn.priors import DefaultPriors, Prior, linked
 
 # These names, and those of the fields, are part of the file format.
 RECORDS: dict[str, type] = {
@@ -99,7 +99,8 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
             return {"type": "levels", "name": value.name, "labels": labels, "unseen": unseen}
         case Prior():
             arguments = {name: _number(argument) for name, argument in value.arguments.items()}
-            return {"type": "prior", "distribution": value.distribution, "arguments": arguments}
+            named = {"distribution": value.distribution, "link": value.link}
+            return {"type": "prior", **named, "arguments": arguments}
         case PriorRow():
             return {"type": "prior_row", **value._asdict()}
         case Family() | Response() | Parameter():
@@ -143,7 +144,7 @@ def decode(entry: Any, arrays: dict[str, Array]) -> Any:
             prior = Prior(entry["distribution"], **entry["arguments"])
             if prior != FLAT:
                 validate("a saved parameter", prior)  # its name is looked up in PyMC
-            return prior
+            return linked(prior, entry["link"])
         case "overlay":
             return Overlay({name: decode(item, arrays) for name, item in entry["fields"].items()})
         case "dict":

@@ -17,7 +17,7 @@ from hierlearn.arrays import Array
 from hierlearn.errors import StorageError
 from hierlearn.io import version_2
 from hierlearn.io.header import Header
-from hierlearn.priors import Prior
+from hierlearn.priors import Prior, linked
 from hierlearn.sampling.posterior import Posterior
 
 FORMAT_VERSION = 2
@@ -32,7 +32,8 @@ class SavedFile(NamedTuple):
 
 def _encode(value: Any) -> Any:
     if isinstance(value, Prior):
-        return {"__prior__": value.distribution, "arguments": value.arguments}
+        link = {"link": value.link} if value.link else {}
+        return {"__prior__": value.distribution, "arguments": value.arguments} | link
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # the fit's own seed is saved with its settings
     if isinstance(value, np.generic):
@@ -45,8 +46,9 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(entry: dict[str, Any]) -> Any:
-    is_prior = entry.keys() == {"__prior__", "arguments"}
-    return Prior(entry["__prior__"], **entry["arguments"]) if is_prior else entry
+    if entry.keys() - {"link"} != {"__prior__", "arguments"}:
+        return entry
+    return linked(Prior(entry["__prior__"], **entry["arguments"]), entry.get("link"))
 
 
 def write(path: str | os.PathLike[str], header: Header, posterior: Posterior) -> None:

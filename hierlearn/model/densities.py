@@ -3,7 +3,7 @@
 import inspect
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,7 +19,8 @@ from hierlearn.engine.lowering import FailedCheckError, lower
 from hierlearn.engine.values import Operand, Value, as_numbers, data, inputs, replay
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.family.mixture import random_values
-from hierlearn.priors import Prior
+from hierlearn.model.natural_scale import SCALES, Linked, linked_variable
+from hierlearn.priors import Prior, linked
 
 FLAT = Prior("Flat")
 # Only these names are ever looked up in PyMC, so a saved file can call nothing else.
@@ -33,9 +34,26 @@ TRANSFORMS = {
 }
 
 
-def random_variable(name: str, distribution: str, **arguments: Any) -> Any:
+def random_variable(name: str, prior: Prior, **options: Any) -> Any:
     """A free variable of the PyMC model that is being built."""
-    return getattr(pm, distribution)(name, **arguments, **TRANSFORMS.get(distribution, {}))
+    return _variable(name, prior.distribution, _linked(prior), prior.arguments, **options)
+
+
+def _variable(
+    name: str, distribution: str, link: Linked | None, arguments: Any, **options: Any
+) -> Any:
+    kind = getattr(pm, distribution)
+    if link is not None:
+        return linked_variable(name, partial(kind.dist, **arguments), link, **options)
+    return kind(name, **arguments, **options, **TRANSFORMS.get(distribution, {}))
+
+
+def _linked(prior: Prior) -> Linked | None:
+    if prior.link is None:
+        return None
+    with np.errstate(divide="ignore"):
+        lower, upper = SCALES[prior.link].forward(np.array(support(linked(prior, None))))
+    return prior.link, float(lower), float(upper)
 
 
 class _Graph(NamedTuple):
@@ -49,10 +67,10 @@ class _Graph(NamedTuple):
 
 
 @cache
-def _graph(distribution: str, names: tuple[str, ...]) -> _Graph:
+def _graph(distribution: str, names: tuple[str, ...], link: Linked | None = None) -> _Graph:
     arguments = {name: pt.dscalar(name) for name in names}
     with pm.Model(model=None) as model:
-        variable = random_variable("x", distribution, **arguments)
+        variable = _variable("x", distribution, link, arguments)
     free, given = model.rvs_to_values[variable], pt.dscalar("given")
     transform, arguments_of = model.rvs_to_transforms[variable], variable.owner.inputs
     at_given = pm.logp(variable, given)
@@ -68,10 +86,15 @@ def _graph(distribution: str, names: tuple[str, ...]) -> _Graph:
 
 @lru_cache(maxsize=1024)
 def _lowered(
-    source: str, outputs: tuple[str, ...], distribution: str, /, **arguments: float
+    source: str,
+    outputs: tuple[str, ...],
+    distribution: str,
+    link: Linked | None,
+    /,
+    **arguments: float,
 ) -> tuple[list[Operand], Value]:
     """Lowering takes far longer than replaying, and one fit builds several programs."""
-    graph, value = _graph(distribution, tuple(sorted(arguments))), inputs(1)
+    graph, value = _graph(distribution, tuple(sorted(arguments)), link), inputs(1)
     givens = {graph.arguments[name]: float(number) for name, number in arguments.items()}
     results = lower(
         [getattr(graph, name) for name in outputs], {**givens, getattr(graph, source): value}
@@ -80,7 +103,8 @@ def _lowered(
 
 
 def _evaluate(prior: Prior, outputs: tuple[str, ...], source: str, value: Operand) -> list[Any]:
-    return replay(*_lowered(source, outputs, prior.distribution, **prior.arguments), value)
+    lowered = _lowered(source, outputs, prior.distribution, _linked(prior), **prior.arguments)
+    return replay(*lowered, value)
 
 
 def constrain(prior: Prior, free: Operand) -> tuple[Operand, Operand]:
@@ -108,7 +132,8 @@ def support(prior: Prior) -> tuple[float, float]:
 
 def draw(prior: Prior, count: int, rng: np.random.Generator) -> Array:
     variable = getattr(pm, prior.distribution).dist(**prior.arguments, size=count)
-    return random_values(variable, rng)
+    values = random_values(variable, rng)
+    return values if prior.link is None else np.asarray(SCALES[prior.link].forward(values))
 
 
 def validate(key: str, prior: Prior, lowest: float = -math.inf, highest: float = math.inf) -> None:

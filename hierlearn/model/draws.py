@@ -1,5 +1,6 @@
 """Draws of all of a model's parameters, in reported coding, with draws on the last axis."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -66,13 +67,15 @@ class Draws:
 
     def coordinates(self, model: Model) -> Array:
         """The coefficients in the coordinates of their priors."""
-        priors = {predictor.name: predictor.prior for predictor in model.predictors}
-        return np.concatenate(
-            [
-                prior.to_coordinates @ (self.coefficients[name] - prior.origin[:, None])
-                for name, prior in priors.items()
-            ]
-        )
+        found: list[Array] = []
+        moved: dict[str, Array] = {}
+        for predictor in model.predictors:
+            prior, coefficients = predictor.prior, self.coefficients[predictor.name]
+            coefficients = coefficients + moved.get(predictor.name, 0.0)
+            found.append(prior.to_coordinates @ (coefficients - prior.origin[:, None]))
+            for name in predictor.parameter.thresholds:  # they have taken up its intercept
+                moved[name] = prior.origin[0] + prior.basis[0] @ found[-1]
+        return np.concatenate(found)
 
     def working_effects(self, model: Model) -> Array:
         """The vector of all effects, in working coding."""
@@ -98,7 +101,8 @@ class Draws:
 
     def log_prior(self, model: Model) -> Array:
         """Of each draw's hyperparameters, coordinates and effects."""
-        total, coordinates = np.zeros(self.count), self.coordinates(model)
+        total = np.full(self.count, math.lgamma(len(model.sorted_places) + 1))
+        coordinates = self.coordinates(model)
         for hyperparameter in model.hyperparameters:
             total += log_density(hyperparameter.prior, self.hyperparameters[hyperparameter.name])
         spreads = model.scales(self.hyperparameters).spreads

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from hierlearn.arrays import Array
@@ -22,7 +23,7 @@ from hierlearn.model.specification import (
     ResolvedParameter,
     Specification,
 )
-from hierlearn.model.tracing import Graph, Quantity, residual_sd, trace
+from hierlearn.model.tracing import Graph, Quantity, known_sd, residual_sd, trace
 from hierlearn.model.training import Training
 
 
@@ -77,6 +78,22 @@ class Model:
     def residual_sd(self) -> str | None:
         """The scalar sigma, if the model is y ~ Normal(linear predictor, sigma)."""
         return residual_sd(self.family, self.training.units, self.training.parameters, self.scalars)
+
+    @cached_property
+    def known_sds(self) -> Array | None:
+        """Each row's SD, if the model is y ~ Normal(linear predictor, a known number)."""
+        name = known_sd(self.family, self.training.units, self.training.parameters, self.scalars)
+        return None if name is None else self.data[name][:, 0]
+
+    @property
+    def is_linear_normal(self) -> bool:
+        """Whether its coefficients and effects can be integrated out."""
+        return self.residual_sd is not None or self.known_sds is not None
+
+    @property
+    def precisions(self) -> Array:
+        """Of each row of such a model, in units of any residual SD."""
+        return self.weights if self.known_sds is None else self.weights / self.known_sds**2
 
     def graph(self, quantity: Quantity) -> Graph:
         """One of the family's PyTensor graphs."""
@@ -155,11 +172,29 @@ class Model:
 
     def coefficients(self, coordinates: Array) -> dict[str, Array]:
         """Each predictor's reported coefficients, from all coordinates by draws."""
-        return {
-            predictor.name: predictor.prior.origin[:, None]
-            + predictor.prior.basis @ coordinates[span]
-            for predictor, span in self.coordinate_spans()
-        }
+        return self.without_intercepts(
+            {
+                predictor.name: predictor.prior.origin[:, None]
+                + predictor.prior.basis @ coordinates[span]
+                for predictor, span in self.coordinate_spans()
+            }
+        )
+
+    def without_intercepts(self, coefficients: dict[str, Any]) -> dict[str, Any]:
+        """With each intercept that thresholds replace moved into them. That changes no density."""
+        found = dict(coefficients)
+        for predictor in (each for each in self.predictors if each.parameter.thresholds):
+            intercept = found[predictor.name][:1]
+            found |= {name: found[name] - intercept for name in predictor.parameter.thresholds}
+            first = np.eye(len(predictor.design.fixed))[:, :1]
+            found[predictor.name] = found[predictor.name] - first @ intercept
+        return found
+
+    @property
+    def sorted_places(self) -> Array:
+        """Of the thresholds among all coordinates, lowest first."""
+        spans = self.coordinate_spans()
+        return np.array([span.start for each, span in spans if each.parameter.rank], dtype=int)
 
     @cached_property
     def coordinate_priors(self) -> list[tuple[CoordinatePrior, Array]]:
@@ -191,7 +226,7 @@ class Model:
         """The parameters that a summary reports, but for the family's own additions."""
         names = []
         for predictor in self.predictors:
-            names += predictor.coefficient_names
+            names += predictor.coefficient_names[bool(predictor.parameter.thresholds) :]
             for effects in self.effects_of(predictor):
                 names += [*effects.sd_names, *effects.correlation_names.values()]
         crossing = [name for b in self.covariance_blocks for name in b.crossing_names.values()]

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from hierlearn.design.weights import WEIGHTS
 from hierlearn.family import Family, Tensors
 from hierlearn.family.functions import Tensor
 from hierlearn.model.densities import FLAT, random_variable
@@ -28,16 +29,16 @@ def pymc_model(model: Model) -> pm.Model:
         }
         for name, value in parameters.items():
             _report(name, value)
-        spreads = iter(scales.spreads)
         columns: dict[Effects, list[Tensor]] = {}
         for block, root in zip(model.covariance_blocks, scales.roots, strict=True):
             levels = _effects(block, root, variables)
             columns |= {effects: levels[effects.span] for effects in block.members}
+        coefficients = _all_coefficients(model, iter(scales.spreads), variables)
         for predictor in model.predictors:
             matrices = predictor.placed.matrices
             linear = pt.as_tensor(matrices.offset)
             if len(predictor.design.fixed):
-                linear += matrices.fixed @ _coefficients(predictor, spreads, variables)
+                linear += matrices.fixed @ coefficients[predictor.name][:, 0]
             for effects in model.effects_of(predictor):
                 for slope, column in zip(
                     matrices.slopes[effects.place].T, columns[effects], strict=True
@@ -46,11 +47,15 @@ def pymc_model(model: Model) -> pm.Model:
             index = np.broadcast_to(np.maximum(predictor.placed.index, 0), model.layout.rows.shape)
             parameters[predictor.name] = linear[index[variables.units]]
         _observe(model, parameters, variables)
+        if model.training.has_fractions:
+            (observed,) = graph.observed_RVs
+            each = pm.logp(observed, graph.rvs_to_values[observed])
+            pm.Potential(variable_name(WEIGHTS), (model.weights - 1) * each)
     return graph
 
 
 def _free(name: str, prior: Prior, **options: Any) -> Tensor:
-    return random_variable(variable_name(name), prior.distribution, **prior.arguments, **options)
+    return random_variable(variable_name(name), prior, **options)
 
 
 def _report(name: str, value: Tensor) -> None:
@@ -66,9 +71,21 @@ def _coefficients(predictor: Predictor, spreads: Iterator[Any], variables: Varia
         given = FLAT if coordinates.flat else coordinates.prior
         free = _free(name, given or Prior("Normal", sigma=spread), dims=dims)
         coefficients += pt.dot(prior.basis[:, coordinates.places], free)
-    for place, name in enumerate(predictor.coefficient_names):
-        _report(name, coefficients[place])
-    return coefficients
+    return coefficients[:, None]
+
+
+def _all_coefficients(model: Model, spreads: Iterator[Any], variables: Variables) -> Tensors:
+    """Each predictor's, as a column."""
+    found = {x.name: _coefficients(x, spreads, variables) for x in model.predictors}
+    if ranked := [predictor.name for predictor in model.predictors if predictor.parameter.rank]:
+        ordered = pt.sort(pt.stack([found[name] for name in ranked]), axis=0)
+        found |= {name: ordered[place] for place, name in enumerate(ranked)}
+    found, reported = model.without_intercepts(found), {*model.names}
+    for predictor in model.predictors:
+        for place, name in enumerate(predictor.coefficient_names):
+            if name in reported:
+                _report(name, found[predictor.name][place, 0])
+    return found
 
 
 def _effects(block: CovarianceBlock, working: Any, variables: Variables) -> list[Tensor]:

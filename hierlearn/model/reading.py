@@ -13,6 +13,7 @@ from hierlearn.design.formula import Formula, expand
 from hierlearn.design.frames import as_frame, is_frame, with_response
 from hierlearn.design.row_marks import RowMarks
 from hierlearn.design.syntax import Node, parse
+from hierlearn.design.weights import WEIGHTS, read_weights
 from hierlearn.errors import DataError, FormulaError, check_choice
 from hierlearn.family import Family, Outcome
 from hierlearn.family.formulas import parameter_formula
@@ -35,12 +36,14 @@ class ReadingRules:
         return self.missing == "drop"
 
 
-def read_training(rules: ReadingRules, X: Any, y: Any = None, to_fit: bool = True) -> Training:
+def read_training(
+    rules: ReadingRules, X: Any, y: Any = None, to_fit: bool = True, sample_weight: Any = None
+) -> Training:
     """Clean the table, leave out blank rows and, if the rules allow, incomplete ones."""
     frame = as_frame(X)
     left, right = parse(rules.formula, frame.columns)
     outcome, index = Outcome.parse(left), X.index if isinstance(X, pd.DataFrame) else frame.index
-    taken = [*outcome.node.columns]
+    taken = [*outcome.node.columns, WEIGHTS]
     if y is not None:
         frame, copies = with_response(X, outcome.name, y)
         taken += copies
@@ -52,6 +55,9 @@ def read_training(rules: ReadingRules, X: Any, y: Any = None, to_fit: bool = Tru
     tables.require(frame, [*outcome.node.columns, *right.columns])
     unanswered = tables.clean(frame, [outcome.name])[outcome.name].isna().to_numpy()
     blank = tables.blank_rows(frame, unanswered)
+    if sample_weight is not None:
+        weights = read_weights(sample_weight, ~blank & ~(unanswered & rules.drop_missing))
+        frame = frame if (weights[~blank] == 1).all() else frame.assign(**{WEIGHTS: weights})
     frame, dropped = frame[~blank] if blank.any() else frame, 0
     everything = frame
     # What is learned from the rows must not depend on those that are dropped.
@@ -83,6 +89,7 @@ class _Reader:
         # The rows that a parameter affects, and so the columns it needs, depend on these.
         offsets = [name for node in formula.offsets for name in node.columns]
         essential = [*self.outcome.node.columns, *rules.columns(formula), *offsets]
+        essential += [WEIGHTS] * (WEIGHTS in frame)
         table = tables.clean(frame, [*essential, *formula.columns])
         lacking = tables.gaps(table, essential, np.ones(len(table), bool), rules.drop_missing)
         if lacking.any():
@@ -90,8 +97,13 @@ class _Reader:
         family = rules.family(self.outcome, formula, table)
         counted = family.frequencies(table) > 0
         if not counted.any():
-            raise DataError(f"Column {family.frequency!r} is 0 in every row.")
+            raise DataError(f"Column {family.frequency or WEIGHTS!r} is 0 in every row.")
         units, parameters = family.units(table), family.parameters(table, formula)
+        if WEIGHTS in frame and units.columns:
+            raise DataError(
+                f"A {units.name} is one unit, so its rows cannot have a sample_weight. To leave "
+                "rows out, drop them."
+            )
         check_choice("correlated", rules.correlated, (True, False))
         inherited = formula.tagged() if rules.correlated else formula
         formulas = {
@@ -124,7 +136,7 @@ def _check_leaks(
     if not any(node.kind == "dot" for node in right.walk()):
         return
     response = table[outcome.name].to_numpy()
-    for name in table.columns.difference([*outcome.node.columns, *right.columns]):
+    for name in table.columns.difference([*outcome.node.columns, *right.columns, WEIGHTS]):
         if np.array_equal(table[name].to_numpy(), response):
             raise DataError(
                 f"Column {name!r} equals the response, and the dot would make it a predictor. "

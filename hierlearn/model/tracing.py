@@ -78,6 +78,27 @@ def residual_sd(
 
     Coefficients and effects can then be integrated out, and new groups only widen the noise.
     """
+    graph = _linear_normal(family, units, parameters, scalars)
+    if graph is None:
+        return None
+    return _naming(graph.outputs["sd"], {name: graph.parameters[name] for name in scalars})
+
+
+def known_sd(
+    family: Family, units: Units, parameters: Sequence[Parameter], scalars: Collection[str]
+) -> str | None:
+    """The name among the data of each row's SD, if that takes the place of such a sigma."""
+    graph = _linear_normal(family, units, parameters, scalars)
+    return None if graph is None else _naming(graph.outputs["sd"], graph.data)
+
+
+def _naming(variable: Any, named: Mapping[str, Any]) -> str | None:
+    return next((name for name, other in named.items() if other is variable), None)
+
+
+def _linear_normal(
+    family: Family, units: Units, parameters: Sequence[Parameter], scalars: Collection[str]
+) -> Graph | None:
     response, first = family.response, parameters[0]
     is_normal = isinstance(response, Continuous) and response.is_normal and family.is_independent
     is_plain = (
@@ -86,6 +107,4 @@ def residual_sd(
     if not (is_normal and is_plain and len(parameters) == 1 and isinstance(units, Rows)):
         return None
     graph = trace(family, "distribution", ((first.name, first.link),), tuple(scalars))
-    if graph.outputs["mean"] is not graph.parameters.get(first.name):
-        return None
-    return next((name for name in scalars if graph.outputs["sd"] is graph.parameters[name]), None)
+    return graph if graph.outputs["mean"] is graph.parameters.get(first.name) else None

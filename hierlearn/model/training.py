@@ -8,6 +8,8 @@ import pandas as pd
 from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.design.row_marks import RowMarks
+from hierlearn.design.weights import WEIGHTS
+from hierlearn.errors import ComparisonError
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Units
 
@@ -34,6 +36,23 @@ class Training:
     @property
     def frequencies(self) -> Array:
         return self.family.frequencies(self.table)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether a row may stand for other than one unit."""
+        return self.family.frequency is not None or WEIGHTS in self.table
+
+    @property
+    def has_fractions(self) -> bool:
+        return bool((self.frequencies % 1).any())
+
+    def require_whole(self, purpose: str) -> None:
+        if self.has_fractions:
+            raise ComparisonError(
+                f"With fractional weights the likelihood is not the probability of any data, so "
+                f"there is no {purpose}. Use whole numbers, if each row stands for so many "
+                "observations, or else cross-validate with log_score."
+            )
 
     @property
     def trials(self) -> Array:

@@ -63,6 +63,8 @@ class Variables:
     @cached_property
     def units(self) -> Array:
         """The unit behind each observation: one that stands for several comes so many times."""
+        if self.model.training.has_fractions:
+            return np.arange(len(self.model.weights))
         limits.check_expansion(self.model.weights.sum(), "An observed variable")
         return np.repeat(np.arange(len(self.model.weights)), self.model.weights.astype(int))
 

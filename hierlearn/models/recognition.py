@@ -24,8 +24,8 @@ from hierlearn.family import (
     Ratings,
     Tensors,
     log_ndtr,
-    log_ndtr_between,
 )
+from hierlearn.family.ratings import between_thresholds, scale_placeholder
 from hierlearn.priors import DefaultPriors
 
 PROCESSES = ("dual", "unequal_variance", "equal_variance")
@@ -130,7 +130,7 @@ class Recognition(Family):
         if self.process == "unequal_variance":
             precision = pt.switch(studied, pt.exp(-p["old_sd"]), 1.0)
             cuts = [cut * precision for cut in cuts]
-        logs = [log_ndtr(cuts[0]), *map(log_ndtr_between, cuts, cuts[1:]), log_ndtr(-cuts[-1])]
+        logs = between_thresholds(cuts)
         if self.process == "dual":
             familiar = [log_ndtr(-p["recollection"]) + log for log in logs]
             familiar[-1] = pt.logaddexp(log_ndtr(p["recollection"]), familiar[-1])
@@ -158,8 +158,7 @@ class Recognition(Family):
         if studied.all() or not studied.any():
             raise self._one_kind(bool(studied[0]))
         name = self.response.outcome.name
-        if np.ptp(places) == 0:
-            raise DataError(f"The response {name!r} is constant. Check the column and any filter.")
+        self.response.check_varies(table)
         if self.process != "equal_variance" and len(np.unique(places)) < 3:
             raise DataError(
                 f"Column {name!r} has only two ratings, and yes/no data cannot identify "
@@ -259,9 +258,7 @@ class DualProcessRecognition(HierarchicalEstimator):
         return True
 
     def _placeholder(self, outcome: Outcome, rows: int, given: Any) -> Array:
-        if self.ratings is None:
-            raise DataError(f"Without a column {outcome.name!r}, give the scale in ratings=[...].")
-        return np.resize(np.array(list(self.ratings), dtype=object), rows)
+        return scale_placeholder(outcome, self.ratings, rows)
 
     def _columns(self, formula: Formula) -> Sequence[str]:
         return [name for name in (self.studied, self.subject, self.count) if name is not None]

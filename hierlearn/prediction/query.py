@@ -10,6 +10,7 @@ from hierlearn.arrays import Array
 from hierlearn.design import table as tables
 from hierlearn.design.expressions import LABELLING
 from hierlearn.design.frames import as_frame, with_response
+from hierlearn.design.weights import read_weights
 from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Family
 from hierlearn.model.training import Training
@@ -75,11 +76,7 @@ class Query:
         """How much each complete row counts in a score."""
         weights = family.frequencies(self.table)
         if sample_weight is not None:
-            if np.shape(sample_weight) != self.complete.shape:
-                raise DataError(
-                    f"sample_weight needs a number for each of {len(self.complete)} rows."
-                )
-            weights = weights * np.asarray(sample_weight, dtype=float)[self.complete]
+            weights = weights * read_weights(sample_weight, self.complete)[self.complete]
         if not weights.any():
             raise DataError(
                 "Every row has a count or weight of zero, so there is nothing to score."

@@ -13,16 +13,18 @@ from hierlearn.design.coding import Atom, Coding
 from hierlearn.design.formula import Term, term_label
 from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
 from hierlearn.errors import ComparisonError, PriorError, listing
-from hierlearn.family import Parameter
-from hierlearn.model.densities import FLAT, Hyperparameter
+from hierlearn.family import IDENTITY, Parameter
+from hierlearn.model.densities import FLAT, Hyperparameter, validate
+from hierlearn.model.natural_scale import SCALES
 from hierlearn.model.specification import CoefficientPrior, CoordinatePrior
-from hierlearn.priors import Prior
+from hierlearn.priors import Prior, linked
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.competition import Competition
 from hierlearn.resolution.hypothesis import Hypothesis
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import Choice, UserPriors
 
+OTHER_TERMS, THRESHOLD = ".", "threshold"  # keys of priors
 MEAN_TEST_SCALE = math.sqrt(2) / 2  # of the Cauchy prior in the JZS t-test
 
 
@@ -39,14 +41,31 @@ class CoefficientPriorBuilder:
         """The user's prior for each of a term's coefficients, or an empty list."""
         key = self.parameter.full_name(term_label(term))
         names = [self.parameter.full_name(coding.names[place]) for place in coding.spans[term]]
-        choices = [self.user_priors.get(name, key) for name in names]
+        choices = [self.user_priors.get(name, key, *[OTHER_TERMS] * bool(term)) for name in names]
         lacking = [name for name, choice in zip(names, choices, strict=True) if choice is None]
         if 0 < len(lacking) < len(names):
             raise PriorError(
                 f"A prior covers a whole term, but {key!r} has none for {listing(lacking)}. "
                 f"Add those keys, or the key {key!r}."
             )
-        return [] if lacking else choices
+        return [] if lacking else [self._on_link(coding, term, key, choice) for choice in choices]
+
+    def _on_link(self, coding: Coding, term: Term, key: str, choice: Any) -> Any:
+        """A prior on the natural scale, with the link that leads there."""
+        if getattr(choice, "link", None) is None:
+            return choice
+        plain, link, mean = linked(choice, None), self.parameter.link, coding.atom(())
+        if link == IDENTITY:
+            return plain
+        if not (mean and mean.term == term and coding.by_level(term) == {*term}):
+            raise PriorError(
+                f"{key!r} is a difference on the {link.name} scale, and has no natural scale. "
+                "natural() is for an intercept, or for cell means as in 'y ~ 0 + cond'."
+            )
+        if link.name not in SCALES or SCALES[link.name].link != link:
+            raise PriorError(f"natural() does not know the link of {key!r}. Leave it out.")
+        validate(key, plain, 0, SCALES[link.name].highest)
+        return linked(choice, link.name)
 
     def add_given(self, coding: Coding, term: Term) -> bool:
         """Take the user's priors for a term, if there are any."""
@@ -66,7 +85,7 @@ class CoefficientPriorBuilder:
         if not isinstance(choice, Prior):
             self.means[places], self.scales[places] = choice, 0.0
             return
-        if choice.distribution == "Normal":
+        if choice.distribution == "Normal" and not choice.link:
             arguments = choice.arguments
             self.means[places] = arguments.get("mu", 0.0)
             self.scales[places] = arguments.get("sigma", arguments.get("tau", 1.0) ** -0.5)
@@ -125,6 +144,8 @@ def choose_coefficients(
     rows: ParameterRows, user_priors: UserPriors, hypothesis: Hypothesis | None = None
 ) -> CoefficientPrior:
     """The user's priors in reported coding, and for the other terms the defaults."""
+    if rows.parameter.rank:
+        return _threshold(rows.parameter, user_priors)
     _check_term_count(rows, user_priors)
     coding, centred = rows.design.fixed, centred_terms(rows, user_priors.is_jzs)
     builder = CoefficientPriorBuilder(rows.parameter, centred.from_reported, user_priors)
@@ -134,7 +155,7 @@ def choose_coefficients(
         hypothesis = None
     tested = [atom for atom in coding.atoms if hypothesis and hypothesis.covers(atom)]
     confined = tested if hypothesis and (hypothesis.is_null or hypothesis.step) else []
-    constrained = {atom.term for atom in confined}
+    constrained = {atom.term for atom in confined} | ({()} if rows.parameter.thresholds else set())
     given = {
         term for term in coding.terms if term not in constrained and builder.add_given(coding, term)
     }
@@ -142,6 +163,8 @@ def choose_coefficients(
     for atom in (atom for atom in coding.atoms if atom.term not in given):
         if hypothesis and atom in tested and (atom in confined or not atom.variables):
             defaults.add_tested(atom, hypothesis)
+        elif rows.parameter.thresholds and not atom.variables:
+            defaults.add_origin(atom)
         elif atom.term in constrained and (choices := builder.given(coding, atom.term)):
             _add_remainder(builder, atom, choices)
         elif not atom.variables:
@@ -157,13 +180,27 @@ def choose_coefficients(
     return builder.finish()
 
 
+def _threshold(parameter: Parameter, user_priors: UserPriors) -> CoefficientPrior:
+    given = user_priors.get(THRESHOLD)
+    if isinstance(given, float) or (given and given.link):
+        raise PriorError(
+            f"{THRESHOLD!r} takes a distribution on the latent scale, whose sorted draws they are."
+        )
+    prior = given or parameter.priors.mean
+    if parameter.rank == 1:
+        on = "sorted draws" if given else "sorted draws, measured from the grand mean"
+        user_priors.record(THRESHOLD, prior, on, user=given is not None)
+    coordinate = CoordinatePrior(parameter.name, np.arange(1), prior=prior)
+    return CoefficientPrior(np.zeros(1), np.eye(1), np.eye(1), (coordinate,))
+
+
 def _check_term_count(rows: ParameterRows, user_priors: UserPriors) -> None:
     """Each default term has a g of its own, and the cost of a fit grows with their cube."""
     terms = [term for term in rows.design.fixed.terms if term]
     if len(terms) <= limits.DEFAULT_TERMS or user_priors.is_jzs:
         return
     keys = (rows.parameter.full_name(term_label(term)) for term in terms)
-    if (count := sum(user_priors.unchecked(key) is None for key in keys)) > limits.DEFAULT_TERMS:
+    if (count := sum(not user_priors.has(key, OTHER_TERMS) for key in keys)) > limits.DEFAULT_TERMS:
         raise PriorError(
             f"{count:,} terms would have the default prior; the limit is {limits.DEFAULT_TERMS:,}. "
             "Give them priors, use priors='jzs', or reduce the columns first."
@@ -211,13 +248,24 @@ class _Defaults:
         found = self.competition.of(centred.columns[:, span], centred.sizes[span], self.means[span])
         return {"noise": noise, "competitors": found}
 
+    def add_origin(self, mean: Atom) -> None:
+        """Thresholds are measured from the grand mean or, if the user gave their prior, from 0."""
+        if self.builder.user_priors.has(THRESHOLD):
+            self.builder.from_reported[mean.places] = np.arange(len(self.means)) == mean.span.start
+        else:
+            self._centre_mean(mean)
+        self.builder.add(mean.label, mean.places, 0.0)
+
     def add_mean(self, mean: Atom) -> None:
+        self._centre_mean(mean)
+        self.builder.add_mean(mean.places)
+
+    def _centre_mean(self, mean: Atom) -> None:
         """Among the data: with many rare indicators, the point where each is 1/2 lies far off."""
         coding, shift = self.rows.design.fixed, np.zeros(len(self.means))
         for atom in (atom for atom in coding.atoms if atom.numerics or len(atom.span) == 1):
             shift[atom.places] = self.means[atom.places]
         self.builder.from_reported[mean.places] += shift @ self.centred.from_reported
-        self.builder.add_mean(mean.places)
 
     def add_effects(self, label: str, atoms: list[Atom]) -> None:
         centred, shares, builder = self.centred, self.rows.shares, self.builder

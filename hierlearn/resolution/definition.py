@@ -27,13 +27,17 @@ class Definition:
     prior_scale: float
     placeholder: Callable[[Outcome, int, Mapping[str, float] | None], Array]
 
-    def read(self, X: Any, y: Any = None, to_fit: bool = False) -> Training:
+    def read(
+        self, X: Any, y: Any = None, to_fit: bool = False, sample_weight: Any = None
+    ) -> Training:
         """The training rows, with the family and each parameter's formula."""
-        return read_training(self.rules, X, y, to_fit)
+        return read_training(self.rules, X, y, to_fit, sample_weight)
 
-    def build(self, X: Any, y: Any = None, to_fit: bool = True) -> Model:
+    def build(self, X: Any, y: Any = None, to_fit: bool = True, sample_weight: Any = None) -> Model:
         """The model on those rows, with every default resolved."""
-        model = default_model(self.read(X, y, to_fit), UserPriors(self.priors, self.prior_scale))
+        model = default_model(
+            self.read(X, y, to_fit, sample_weight), UserPriors(self.priors, self.prior_scale)
+        )
         if to_fit:
             check_noise(model)
         return model

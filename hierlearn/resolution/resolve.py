@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from hierlearn.design.expressions import Scope
 from hierlearn.errors import DataError, PriorError
 from hierlearn.model.covariance import Covariance
-from hierlearn.model.densities import FLAT, Hyperparameter
+from hierlearn.model.densities import FLAT, Hyperparameter, draw
 from hierlearn.model.model import Model
 from hierlearn.model.specification import CoefficientPrior, ResolvedParameter, Specification
 from hierlearn.model.tracing import residual_sd
@@ -55,9 +57,7 @@ def resolve(
     covariances += [choose_joint_covariance(rows, members, user_priors) for members in blocks]
     defaults = family.scalars(training.table, training.formula)
     resolved = {
-        name: _scalar(
-            name, (scalars or {}).get(name, prior), prior.arguments.get("sigma", 1.0), user_priors
-        )
+        name: _scalar(name, (scalars or {}).get(name, prior), _typical(prior), user_priors)
         for name, prior in defaults.items()
     }
     return Specification(
@@ -75,6 +75,12 @@ def resolve(
 def _residual_sd(training: Training) -> str | None:
     scalars = training.family.scalars(training.table, training.formula)
     return residual_sd(training.family, training.units, training.parameters, scalars)
+
+
+def _typical(prior: Prior) -> float:
+    if "sigma" in prior.arguments or prior == FLAT:
+        return float(prior.arguments.get("sigma", 1.0))
+    return float(np.median(draw(prior, 101, np.random.default_rng(0))))
 
 
 def _scalar(
@@ -97,7 +103,7 @@ def default_model(
     scalars = {}
     if hypothesis and not hypothesis.term and not any(f.groups for f in training.formulas.values()):
         # The spread about the mean sets sigma's default, which would count against the null.
-        scalars = {str(_residual_sd(training)): FLAT}
+        scalars = {str(parameter.priors.noise): FLAT for parameter in training.parameters[:1]}
     coefficients = partial(choose_coefficients, hypothesis=hypothesis)
     model = Model.build(resolve(training, user_priors, coefficients, scalars=scalars), training)
     for names in (model.names, [hyperparameter.name for hyperparameter in model.hyperparameters]):

@@ -37,7 +37,7 @@ class ParameterRows:
         family, formula = training.family, training.formulas[parameter.name]
         (table,), rows, _ = select_rows(family, parameter, layout.trial in formula.columns, layout)
         scope = scope_type(
-            table, frequencies=training.frequencies[rows] if family.frequency else None
+            table, frequencies=training.frequencies[rows] if training.is_counted else None
         )
         design, trials = Design.learn(formula, scope), training.trials[rows]
         if not trials.any():

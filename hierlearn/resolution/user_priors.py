@@ -11,7 +11,7 @@ import numpy as np
 from hierlearn.errors import PriorError, listing, suggestion
 from hierlearn.model.densities import validate
 from hierlearn.model.specification import PriorRow
-from hierlearn.priors import Prior
+from hierlearn.priors import Prior, linked
 
 type Choice = Prior | float
 
@@ -42,8 +42,11 @@ class UserPriors:
         self._valid: dict[str, None] = {}
         self._rows: list[PriorRow] = []
 
-    def unchecked(self, *keys: str) -> tuple[str, Choice] | None:
-        """The first of these keys that the user gave, and its prior or number."""
+    def unchecked(self, *keys: str, has_link: bool = False) -> tuple[str, Choice] | None:
+        """The first of these keys that the user gave, and its prior or number.
+
+        Unless the parameter `has_link`, it is on its natural scale already.
+        """
         self._valid.update(dict.fromkeys(keys[::-1]))
         spelled = [key if key in self._given else self._spellings.get(_bare(key)) for key in keys]
         found = [key for key in spelled if key is not None]
@@ -58,6 +61,7 @@ class UserPriors:
                 f"The prior for {found[0]!r} must be a hierlearn.Prior, such as "
                 f"Prior('Normal', mu=0, sigma=1), or a finite number to fix it; not {choice!r}."
             )
+        link = choice.link if has_link else None
         if choice.distribution == "TruncatedNormal":  # an infinite bound is none
             ends = [("lower", -math.inf), ("upper", math.inf)]
             bounded = (
@@ -66,22 +70,25 @@ class UserPriors:
                 if not (np.isscalar(argument[1]) and argument in ends)
             )
             choice = Prior(choice.distribution, **dict(bounded))
-        return found[0], choice
+        return found[0], linked(choice, link)
 
     def get(self, *keys: str, positive: bool = False) -> Choice | None:
         """The user's prior for a real or positive scalar, most specific key first."""
-        found = self.unchecked(*keys)
+        found = self.unchecked(*keys, has_link=not positive)
         if found is None:
             return None
         key, choice = found
         if isinstance(choice, Prior):
-            validate(key, choice, 0 if positive and self.strict else -math.inf)
+            validate(key, linked(choice, None), 0 if positive and self.strict else -math.inf)
         elif positive and choice <= 0:
             raise PriorError(
                 f"{key!r} can be fixed only at a positive number, not {choice:g}. For an SD of 0, "
                 "take the term out of the formula."
             )
         return choice
+
+    def has(self, *keys: str) -> bool:
+        return self.unchecked(*keys) is not None
 
     def record(
         self, name: str, prior: Choice | str, on: str = "as reported", *, user: bool

@@ -1,0 +1,46 @@
+"""A positive parameter that the user may give a formula."""
+
+import math
+from dataclasses import dataclass
+
+from hierlearn.family.base import Parameter
+from hierlearn.family.functions import LOG, Tensor, Tensors
+from hierlearn.priors import DefaultPriors, Prior
+
+# Two conditions then differ by a factor under 1.5 with probability one half.
+LOG_UNIT = 0.4
+
+
+@dataclass(frozen=True)
+class Positive:
+    """One number under its plain name or, given a formula, a linear predictor for its log.
+
+    Parameters
+    ----------
+    name : str
+        Such as "sigma".
+    formula : str or None
+        A right side, such as ``"~ task"``.
+
+    Examples
+    --------
+    >>> from hierlearn.family import Positive
+    >>> [parameter.name for parameter in Positive("sigma", "~ task").parameters(100)]
+    ['sigma']
+    """
+
+    name: str
+    formula: str | None
+
+    def parameters(self, typical: float) -> list[Parameter]:
+        """Its part of `Family.parameters`, with a prior around a `typical` value."""
+        priors = DefaultPriors.around(math.log(typical), 1.0, LOG_UNIT)
+        return [] if self.formula is None else [Parameter(self.name, priors, LOG, self.formula)]
+
+    def scalars(self, prior: Prior) -> dict[str, Prior]:
+        """Its part of `Family.scalars`."""
+        return {self.name: prior} if self.formula is None else {}
+
+    def value(self, p: Tensors) -> Tensor:
+        """On its natural scale."""
+        return p[self.name] if self.formula is None else LOG.inverse(p[self.name])

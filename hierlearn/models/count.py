@@ -1,0 +1,125 @@
+"""The hierarchical model of counts of events."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from scipy.special import logsumexp
+
+from hierlearn.arrays import Array, Arrays
+from hierlearn.design.expressions import Scope
+from hierlearn.design.formula import Formula
+from hierlearn.design.syntax import column
+from hierlearn.design.weights import weights_of
+from hierlearn.errors import DataError, check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import LOG, Family, Outcome, Parameter, Response, Tensors
+from hierlearn.family.functions import Tensor
+from hierlearn.family.successes import whole_numbers
+from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
+
+UNIT = 0.6  # two conditions' rates then differ by a factor under 1.9 with probability one half
+# The rate's coefficient of variation, shape^(-1/2), is half-normal: a Poisson is within reach.
+SHAPE_PRIOR = Prior("InverseGamma", alpha=0.5, beta=0.25)
+
+
+@dataclass(frozen=True)
+class Events(Response):
+    """Poisson, or negative binomial if the family states a `shape`."""
+
+    measure: ClassVar[str] = "a count of events"
+    is_discrete: ClassVar[bool] = True
+
+    @property
+    def has_log_scale(self) -> bool:
+        return True
+
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
+        self.outcome.require((), "a column of counts")
+        remedy = "For a rate, give the count and add offset(log(exposure)) to the formula."
+        return {"value": whole_numbers(table, column(self.outcome.name), remedy)}
+
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        mean = pt.exp(distribution["log_mean"])
+        if "shape" not in distribution:
+            return pm.Poisson.dist(mean)
+        return pm.NegativeBinomial.dist(mu=mean, alpha=distribution["shape"])
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
+        """That of `dist`, straight from the log, which takes a third of the work."""
+        count, log_mean = data["value"], distribution["log_mean"]
+        if "shape" not in distribution:
+            return count * log_mean - pt.exp(log_mean) - pt.gammaln(count + 1)
+        shape = distribution["shape"]
+        odds = log_mean - pt.log(shape)
+        ways = pt.gammaln(count + shape) - pt.gammaln(shape) - pt.gammaln(count + 1)
+        return ways + count * odds - (count + shape) * pt.softplus(odds)
+
+    def mean(self, distribution: Arrays) -> Array:
+        return np.asarray(np.exp(distribution["log_mean"]))
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        mean = self.mean(distribution)
+        return np.asarray(mean + mean**2 / distribution.get("shape", np.inf))
+
+
+@dataclass(frozen=True)
+class Count(Family):
+    is_overdispersed: bool
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        weights = weights_of(table)
+        if not (total := weights @ self.response.read(table)["value"]):
+            raise DataError(
+                f"The response {self.response.outcome.name!r} is constant (0 in all "
+                f"{len(table)} sample(s)), so there is no rate. Check the column and any filter."
+            )
+        # A rate's size depends on the unit of the exposure, so the data must set the centre.
+        offset = sum(map(Scope(table).vector, formula.offsets), np.zeros(len(table)))
+        centre = math.log(total) - float(logsumexp(offset, b=weights))
+        mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=2.0)
+        priors = DefaultPriors(mean, UNIT, centred_on_data=True)
+        return [Parameter("mean", priors, LOG, prefixed=False)]
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        return {"shape": SHAPE_PRIOR} if self.is_overdispersed else {}
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return {"log_mean": p["mean"]} | ({"shape": p["shape"]} if self.is_overdispersed else {})
+
+
+@dataclass(eq=False, repr=False)
+class HierarchicalCount(HierarchicalEstimator):
+    """Counts of events, whose mean is mu = exp(X beta + Z u).
+
+    Parameters
+    ----------
+    formula : str, default "y ~ ."
+        An lme4 formula, such as ``"slips ~ cond + offset(log(minutes)) + (1|subject)"``. The
+        response holds whole numbers from 0. A dot is all other columns.
+    distribution : {"negative_binomial", "poisson"}, default "negative_binomial"
+        The variance is mu + mu^2 / `shape`, or mu. A Poisson is overconfident on most real counts.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalCount("incidence ~ C(period) + offset(log(size))", random_state=0)
+    >>> list(model.fit(hl.datasets.load_cbpp()).summary().index[-2:])
+    ['C(period)[4]', 'shape']
+    """
+
+    _: KW_ONLY
+    distribution: str = "negative_binomial"
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        check_choice("distribution", self.distribution, ("negative_binomial", "poisson"))
+        return Count(Events(outcome), self.distribution == "negative_binomial")

@@ -1,0 +1,216 @@
+"""The hierarchical models of response times: shifted lognormal and ex-Gaussian."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from hierlearn.arrays import Array, Arrays
+from hierlearn.constants import HALF_LOG_TWO_PI
+from hierlearn.design.formula import Formula
+from hierlearn.design.least_squares import residual_spread
+from hierlearn.design.weights import weights_of
+from hierlearn.errors import DataError, check_choice
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import (
+    LOG,
+    Continuous,
+    Family,
+    Outcome,
+    Parameter,
+    Positive,
+    Response,
+    Tensors,
+    log_ndtr,
+)
+from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread
+from hierlearn.family.functions import Tensor
+from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
+
+SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
+
+
+@dataclass(frozen=True)
+class Times(Response):
+    measure: ClassVar[str] = Continuous.measure
+
+    def read(self, table: pd.DataFrame) -> dict[str, Array]:
+        found = super().read(table)
+        if (wrong := found["value"] <= 0).any():
+            raise DataError(
+                f"Times must be positive, but column {self.outcome.name!r} has {wrong.sum()} such "
+                f"as {found['value'].min():g}. Remove those rows, if that is a code for no answer."
+            )
+        return found
+
+
+def _shifted(log_median: Tensor, sd: Tensor, shift: Tensor, size: Tensor) -> Tensor:
+    return pm.LogNormal.dist(log_median, sd, size=size) + shift
+
+
+@dataclass(frozen=True)
+class ShiftedTimes(Times):
+    @property
+    def has_log_scale(self) -> bool:
+        return True
+
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        return pm.CustomDist.dist(*(distribution[x] for x in ("mu", "sd", "shift")), dist=_shifted)
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
+        """That of `dist`, but with a density of zero below the shift, and not NaN."""
+        above = data["value"] > distribution["shift"]
+        log = pt.log(pt.switch(above, data["value"] - distribution["shift"], 1.0))
+        z = (log - distribution["mu"]) / distribution["sd"]
+        constant = pt.log(distribution["sd"]) + HALF_LOG_TWO_PI
+        return pt.switch(above, -z * z / 2 - log - constant, -np.inf)
+
+    def mean(self, distribution: Arrays) -> Array:
+        # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
+        sd = np.median(distribution["sd"], axis=-1, keepdims=True)
+        return self.exact_mean({**distribution, "sd": sd})
+
+    def exact_mean(self, distribution: Arrays) -> Array:
+        log = np.minimum(distribution["mu"] + distribution["sd"] ** 2 / 2, HIGHEST_LOG)
+        return np.asarray(distribution["shift"] + np.exp(log))
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        sd = np.median(distribution["sd"], axis=-1, keepdims=True)
+        return np.asarray((self.mean(distribution) - distribution["shift"]) ** 2 * np.expm1(sd**2))
+
+
+@dataclass(frozen=True)
+class ExGaussianTimes(Times):
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        return pm.ExGaussian.dist(*(distribution[name] for name in ("mu", "sd", "tau")))
+
+    def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
+        """That of `dist`, which jumps to a normal density where tau is small."""
+        z = (data["value"] - distribution["mu"]) / distribution["sd"]
+        ratio = distribution["sd"] / distribution["tau"]
+        return ratio * (ratio / 2 - z) + log_ndtr(z - ratio) - pt.log(distribution["tau"])
+
+    def mean(self, distribution: Arrays) -> Array:
+        return np.asarray(distribution["mu"] + distribution["tau"])
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        return np.asarray(distribution["sd"] ** 2 + distribution["tau"] ** 2)
+
+
+@dataclass(frozen=True)
+class ShiftedLognormal(Family):
+    sigma: Positive
+    shift: Positive
+
+    def _rough_logs(self, table: pd.DataFrame) -> tuple[Array, float]:
+        """The logs above the shift that suits all times pooled, and the fastest time."""
+        times, weights = self.response.read(table)["value"], weights_of(table)
+        fastest = float(times[weights > 0].min())
+        candidates = (np.log(times.clip(fastest) - x * fastest) for x in SHARES_OF_THE_FASTEST)
+
+        def misfit(logs: Array) -> float:
+            mean, sd = centre_and_spread(logs, table, Formula(()), self.response.outcome)
+            return mean + math.log(sd)
+
+        return min(candidates, key=misfit), fastest
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        logs, fastest = self._rough_logs(table)
+        centre, spread = centre_and_spread(logs, table, formula, self.response.outcome)
+        # Wide enough for another shift, which moves the mean of the logs.
+        mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=math.hypot(2.5 * spread, 0.5))
+        noise = (
+            self.sigma.name if self.sigma.formula is None else residual_spread(logs, table, formula)
+        )
+        priors = DefaultPriors.of_measurement(mean, spread, noise)
+        return [
+            Parameter("above_shift", priors, LOG, prefixed=False),
+            *self.sigma.parameters(0.7 * spread),
+            *self.shift.parameters(fastest / 2),
+        ]
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        logs, fastest = self._rough_logs(table)
+        spread = centre_and_spread(logs, table, formula, self.response.outcome)[1]
+        below = Prior("Uniform", lower=0.0, upper=fastest)
+        return self.sigma.scalars(half_t(spread)) | self.shift.scalars(below)
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return {"mu": p["above_shift"], "sd": self.sigma.value(p), "shift": self.shift.value(p)}
+
+
+@dataclass(frozen=True)
+class ExGaussian(Family):
+    sigma: Positive
+    tau: Positive
+
+    def _scales(self, table: pd.DataFrame, formula: Formula) -> tuple[float, float, float]:
+        times = self.response.read(table)["value"]
+        centre, spread = centre_and_spread(times, table, formula, self.response.outcome)
+        return centre, spread, residual_spread(times, table, formula)
+
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        centre, spread, noise = self._scales(table, formula)
+        mean = Prior("Normal", mu=centre - 0.7 * noise, sigma=2.5 * spread)
+        return [
+            Parameter("mu", DefaultPriors.of_measurement(mean, spread, noise), prefixed=False),
+            *self.sigma.parameters(0.5 * noise),
+            *self.tau.parameters(0.7 * noise),
+        ]
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        # Each is a part of the noise. At zero the model would be another one, so they avoid it.
+        part = Prior("Gamma", alpha=3.0, beta=4 / self._scales(table, formula)[2])
+        return self.sigma.scalars(part) | self.tau.scalars(part)
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return {"mu": p["mu"], "sd": self.sigma.value(p), "tau": self.tau.value(p)}
+
+
+@dataclass(eq=False, repr=False)
+class HierarchicalResponseTime(HierarchicalEstimator):
+    """Response times, with eta = X beta + Z u.
+
+    - "shifted_lognormal": log(time - shift) ~ Normal(eta, sigma).
+    - "exgaussian": time = Normal(eta, sigma) + Exponential(mean tau), so its mean is eta + tau.
+
+    Parameters
+    ----------
+    formula : str, default "y ~ ."
+        An lme4 formula whose response is a column of positive times, in any unit.
+    distribution : {"shifted_lognormal", "exgaussian"}, default "shifted_lognormal"
+        As above.
+    sigma, shift, tau : str, optional
+        A right side for that parameter's log, such as ``"~ cond + (1|subject)"``; by default it is
+        one number. A distribution ignores the one that it lacks.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> model = hl.HierarchicalResponseTime("Reaction ~ Days + (1|Subject)", random_state=0)
+    >>> list(model.fit(hl.datasets.load_sleepstudy()).summary().index[-2:])
+    ['sigma', 'shift']
+    """
+
+    _: KW_ONLY
+    distribution: str = "shifted_lognormal"
+    sigma: str | None = None
+    shift: str | None = None
+    tau: str | None = None
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        check_choice("distribution", self.distribution, ("shifted_lognormal", "exgaussian"))
+        outcome.require((), "a plain column of times")
+        sigma = Positive("sigma", self.sigma)
+        if self.distribution == "exgaussian":
+            return ExGaussian(ExGaussianTimes(outcome), sigma, Positive("tau", self.tau))
+        return ShiftedLognormal(ShiftedTimes(outcome), sigma, Positive("shift", self.shift))

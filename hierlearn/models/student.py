@@ -1,0 +1,80 @@
+"""The hierarchical model with Student's t errors."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from hierlearn.arrays import Array, Arrays
+from hierlearn.design.formula import Formula
+from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family import Continuous, Family, Outcome, Positive, Tensors
+from hierlearn.family.functions import Tensor
+from hierlearn.models.normal import Normal
+from hierlearn.priors import Prior
+
+DEGREES_PRIOR = Prior("Gamma", alpha=2, beta=0.1)  # Juarez and Steel (2010)
+
+
+@dataclass(frozen=True)
+class HeavyTailed(Continuous):
+    def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
+        nu, centre, scale = (distribution[name] for name in ("nu", "mean", "sd"))
+        return pm.StudentT.dist(nu, mu=centre, sigma=scale)
+
+    def mean(self, distribution: Arrays) -> Array:
+        """The centre, which exists where a mean does not."""
+        return np.asarray(self.to_column(distribution["mean"]))
+
+    def variance(self, distribution: Arrays, context: Arrays) -> Array:
+        nu = np.median(distribution["nu"])  # some of its draws have no variance
+        return distribution["sd"] ** 2 * (
+            nu / (nu - 2) if nu > 2 and not self.is_logged else np.inf
+        )
+
+
+@dataclass(frozen=True)
+class Student(Normal):
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        return super().scalars(table, formula) | {"nu": DEGREES_PRIOR}
+
+    def distribution(self, p: Tensors, data: Tensors) -> Tensors:
+        return {**super().distribution(p, data), "nu": p["nu"]}
+
+
+@dataclass(eq=False, repr=False)
+class HierarchicalStudentT(HierarchicalEstimator):
+    """A linear mixed model that outliers do not move: y ~ StudentT(nu, X beta + Z u, sigma).
+
+    `sigma` is the scale, and not the SD. Apart from `nu`, the default priors are those of
+    `HierarchicalNormal`, so a Bayes factor between the two is about the tails alone.
+
+    Parameters
+    ----------
+    formula : str, default "y ~ ."
+        An lme4 formula. The response is a numeric column or its logarithm, in which case
+        predictions and means are medians. A dot is all other columns.
+    sigma : str, optional
+        A right side for the log of the scale, such as ``"~ task"``; by default it is one number.
+    <shared parameters>
+
+    Attributes
+    ----------
+    <shared attributes>
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> sleep = hl.datasets.load_sleepstudy()
+    >>> sleep.loc[[9, 19, 29], "Reaction"] = 5000
+    >>> model = hl.HierarchicalStudentT("Reaction ~ Days + (1|Subject)", random_state=0).fit(sleep)
+    >>> round(model.summary().loc["Days", "mean"], -1).item()
+    10.0
+    """
+
+    _: KW_ONLY
+    sigma: str | None = None
+
+    def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
+        return Student(HeavyTailed(outcome), Positive("sigma", self.sigma))
