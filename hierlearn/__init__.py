@@ -4,12 +4,14 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from hierlearn.analysis.export import to_idata
 from hierlearn.analysis.hypotheses import probability
-from hierlearn.analysis.means import contrasts, means
+from hierlearn.analysis.means import contrasts, means, slopes
 from hierlearn.analysis.reliability import reliability
 from hierlearn.analysis.scoring import log_score
 from hierlearn.analysis.simulation import simulate
 from hierlearn.comparison.individuals import individual_differences
+from hierlearn.comparison.planning import design_analysis
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
@@ -61,6 +63,7 @@ __all__ = [
     "compare",
     "contrasts",
     "datasets",
+    "design_analysis",
     "dic",
     "individual_differences",
     "load",
@@ -72,7 +75,9 @@ __all__ = [
     "probability",
     "reliability",
     "simulate",
+    "slopes",
     "term_tests",
+    "to_idata",
     "waic",
 ]
 

@@ -15,7 +15,7 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
-from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -36,6 +36,7 @@ from hierlearn.io.header import Header
 from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.model.reading import ReadingRules
 from hierlearn.model.tracing import Quantity
+from hierlearn.prediction.draws import intervals, predictive_draws, standard_deviations
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import log_densities, summarise
 from hierlearn.prediction.query import Query
@@ -253,7 +254,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        settings = self._settings()
+        settings = Settings.of(vars(self))
         if called_from("sklearn.feature_selection._rfe") and parse(self.formula)[1].columns:
             raise FormulaError(
                 "RFE numbers the columns anew at each step, so a formula cannot name any. Use "
@@ -269,15 +270,6 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         if posterior.problem:
             warnings.warn(posterior.problem, ConvergenceWarning, stacklevel=2)
         return self
-
-    def _settings(self) -> Settings:
-        state = self.random_state
-        if isinstance(state, np.random.Generator):
-            seed = state.integers(2**31)
-        else:
-            seed = check_random_state(state).randint(2**31, dtype=np.int64)
-        sampling = (self.draws, self.tune, self.chains, self.target_accept)
-        return Settings(*sampling, self.n_jobs, self.verbose, int(seed))
 
     @property
     def definition(self) -> Definition:
@@ -506,7 +498,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         response = self._response
         return self._summarise(query, effects, response.estimate, steady=response.has_log_scale)
 
-    def predict(self, X: Any, effects: EffectsMode = "fitted") -> Array:
+    def predict(self, X: Any, effects: EffectsMode = "fitted", return_std: bool = False) -> Any:
         """The posterior predictive mean in the response column's units, or the likeliest class.
 
         Parameters
@@ -516,10 +508,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         effects : {"fitted", "average", "typical"}, default "fitted"
             "fitted" uses known groups' effects and integrates over those of new groups,
             "average" integrates over all, and "typical" sets all to zero.
+        return_std : bool, default False
+            Whether to return the SD of a new observation too: for classes, that of a rating or
+            of a success counted as 1.
 
         Returns
         -------
-        ndarray of shape (n_rows,)
+        ndarray of shape (n_rows,), or a pair of them
             For counts, the expected successes. NaN where a row is blank or dropped.
 
         Examples
@@ -531,8 +526,61 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         (48,)
         """
         response = self._response
-        query = read_query(self, X, effects=effects, counted=response.estimate_needs_context)
-        return query.aligned(response.present(self._estimates(query, effects)))
+        counted = return_std or response.estimate_needs_context
+        query = read_query(self, X, effects=effects, counted=counted)
+        estimates = query.aligned(response.present(self._estimates(query, effects)))
+        if not return_std:
+            return estimates
+        population = Population.of(self._posterior, effects)
+        return estimates, query.aligned(standard_deviations(population, query.table))
+
+    def predict_draws(
+        self,
+        X: Any,
+        kind: str = "mean",
+        n_draws: int | None = None,
+        effects: EffectsMode = "fitted",
+        random_state: Any = None,
+    ) -> Array:
+        """Posterior draws of each row's expected value, or of a new observation of it.
+
+        Within a draw, the rows of one new group share its effects, so sums over rows are right.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_rows, n_features)
+            The rows to predict.
+        kind : {"mean", "response"}, default "mean"
+            For two classes "mean" is the probability of `success_`, and for ratings their mean.
+        n_draws : int, optional
+            By default all of the fit's draws, in order.
+        effects : {"fitted", "average", "typical"}, default "fitted"
+            "fitted" uses known groups' effects and draws those of new groups, "average" draws
+            all anew, and "typical" sets all to zero.
+        random_state : int or Generator, optional
+            By default the fit's seed, so that the same call gives the same draws.
+
+        Returns
+        -------
+        ndarray of shape (n_draws, n_rows)
+            In the response column's units or labels.
+
+        Examples
+        --------
+        >>> import hierlearn as hl
+        >>> puzzles = hl.datasets.load_puzzles()
+        >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+        >>> model.predict_draws(puzzles, n_draws=100).shape
+        (100, 48)
+        """
+        posterior, response = self._posterior, self._response
+        counted = kind == "response" or response.estimate_needs_context
+        query = read_query(self, X, effects=effects, counted=counted)
+        seed = posterior.generator("draws") if random_state is None else random_state
+        values = predictive_draws(
+            posterior, query.table, kind, n_draws, effects, np.random.default_rng(seed)
+        )
+        return query.aligned(response.present(values) if kind == "response" else values).T
 
     def _has_classes(self) -> bool:
         if "posterior_" in vars(self):
@@ -601,9 +649,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             return np.asarray(np.log(self.predict_proba(X, effects)))
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, effects: EffectsMode = "fitted"
+        self, X: Any, level: float = 0.95, effects: EffectsMode = "fitted", kind: str = "response"
     ) -> pd.DataFrame:
-        """A central interval for a new observation of each row.
+        """A central interval for a new observation of each row, or for its expected value.
 
         Parameters
         ----------
@@ -614,6 +662,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         effects : {"fitted", "average", "typical"}, default "fitted"
             "fitted" uses known groups' effects and integrates over those of new groups,
             "average" integrates over all, and "typical" sets all to zero.
+        kind : {"response", "mean"}, default "response"
+            As in `predict_draws`. The expected value in a new group varies as groups do.
 
         Returns
         -------
@@ -628,13 +678,10 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.predict_interval(puzzles, level=0.9).columns)
         ['lower', 'upper']
         """
-        query, ends = read_query(self, X, effects=effects), summaries.tails(level)
-        response = self._response
-
-        def quantiles(distribution: Arrays, context: Arrays) -> Array:
-            return np.column_stack([response.quantile(distribution, context, end) for end in ends])
-
-        lower, upper = map(response.present, self._summarise(query, effects, quantiles).T)
+        counted = kind == "response" or self._response.estimate_needs_context
+        query = read_query(self, X, effects=effects, counted=counted)
+        population = Population.of(self._posterior, effects)
+        lower, upper = intervals(population, query.table, kind, summaries.tails(level))
         return query.frame({"lower": lower, "upper": upper})
 
     def predict_parameters(self, X: Any, effects: EffectsMode = "fitted") -> pd.DataFrame:
@@ -738,13 +785,17 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             return float(np.average(actual == predicted, weights=weights))
         return float(r2_score(actual, predicted, sample_weight=weights))
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
+    def summary(self, level: float = 0.95, coding: str = "treatment") -> pd.DataFrame:
         """The posterior of each coefficient, SD, correlation and other parameter.
 
         Parameters
         ----------
         level : float, default 0.95
             The probability inside the central interval.
+        coding : {"treatment", "sum"}, default "treatment"
+            Under "sum", ``cond[b]`` is still b minus the first level, but on average over the
+            factors that it interacts with and with numbers at their means, and the intercept is
+            the grand mean. Group SDs and correlations stay as they are.
 
         Returns
         -------
@@ -759,7 +810,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.summary().index)
         ['Intercept', 'shape[square]', 'sd(Intercept|ID)', 'sigma']
         """
-        return summaries.summary(self._posterior, level)
+        return summaries.summary(self._posterior, level, coding)
 
     def group_effects(self, level: float = 0.95, *, total: bool = False) -> pd.DataFrame:
         """Each group's departure from the fixed effects, on the linear predictor's scale.

@@ -21,3 +21,12 @@ def check_expansion(trials: float, purpose: str) -> None:
             f"{purpose} would need a row for each of {trials:,.0f} trials; the limit is "
             f"{SPELLED_OUT_TRIALS:,}. Use smaller counts."
         )
+
+
+def check_stored(numbers: float, purpose: str, remedy: str) -> None:
+    """Refuse a result that is too large to hold."""
+    if numbers > STORED_NUMBERS:
+        raise HierlearnError(
+            f"{purpose} would take {8 * numbers / 1e9:,.1f} GB for {numbers:,.0f} numbers; the "
+            f"limit is {STORED_NUMBERS:,}. {remedy}"
+        )

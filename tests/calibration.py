@@ -40,7 +40,11 @@ def study(kind):
         model = hl.HierarchicalBinomial("p(k, 4) ~ cond + x + (cond|subject)")
         return model, design, {"formula": "p(k, 4) ~ x + (cond|subject)"}
     if kind in ("student", "count", "ordinal", "response_time"):
-        return other_response(kind, {"sd(Intercept|subject)": half}), design, {"formula": "y ~ x + (1|subject)"}
+        return (
+            other_response(kind, {"sd(Intercept|subject)": half}),
+            design,
+            {"formula": "y ~ x + (1|subject)"},
+        )
     if kind == "recognition":
         priors = {"new.Intercept": normal(-0.6, 0.3), "old.Intercept": normal(0.5, 0.3)}
         model = hl.DualProcessRecognition(ratings=[1, 2, 3, 4], priors=priors)

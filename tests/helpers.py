@@ -97,7 +97,9 @@ def small(kind):
     if kind == "student":
         return hl.HierarchicalStudentT("y ~ cond + (1|subject)"), experiment(8, "ab", 2)
     if kind == "count":
-        data = experiment(8, "ab", 3).assign(y=lambda t: np.floor(np.exp((t.y - 8) / 2)).astype(int))
+        data = experiment(8, "ab", 3).assign(
+            y=lambda t: np.floor(np.exp((t.y - 8) / 2)).astype(int)
+        )
         return hl.HierarchicalCount("y ~ cond + (1|subject)"), data
     if kind == "ordinal":
         data = experiment(8, "ab", 4).assign(rating=lambda t: pd.qcut(t.y, 4, labels=False) + 1)

@@ -19,6 +19,9 @@ PAGES = [
     if "```python" in page.read_text()
 ]
 EXPECTED = {
+    "ab_test": "Whole population",
+    "informed_prior": "informed",
+    "study_plan": "null_power",
     "aggregation_bias": "hierarchical",
     "closed_forms": "1/13",
     "crossed_design": "unrelated - related was",
@@ -51,7 +54,9 @@ def run(tmp_path, monkeypatch, capsys):
     "name",
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
-        for name in sorted({script.stem for script in ROOT.glob("examples/*.py")} - {"stroop"})
+        for name in sorted(
+            {script.stem for script in ROOT.glob("examples/*.py")} - {"stroop", "naming"}
+        )
     ],
 )
 def test_example(name, run):
@@ -68,6 +73,15 @@ def test_the_learning_example_accepts_a_csv(run):
 def test_the_priming_example_accepts_a_csv(run):
     hl.datasets.make_priming(12, 60, random_state=SEED).to_csv("priming.csv")
     assert "probably at chance" in run("subliminal_priming", "priming.csv")
+
+
+@pytest.mark.slow
+def test_a_factorial_analysis_in_twenty_lines(run):
+    print(output := run("naming", shared.path("data/naming.csv")))
+    assert "(word - nonword) x (naming - lexdec)" in output and "task:stimulus:frequency" in output
+    assert max(map(len, output.splitlines())) <= 100
+    assert len((ROOT / "examples/naming.py").read_text().splitlines()) <= 20
+    assert Path("naming_means.png").stat().st_size > 10_000
 
 
 def test_stroop_in_fifteen_lines(run):

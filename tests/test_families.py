@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import pandas as pd
 import pytest
 from scipy import special, stats
 from sklearn.base import clone
@@ -103,7 +102,9 @@ def test_predictions_match_scipy(name):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         mixture, rows = SCIPY[name](model.fit(data)), pd.DataFrame({"y": [1, 25, 40, 90]})
     each = (mixture.logpmf if kind else mixture.logpdf)(rows.y)
-    np.testing.assert_allclose(model.log_density(rows), special.logsumexp(each, axis=0) - np.log(300))
+    np.testing.assert_allclose(
+        model.log_density(rows), special.logsumexp(each, axis=0) - np.log(300)
+    )
     mean, sd = model.predict(rows, return_std=True)
     np.testing.assert_allclose(mean, mixture.mean().mean(), rtol=0.005)
     np.testing.assert_allclose(sd**2, mixture.var().mean() + mixture.mean().var(), rtol=0.25)
@@ -176,7 +177,11 @@ def test_a_formula_for_sigma_with_one_value_is_the_plain_model():
     ("prior", "exact", "marginal"),
     [
         (hl.Prior("Beta", alpha=2, beta=4), stats.beta(10, 8), stats.betabinom(12, 2, 4).pmf(8)),
-        (hl.Prior("Uniform", lower=0, upper=0.5), stats.beta(9, 5), stats.beta(9, 5).cdf(0.5) / 6.5),
+        (
+            hl.Prior("Uniform", lower=0, upper=0.5),
+            stats.beta(9, 5),
+            stats.beta(9, 5).cdf(0.5) / 6.5,
+        ),
     ],
 )
 @pytest.mark.parametrize("link", ["logit", "probit"])
@@ -242,7 +247,10 @@ def test_refusals(model, changes, message):
 
 
 TIMES = {
-    "normal": (hl.HierarchicalNormal("rt ~ cond + (1|subject)"), lambda e, r: r.normal(900 + 80 * e, 120)),
+    "normal": (
+        hl.HierarchicalNormal("rt ~ cond + (1|subject)"),
+        lambda e, r: r.normal(900 + 80 * e, 120),
+    ),
     "lognormal": (
         hl.HierarchicalNormal("log(rt) ~ cond + (1|subject)"),
         lambda e, r: r.lognormal(6.5 + 0.15 * e, 0.35),
@@ -278,7 +286,9 @@ def test_compare_finds_the_distribution_of_times(truth):
 def test_the_distribution_of_naming_times():
     right = "task*stimulus*frequency + (1|id) + (1|item)"
     models = {
-        name: clone(own).set_params(formula=f"{own.formula.split('~')[0]}~ {right}", random_state=SEED)
+        name: clone(own).set_params(
+            formula=f"{own.formula.split('~')[0]}~ {right}", random_state=SEED
+        )
         for name, (own, _) in TIMES.items()
     }
     table = hl.compare(models, ["bayes_factor", "loo"], data=shared.data("naming"))

@@ -22,15 +22,49 @@ import hierlearn as hl
 from tests.helpers import ESTIMATORS, SEED, binomial, experiment, normal
 
 SHORT = {"draws": 50, "tune": 50, "chains": 2, "target_accept": 0.8}
-EXPECTED_FAILURES = {}
+SAMPLED = {
+    "check_sample_weight_equivalence_on_dense_data": "rounding gives the sampler other draws"
+}
+COPIED = dict.fromkeys(
+    [
+        "check_regressors_no_decision_function",
+        "check_sample_weights_shape",
+        "check_sample_weights_not_overwritten",
+    ],
+    "its y is a column of X, which the dot refuses",
+)
+EXPECTED_FAILURES = {
+    hl.HierarchicalNormal: COPIED,
+    hl.HierarchicalStudentT: COPIED,
+    hl.HierarchicalOrdinal: {"check_classifiers_classes": "its text labels have no order"},
+}
+
+
+class RoundedCount(hl.HierarchicalCount):
+    """Many checks give a regressor fractions, which a count must refuse."""
+
+    def fit(self, X, y=None, sample_weight=None):
+        is_float = y is not None and np.asarray(y).dtype.kind == "f"
+        return super().fit(X, np.round(np.asarray(y)) if is_float else y, sample_weight)
+
+
+def checks(*kinds):
+    return parametrize_with_checks(
+        [kind(**SHORT) for kind in kinds],
+        expected_failed_checks=lambda model: SAMPLED | EXPECTED_FAILURES.get(type(model), {}),
+    )
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The design is")
-@parametrize_with_checks(
-    [hl.HierarchicalNormal(**SHORT), hl.HierarchicalBinomial(**SHORT), hl.HierarchicalOrdinal(**SHORT), hl.HierarchicalCount(**SHORT), hl.HierarchicalStudentT(**SHORT), hl.HierarchicalResponseTime(**SHORT)],
-    expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(type(estimator), {}),
-)
+@checks(hl.HierarchicalNormal, hl.HierarchicalBinomial)
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The design is")
+@checks(hl.HierarchicalOrdinal, RoundedCount, hl.HierarchicalStudentT, hl.HierarchicalResponseTime)
+def test_estimator_checks_of_the_other_responses(estimator, check):
     check(estimator)
 
 

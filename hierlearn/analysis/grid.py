@@ -156,7 +156,7 @@ class Grid:
         units = self.model.training.units
         return [round(mean) if isinstance(units, Series) and name == units.trial else mean]
 
-    def _uses(self, name: str) -> dict[Any, bool]:
+    def uses(self, name: str) -> dict[Any, bool]:
         """The variables that read a column, and whether each is a factor."""
         designs = [predictor.design for predictor in self.model.predictors]
         codings = [
@@ -171,14 +171,14 @@ class Grid:
     def _is_labels(self, name: str) -> bool:
         declared = (
             n.value in LABELLING and any(child.value == name for child in n.children)
-            for n in self._uses(name)
+            for n in self.uses(name)
             if n.children
         )
         return self.table[name].dtype.kind in "bO" or any(declared)
 
     def _is_factor(self, name: str) -> bool:
         """Labels, or a number that only enters through factors such as I(x > 0)."""
-        uses = self._uses(name)
+        uses = self.uses(name)
         derived = bool(uses) and all(uses.values()) and name not in (*self.by, *self.at)
         return self._is_labels(name) or derived
 
@@ -186,10 +186,10 @@ class Grid:
         """The column, with one value standing for all that give the same levels."""
         if name in self.ids or not self._is_factor(name) or self._is_labels(name):
             return table[name]
-        for node in (node for node in self._uses(name) if len(node.columns) > 1):
+        for node in (node for node in self.uses(name) if len(node.columns) > 1):
             raise DataError(f"Cannot average over {node.text}. Give {name!r} a value with at=.")
         rows = table[[name]].dropna()
-        labels = [Scope(rows).labels(node).to_numpy() for node in self._uses(name)]
+        labels = [Scope(rows).labels(node).to_numpy() for node in self.uses(name)]
         return rows[name].groupby(labels).transform("first").reindex(table.index)
 
     def _nests(self, levels: pd.DataFrame) -> list[list[str]]:
@@ -213,7 +213,7 @@ class Grid:
             )
             stated = a in nested.get(b, ()) or b in nested.get(a, ())
             stated |= any(
-                node.value == "interaction" and b in node.columns for node in self._uses(a)
+                node.value == "interaction" and b in node.columns for node in self.uses(a)
             )
             stated |= any({a, b} <= factor for factor in factors)
             if grouped or stated or _determines(levels, [a], b) or _determines(levels, [b], a):

@@ -9,6 +9,8 @@ import pandas as pd
 from hierlearn.analysis.statements import Statement
 from hierlearn.arrays import Array
 from hierlearn.errors import FormulaError
+from hierlearn.model.effects import Effects
+from hierlearn.model.model import Model
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of
@@ -18,17 +20,20 @@ FAR = 1e6  # in units of the response's SD
 RARE = 1e-3
 RULE_OF_THREE = 3  # none in n draws puts a probability under 3 / n, with 95% confidence
 
+type Levels = dict[str, tuple[Effects, int, int]]  # a group term, a column of it, and a level
 
-def probability(model: Estimator, statement: str) -> "pd.Series[Any]":
+
+def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[Any]":
     """The probability of a statement about the parameters, and its Bayes factors.
 
     Parameters
     ----------
-    model : fitted estimator
-        One of hierlearn's, or a search over one.
+    model : fitted estimator or DataFrame
+        One of hierlearn's, a search over one, or draws such as ``contrasts(..., draws=True)``.
     statement : str
-        Such as "Days > 10" or "0 < cond[b] < cond[c]". It names rows of `summary`, and may use
-        ``+ - * / ^``, `abs`, `exp`, `log`, and `and` or `or`.
+        Such as "Days > 10" or "0 < cond[b] < cond[c]". It names rows of `summary`, one group's
+        departure, as in "Days|Subject[308]", or columns of the draws, whose parts are joined by
+        a comma and a space. It may use ``+ - * / ^``, `abs`, `exp`, `log`, and `and` or `or`.
 
     Returns
     -------
@@ -36,7 +41,8 @@ def probability(model: Estimator, statement: str) -> "pd.Series[Any]":
         `posterior` and `prior` probabilities, and the Bayes factors `bf_vs_complement` and
         `bf_vs_unconstrained`. If no draw falls on one side, the Bayes factors are bounds, and
         `bound` is "lower" or "upper"; otherwise it is None. Where the prior probability would
-        rest on an improper prior, or on one that the data set, it and the Bayes factors are NaN.
+        rest on an improper prior, or on one that the data set, it and the Bayes factors are NaN,
+        as they are for a frame of draws.
 
     Examples
     --------
@@ -47,12 +53,17 @@ def probability(model: Estimator, statement: str) -> "pd.Series[Any]":
     >>> round(result["prior"], 1), result["posterior"] > 0.9
     (0.5, True)
     """
+    if isinstance(model, pd.DataFrame | pd.Series):
+        return _of_draws(pd.DataFrame(model), statement)
     posterior = posterior_of(model)
     named = posterior.draws.named(posterior.model)
+    levels = _named_levels(posterior.model, str(statement))
+    for name, (effects, column, level) in levels.items():
+        named[name] = posterior.draws.effects[effects.number][column, level]
     parsed = Statement(statement, named)
     after = float(parsed.holds(named).mean())
     count = min(PRIOR_DRAWS, PRIOR_NUMBERS // len(named))
-    before = _prior_probability(posterior, parsed, count)
+    before = _prior_probability(posterior, parsed, count, levels)
     if before in (0, 1) and before == after:
         raise FormulaError(
             f"{statement!r} is {'always' if after else 'never'} true in the draws, both of the "
@@ -74,13 +85,44 @@ def probability(model: Estimator, statement: str) -> "pd.Series[Any]":
     )
 
 
-def _prior_probability(posterior: Posterior, statement: Statement, count: int) -> float:
+def _of_draws(draws: pd.DataFrame, statement: str) -> "pd.Series[Any]":
+    labels = (", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in draws.columns)
+    named = dict(zip(labels, draws.to_numpy(float).T, strict=True))
+    if numbers := [name for name in named if name.replace(".", "", 1).isdigit()]:
+        # Otherwise the 0 of "9 > 0" could be a column or a number.
+        name = draws.columns.name or "column"
+        named = {f"{name}[{key}]" if key in numbers else key: x for key, x in named.items()}
+    found = {"posterior": float(Statement(statement, named).holds(named).mean())}
+    unknown = dict.fromkeys(["prior", "bf_vs_complement", "bf_vs_unconstrained"], np.nan)
+    return pd.Series(found | unknown | {"bound": None}, dtype=object, name=statement)
+
+
+def _named_levels(model: Model, statement: str) -> Levels:
+    """The single groups' effects that a statement names."""
+    return {
+        name: (effects, column, level)
+        for effects in model.effects
+        for column, effect in enumerate(effects.names)
+        if f"{effect}[" in statement
+        for level, label in enumerate(effects.design.grouping.labels)
+        if (name := f"{effect}[{label}]") in statement
+    }
+
+
+def _prior_probability(
+    posterior: Posterior, statement: Statement, count: int, levels: Levels
+) -> float:
     """NaN, with a warning, where it would rest on an improper prior or one that the data set."""
     model = posterior.model
 
     def holds(**options: float) -> Array:
         draws = prior_draws(model, count, posterior.generator("prior"), **options)
-        return statement.holds(draws.named(model))
+        named = draws.named(model)
+        for name, (effects, column, level) in levels.items():
+            root = draws.root_of(effects)[column]
+            rng = posterior.generator(f"level {effects.covariance_number} {level}")
+            named[name] = (root * rng.standard_normal(root.shape)).sum(axis=0)
+        return statement.holds(named)
 
     if model.specification.is_jzs:
         truths = holds(flat=-20.0)

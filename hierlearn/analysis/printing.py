@@ -33,11 +33,12 @@ class NotedTable(pd.DataFrame):
                 lines.append(fill(f"{name}{whose}: {text}", WIDTH, subsequent_indent="    "))
         return pd.DataFrame(self).drop(columns=prose), "".join(f"\n{line}" for line in lines)
 
-    def to_string(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_string(self, *arguments: Any, **options: Any) -> Any:
         if arguments or options.get("buf") or options.get("columns") is not None:
             return super().to_string(*arguments, **options)
         numbers, notes = self._split()
-        return numbers.to_string(**{"float_format": _number} | options) + notes
+        options.setdefault("float_format", _number)
+        return numbers.to_string(**options) + notes
 
     def __repr__(self) -> str:
         return str(self.to_string(max_rows=pd.get_option("display.max_rows")))

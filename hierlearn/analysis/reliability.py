@@ -114,14 +114,14 @@ def _error_variance(model: Model, draws: Draws, weights: Weights, term: str) -> 
         change = joint.gradients(chunk - NUDGE * move) - joint.gradients(chunk + NUDGE * move)
         return np.asarray(change[:, places.T] * steps / (2 * NUDGE))
 
-    information, sizes, pulls = 0.0, [], []
+    information, sizes, pulls = np.zeros((len(labels), len(places), len(places))), [], []
     for rows in row_chunks(draws.count, len(places) * points.shape[1]):
         moves = (np.isin(np.arange(len(others)), row) * joint.steps for row in places)
         each = np.stack([changes(points[rows], move) for move in moves], axis=-1)
         information = information + each.sum(axis=0) / draws.count
         sizes.append(np.einsum("slaa->s", each))
         pulls.append(changes(points[rows], points[rows] * others))
-    inverse = np.linalg.pinv(np.asarray(information), rcond=1e-9, hermitian=True)
+    inverse = np.linalg.pinv(information, rcond=1e-9, hermitian=True)
     scores = inverse @ wanted
     errors = np.einsum("lab,lb->la", information, scores) - wanted
     # A level without both conditions has no observed effect.

@@ -68,7 +68,19 @@ def simulate(
         built, draws = posterior_of(model).model, posterior_of(model).draws
         draws, effects = draws[[rng.integers(draws.count)]], "fitted"
     else:
-        built, draws = _without_fit(model, X, source, rng)
+        built, draws = model_for(model, X, source, rng)
+    return simulated(model, built, draws, X, effects, rng)
+
+
+def simulated(
+    model: Estimator,
+    built: Model,
+    draws: Draws,
+    X: Any,
+    effects: EffectsMode,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """A copy of X with a response from one draw."""
     family = built.family
     frame = X.copy() if isinstance(X, pd.DataFrame) else as_frame(X)
     if family.frequency in frame:
@@ -95,9 +107,10 @@ def simulate(
     return frame
 
 
-def _without_fit(
+def model_for(
     model: Estimator, X: Any, source: Any, rng: np.random.Generator
 ) -> tuple[Model, Draws]:
+    """The model on a design, and one draw from its prior or at given values."""
     seed = int(rng.integers(2**63))
 
     def drawn(built: Model) -> tuple[Model, Draws]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.analysis.sum_coding import in_sum_coding
 from hierlearn.arrays import Array
-from hierlearn.errors import HierlearnError
+from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.model import Model
 from hierlearn.sampling.diagnostics import fixed_rows, per_parameter
 from hierlearn.sampling.posterior import Posterior
@@ -38,10 +39,14 @@ def naming_success(table: pd.DataFrame, model: Model) -> pd.DataFrame:
     return table
 
 
-def summary(posterior: Posterior, level: float) -> pd.DataFrame:
+def summary(posterior: Posterior, level: float, coding: str = "treatment") -> pd.DataFrame:
+    check_choice("coding", coding, ("treatment", "sum"))
     named = posterior.draws.named(posterior.model)
+    named = in_sum_coding(posterior.model, named) if coding == "sum" else named
     table = pd.DataFrame(describe(np.array(list(named.values())), level), index=list(named))
-    fixed = fixed_rows(posterior.model)
+    fixed = {
+        name for name in fixed_rows(posterior.model) if coding != "sum" or not np.ptp(named[name])
+    }
     for statistic in ("ess_bulk", "ess_tail", "r_hat"):
         table[statistic] = per_parameter(named, fixed, posterior.settings.chains, statistic)
     return naming_success(table, posterior.model)

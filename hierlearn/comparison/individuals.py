@@ -107,7 +107,7 @@ def individual_differences(
     results = {"null": none, "common": same, "everyone": free, "unconstrained": free}
     results["everyone"] = _constrained(free, constraint, max(x.value for x in results.values()))
     problem = test.problem
-    if direction is None and constraint.is_opposed:
+    if direction is None and constraint.is_opposed and none.value < max(same.value, free.value):
         problem = f"The average effect of {test.label} is negative. Pass direction='negative'."
     if problem:
         results = {key: replace(result, problem=problem) for key, result in results.items()}

@@ -171,7 +171,7 @@ def tests_of(
     model.training.require_whole("Bayes factor")
     if parameter in model.family.combinations:
         user_priors = UserPriors(priors, 1.0, strict=False)
-        model = default_model(in_terms_of(model, parameter), user_priors)
+        model = default_model(in_terms_of(model, str(parameter)), user_priors)
     predictors = [predictor for predictor in model.predictors if not predictor.parameter.auxiliary]
     if parameter is not None:
         names = [*(predictor.name for predictor in predictors), *model.family.combinations]

@@ -47,7 +47,7 @@ def design_operator(
 def residual_spread(y: Array, table: pd.DataFrame, formula: Formula) -> float:
     """The SD that a formula leaves of y, or if it leaves too little to tell, that of y itself."""
     kept = table[list(formula.columns)].notna().all(axis=1).to_numpy() & (weights_of(table) > 0)
-    tables.require_rows(kept.sum())
+    tables.require_rows(int(kept.sum()))
     y, weights = y[kept], weights_of(table)[kept]
     table = tables.clean(table[kept], formula.columns)
     design = Design.learn(formula, Scope(table, frequencies=weights))

@@ -15,10 +15,10 @@ def weights_of(table: pd.DataFrame) -> Array:
     return table[WEIGHTS].to_numpy(float) if WEIGHTS in table else np.ones(len(table))
 
 
-def read_weights(sample_weight: Any, wanted: Array) -> Array:
+def read_weights(sample_weight: Any, wanted: Array, name: str = "sample_weight") -> Array:
     """A number for each row of the user's table; those that are not `wanted` may be blank."""
     column = getattr(sample_weight, "name", None)
-    name = "sample_weight" if column is None else f"sample_weight (column {column!r})"
+    name = name if column is None else f"{name} (column {column!r})"
     if isinstance(sample_weight, str):
         raise DataError(f"sample_weight takes the numbers themselves: X[{sample_weight!r}].")
     given = np.asarray(sample_weight)

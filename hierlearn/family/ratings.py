@@ -153,10 +153,14 @@ class Ratings(Response):
         """Places by rows by draws."""
         return np.asarray(np.exp([distribution[str(place)] for place in range(len(self.scale))]))
 
-    def _moment(self, distribution: Arrays, power: int) -> Array:
+    def on_mean_scale(self, values: Array) -> Array:
         labels = self.scale.array()
         points = labels if labels.dtype.kind in "biuf" else np.arange(1, len(labels) + 1)
-        return np.tensordot(points.astype(float) ** power, self._chances(distribution), axes=1)
+        return np.asarray(points.astype(float)[values.astype(int)])
+
+    def _moment(self, distribution: Arrays, power: int) -> Array:
+        points = self.on_mean_scale(np.arange(len(self.scale)))
+        return np.tensordot(points**power, self._chances(distribution), axes=1)
 
     def mean(self, distribution: Arrays) -> Array:
         return self._moment(distribution, 1)

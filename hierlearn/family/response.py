@@ -428,6 +428,20 @@ class Response:
         """
         raise NotImplementedError(f"{self.outcome.node.text} has no classes.")
 
+    def on_mean_scale(self, values: Array) -> Array:
+        """Values as the numbers that `mean` averages, such as ratings for their codes.
+
+        Parameters
+        ----------
+        values : ndarray
+            Coded as the `value` of `read`.
+
+        Returns
+        -------
+        ndarray
+        """
+        return values
+
     def present(self, values: Array) -> Array:
         """Values as the response column would hold them, such as labels for codes.
 

@@ -144,7 +144,8 @@ def combined_rows(
 ) -> dict[str, Array]:
     """Each sum's coefficients and SDs, and its correlations with all but its own parts."""
     sums = [each for each in predictors if len(each.fixed) > 1]
-    parts, found = {name for each in sums for name in each.fixed}, {}
+    parts = {name for each in sums for name in each.fixed}
+    found: dict[str, Array] = {}
     columns = []
     for each in sums:
         found |= zip(each.coefficient_names, each.coefficients(coefficients), strict=True)

@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logsumexp
+from sklearn.utils import Tags
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
@@ -123,3 +124,8 @@ class HierarchicalCount(HierarchicalEstimator):
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("distribution", self.distribution, ("negative_binomial", "poisson"))
         return Count(Events(outcome), self.distribution == "negative_binomial")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from scipy.special import logit
+from sklearn.utils import Tags
 
 from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
@@ -96,3 +97,8 @@ class HierarchicalOrdinal(HierarchicalEstimator):
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("link", self.link, LINKS)
         return Ordinal(Ratings.learn(outcome, table, self.ratings), LINKS[self.link])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # on classes that have no order
+        return tags

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from sklearn.utils import Tags
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.constants import HALF_LOG_TWO_PI
@@ -214,3 +215,8 @@ class HierarchicalResponseTime(HierarchicalEstimator):
         if self.distribution == "exgaussian":
             return ExGaussian(ExGaussianTimes(outcome), sigma, Positive("tau", self.tau))
         return ShiftedLognormal(ShiftedTimes(outcome), sigma, Positive("shift", self.shift))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags

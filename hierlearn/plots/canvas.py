@@ -5,6 +5,7 @@ from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -25,6 +26,25 @@ def canvas(ax: Axes | None, width: float = 6.0, height: float = 4.0) -> tuple[Fi
     figure = ax.get_figure(root=True)
     assert figure is not None
     return figure, ax
+
+
+def panels(count: int, width: float = 2.3, height: float = 1.8) -> Any:
+    """So many axes in a new figure, on common scales."""
+    columns = min(4, count)
+    rows = -(-count // columns)
+    size = (1 + width * columns, 0.8 + height * rows)
+    _, ax = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=True, layout="constrained"
+    )
+    for spare in np.ravel(ax)[count:]:
+        spare.set_visible(False)
+    return np.ravel(ax)[:count]
+
+
+def colours(count: int) -> list[Any]:
+    """Colours that most colour-blind readers can tell apart, as far as they go."""
+    known = [MODEL, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+    return known[:count] if count <= len(known) else list(plt.cm.turbo(np.linspace(0, 1, count)))
 
 
 def plain(text: Any) -> str:

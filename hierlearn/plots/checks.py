@@ -1,60 +1,85 @@
 """Plots of how well models do."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hierlearn.analysis.simulation import simulate
+from hierlearn.analysis.summaries import tails
 from hierlearn.arrays import Array
 from hierlearn.comparison.table import POINTWISE
-from hierlearn.errors import check_choice
-from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, listed, plain
+from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.family import Response
+from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, listed, panels, plain
+from hierlearn.plots.subsets import subsets
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
+from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of
 
 MOST_BINS = 60
 
 
-def _replicate(model: Estimator, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Simulated values of the response, and how often each occurs. Counts are never spelled out."""
-    training, draws = posterior_of(model).model.training, posterior_of(model).draws
-    response = training.family.response
-    if not (training.family.frequency and response.is_class):
-        values = response.read(simulate(model, training.table, random_state=rng))["value"]
-        return values, np.ones(len(values))
-    population = replace(
-        Population.of(posterior_of(model)), draws=draws[[rng.integers(draws.count)]]
-    )
-    chances = summarise(
-        population,
-        training.table,
-        "distribution",
-        lambda distribution, _: response.probabilities(distribution),
-    )
-    counts = rng.multinomial(
-        training.frequencies.astype(int), chances / chances.sum(axis=1, keepdims=True)
-    )
-    classes = pd.DataFrame({response.outcome.name: response.classes})
-    return response.read(classes)["value"], counts.sum(axis=0)
+class _Sample(NamedTuple):
+    """Values of the response, with how often each occurs and the training row that it is of."""
+
+    values: Array
+    counts: Array
+    rows: Array
 
 
-def predictive_check(model: Estimator, *, replicates: int = 50, ax: Axes | None = None) -> Figure:
-    """The distribution of the training response, among those of simulated replicates.
+def _replicates(posterior: Posterior, count: int) -> Iterator[_Sample]:
+    """Counted classes are never spelled out."""
+    training, rng = posterior.model.training, posterior.generator("check")
+    response, table, counts = training.family.response, training.table, training.frequencies
+    rows, draws = (
+        np.arange(len(table)),
+        posterior.draws[rng.integers(posterior.draws.count, size=count)],
+    )
+    population = Population(
+        posterior.model, draws, int(rng.integers(2**63)), independent=True, recalls_series=False
+    )
+    if training.is_counted and response.is_class and not training.has_fractions:
+        codes = response.read(pd.DataFrame({response.outcome.name: response.classes}))["value"]
+        for number in range(count):
+            one = replace(population, draws=draws[[number]])
+            chances = summarise(one, table, "distribution", lambda x, _: response.probabilities(x))
+            drawn = rng.multinomial(
+                counts.astype(int), chances / chances.sum(axis=1, keepdims=True)
+            )
+            yield _Sample(np.tile(codes, len(rows)), drawn.ravel(), np.repeat(rows, len(codes)))
+        return
+    values = summarise(population, table, "distribution", partial(response.draw, rng=rng))
+    yield from (_Sample(each, counts, rows) for each in values.T)
+
+
+def predictive_check(
+    model: Estimator,
+    by: str | Sequence[str] | None = None,
+    *,
+    replicates: int = 200,
+    level: float = 0.95,
+    ax: Any = None,
+) -> Figure:
+    """The distribution of the training response, in the band of simulated replicates.
 
     Parameters
     ----------
     model : fitted estimator
         One of hierlearn's, or a search over one.
-    replicates : int, default 50
+    by : str or list of str, optional
+        Columns of the model, for each of whose levels to draw a panel.
+    replicates : int, default 200
         The number of data sets to simulate from the posterior.
-    ax : Axes, optional
-        Where to draw; by default in a new figure.
+    level : float, default 0.95
+        The share of them inside the band, at each value.
+    ax : Axes or array of Axes, optional
+        Where to draw, one for each panel; by default in a new figure.
 
     Returns
     -------
@@ -71,32 +96,51 @@ def predictive_check(model: Estimator, *, replicates: int = 50, ax: Axes | None 
     """
     posterior = posterior_of(model)
     training, response = posterior.model.training, posterior.model.family.response
-    rng = posterior.generator("check")
-    values, frequencies = response.read(training.table)["value"], training.frequencies
-    figure, ax = canvas(ax)
-    for place in range(replicates + 1):
-        style: dict[str, Any] = {"color": MODEL, "alpha": 0.2, "linewidth": 0.8}
-        style["label"] = None if place else "Simulated from the posterior"
-        plotted, counts = values, frequencies
-        if place == replicates:
-            style = {"color": DATA, "linewidth": 2, "label": "Data"}
-        else:
-            plotted, counts = _replicate(model, rng)
-        if response.classes is None:
-            ax.plot(*array_stats.kde(plotted)[:2], **style)
-        else:
-            width = 1 + max(plotted.max(), values.max()) // MOST_BINS
-            shares = np.bincount((plotted // width).astype(int), counts, len(response.classes))
-            shares /= counts.sum()
-            centres = width * np.arange(len(shares)) + (width - 1) / 2
-            ax.plot(centres, shares, marker="o" if response.is_class else None, **style)
+    values, parts = response.read(training.table)["value"], subsets(training.table, by)
+    samples = [
+        _Sample(values, training.frequencies, np.arange(len(values))),
+        *_replicates(posterior, replicates),
+    ]
+    if ax is None:
+        ax = canvas(None)[1] if len(parts) == 1 else panels(len(parts), 3.0, 2.6)
+    if len(axes := np.ravel(ax)) < len(parts):
+        raise HierlearnError(f"by={by!r} needs {len(parts)} axes.")
+    edges = _edges(samples, response)
+    centres, widths = (edges[1:] + edges[:-1]) / 2, 1 if response.is_discrete else np.diff(edges)
+    for (label, rows), panel in zip(parts.items(), axes, strict=False):
+        counts = [x.counts * rows[x.rows] for x in samples]
+        observed, *simulated = (
+            np.histogram(x.values, edges, weights=each / each.sum())[0] / widths
+            for x, each in zip(samples, counts, strict=True)
+        )
+        band = f"{level:.0%} of simulated data sets"
+        ends = np.quantile(simulated, tails(level), axis=0)
+        panel.fill_between(centres, *ends, color=MODEL, alpha=0.3, linewidth=0, label=band)
+        panel.plot(centres, np.median(simulated, axis=0), color=MODEL, linewidth=1)
+        panel.plot(centres, observed, "o-", color=DATA, markersize=4, label="Data")
+        if response.is_class:
+            panel.set_xticks(centres, map(plain, response.present(centres)))
+        height = "Share of observations" if response.is_discrete else "Density"
+        panel.set(title=label, xlabel=plain(response.outcome.name), ylabel=height)
+        if ax is not panel:
+            panel.label_outer()
+    axes[0].set_ylim(bottom=0)
+    axes[0].legend(frameon=False, fontsize="small")
+    return canvas(axes[0])[0]
+
+
+def _edges(samples: list[_Sample], response: Response) -> Array:
+    """Of bins that hold the data, and all but the far tails of the replicates."""
     if response.is_class and response.classes is not None:
-        places = np.arange(len(response.classes))
-        ax.set_xticks(places, map(plain, response.present(places)))
-    height = "Density" if response.classes is None else "Share of observations"
-    ax.set(xlabel=plain(response.outcome.name), ylabel=height, ylim=(0, None))
-    ax.legend(frameon=False)
-    return figure
+        return np.arange(len(response.classes) + 1) - 0.5
+    observed = samples[0].values
+    ends = np.quantile(np.concatenate([x.values for x in samples[1:20]]), [0.002, 0.998])
+    low, high = min(observed.min(), ends[0]), max(observed.max(), ends[1])
+    if response.is_discrete:
+        width = 1 + (high - low) // MOST_BINS
+        return np.arange(np.floor(low) - 0.5, high + width, width)
+    bins = int(np.clip(2 * len(observed) ** 0.4, 8, MOST_BINS))
+    return np.linspace(low, high, bins + 1)
 
 
 def comparison(table: pd.DataFrame, method: str | None = None, *, ax: Axes | None = None) -> Figure:

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
 from hierlearn.errors import HierlearnError
 from hierlearn.family import Series
 from hierlearn.models.learning import EstesLearning, SuddenLearning
-from hierlearn.plots.canvas import DATA, MODEL, canvas, plain, require
+from hierlearn.plots.canvas import DATA, MODEL, canvas, panels, plain, require
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import summarise
 from hierlearn.wrappers import posterior_of
@@ -53,31 +52,38 @@ def learning_curves(
     assert isinstance(units, Series)
     groups = dict(iter(built.training.table.groupby(list(units.columns), observed=True)))
     keys = _chosen(list(groups), series, units)
-    panels = np.ravel(_panels(len(keys)) if ax is None else ax)
-    shared, transitions = len(panels) < len(keys), None
+    axes = np.ravel(panels(len(keys)) if ax is None else ax)
+    shared, transitions, bars = len(axes) < len(keys), None, None
     if isinstance(built.family, SuddenLearning):
         found = model.transitions()
         learned = found[np.isfinite(found.iloc[:, -2])]
         transitions = learned.groupby(list(units.columns), observed=True)
     population = Population.of(posterior_of(model), steady=response.is_logged)
-    for key, panel in zip(keys, np.resize(panels, len(keys)), strict=True):
+    for key, panel in zip(keys, np.resize(axes, len(keys)), strict=True):
         rows = groups[key].sort_values(units.trial)
         name = plain(", ".join(map("{} {}".format, units.columns, key)))
         curve = summarise(population, rows, "distribution", lambda d, _: response.mean(d).mean(1))
         (line,) = panel.plot(rows[units.trial], curve, color=None if shared else MODEL, label=name)
         colour, observed = line.get_color(), response.read(rows)["value"]
         panel.plot(rows[units.trial], observed, ".", color=colour if shared else DATA)
+        panel.margins(x=0.06, y=0.12)
         if transitions is not None and len(rows) > 1:
             trials, chances = transitions.get_group(key).iloc[:, -2:].to_numpy().T
             full_height = panel.get_xaxis_transform()
-            panel.bar(trials, chances, width=1, color=colour, alpha=0.25, transform=full_height)
+            style = {"width": 1, "color": colour, "alpha": 0.25, "transform": full_height}
+            bars = panel.bar(trials, chances, **style)
         panel.set(xlabel=plain(units.trial), ylabel=plain(response.outcome.name))
         if shared:
             panel.legend(frameon=False, fontsize="small")
         else:
             panel.set_title(name, fontsize="small")
             panel.label_outer()
-    return canvas(panels[0])[0]
+    figure = canvas(axes[0])[0]
+    if bars is not None:
+        label = "P(first learned trial), from 0 at the bottom to 1 at the top"
+        where: Any = "outside upper center" if ax is None else "upper center"
+        figure.legend([bars], [label], loc=where, frameon=False, fontsize="small")
+    return figure
 
 
 def _chosen(known: list[Any], series: int | Sequence[Any], units: Series) -> list[Any]:
@@ -87,15 +93,3 @@ def _chosen(known: list[Any], series: int | Sequence[Any], units: Series) -> lis
     if unknown := [key for key in keys if key not in known]:
         raise HierlearnError(f"There is no series {unknown[0]} of {units.columns}.")
     return keys
-
-
-def _panels(count: int) -> Any:
-    columns = min(4, count)
-    rows = -(-count // columns)
-    size = (1 + 2.3 * columns, 0.8 + 1.8 * rows)
-    _, ax = plt.subplots(
-        rows, columns, figsize=size, sharex=True, sharey=True, layout="constrained"
-    )
-    for spare in np.ravel(ax)[count:]:
-        spare.set_visible(False)
-    return ax

@@ -7,6 +7,7 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.analysis.sum_coding import in_sum_coding
 from hierlearn.analysis.summaries import describe
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.prior_draws import prior_draws
@@ -19,6 +20,7 @@ def coefficients(
     parameters: Sequence[str] | None = None,
     *,
     level: float = 0.95,
+    coding: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Posterior means, each with a 50% interval and a second one.
@@ -31,6 +33,9 @@ def coefficients(
         Rows of `summary`. By default the fixed coefficients, less the intercepts if others remain.
     level : float, default 0.95
         The probability inside the second interval.
+    coding : {"treatment", "sum"}, optional
+        As in `summary`. By default "sum" for a model with interactions, where a treatment
+        coefficient would be misread as a main effect.
     ax : Axes, optional
         Where to draw; by default in a new figure.
 
@@ -49,8 +54,12 @@ def coefficients(
     """
     built = posterior_of(model).model
     named = posterior_of(model).draws.named(built)
+    check_choice("coding", coding, (None, "treatment", "sum"))
+    interacts = any(len(term) > 1 for x in built.predictors for term in x.design.formula.terms)
+    if averaged := coding == "sum" or (coding is None and interacts):
+        named = in_sum_coding(built, named)
     if parameters is None:
-        every = [name for predictor in built.predictors for name in predictor.coefficient_names]
+        every = [name for x in built.predictors for name in x.coefficient_names if name in named]
         if not every:
             raise HierlearnError(
                 "The model has no fixed coefficients to plot. Name rows of its summary in "
@@ -70,10 +79,11 @@ def coefficients(
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)
     on = (
         scale_label(built, built.predictors[0])
-        if len(built.predictors) == 1
+        if sum(not predictor.parameter.auxiliary for predictor in built.predictors) == 1
         else "its linear predictor"
     )
-    ax.set(xlabel=f"Effect on {on}, with 50% and {level:.0%} intervals")
+    how = "\nSum coding: each effect on average over the others" * averaged
+    ax.set(xlabel=f"Effect on {on}, with 50% and {level:.0%} intervals{how}")
     return figure
 
 

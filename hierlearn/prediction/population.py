@@ -33,6 +33,7 @@ class Population:
     row's result does not depend on its batch. With `independent`, each new group has random
     effects of its own instead. With `steady`, their variance is held at its posterior median.
     The group terms numbered in `forgotten` count as unknown even where `effects_mode` is "fitted".
+    If it `absorbs`, a normal model's residual takes up the variance of the shared unknown effects.
 
     With `quadrature`, a draw's lanes are for a mean under `weights`: each predictor's unknown
     effects are one normal variate, whose points reach further out than its own draws would.
@@ -46,6 +47,7 @@ class Population:
     independent: bool = False
     steady: bool = False
     quadrature: bool = False
+    absorbs: bool = True
     recalls_series: bool = True
     forgotten: frozenset[int] = frozenset()
     _shocks: dict[int, Array] = field(default_factory=dict, init=False)
@@ -163,7 +165,7 @@ class Population:
             if not known.all():
                 unknown.append((effects, slopes * ~known[:, None], codes))
         values = self._repeated(values)
-        is_closed = self.model.residual_sd and not self.independent
+        is_closed = self.model.residual_sd and self.absorbs and not self.independent
         novel = None if rows.novelty is None else self._novel_variance(predictor, rows.novelty)
         if novel is not None and not is_closed:
             values, novel = (

@@ -1,8 +1,12 @@
 """The user's options for the sampler."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
 
 from hierlearn import limits
 from hierlearn.errors import HierlearnError
@@ -22,6 +26,17 @@ class Settings:
     n_jobs: int | None
     verbose: bool | None
     seed: int
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """From an estimator's options, with a seed from its `random_state`."""
+        state = options["random_state"]
+        if isinstance(state, np.random.Generator):
+            seed = state.integers(2**31)
+        else:
+            seed = check_random_state(state).randint(2**31, dtype=np.int64)
+        given = {each.name: options[each.name] for each in fields(cls) if each.name != "seed"}
+        return cls(**given, seed=int(seed))
 
     def __post_init__(self) -> None:
         counts: dict[str, tuple[Any, int]] = {"draws": (self.draws, 4), "chains": (self.chains, 1)}

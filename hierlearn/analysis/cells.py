@@ -1,0 +1,249 @@
+"""The draws of conditions' means, and of sums, ratios and slopes of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hierlearn.analysis.given_rows import given_rows
+from hierlearn.analysis.grid import Grid, nested_columns
+from hierlearn.analysis.integration import population_means
+from hierlearn.analysis.summaries import describe, naming_success
+from hierlearn.arrays import Array
+from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.labels import Levels, tidy
+from hierlearn.errors import DataError, HierlearnError, check_choice
+from hierlearn.family import Series
+from hierlearn.model.model import Model
+from hierlearn.model.tracing import Quantity
+from hierlearn.prediction.population import EffectsMode, Population
+from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.query import Query
+from hierlearn.sampling.posterior import Posterior
+
+STEP = 1e-4  # of a number's SD, for its slope
+UNDETERMINED, ROUNDING = 1e-5, 1e-13
+TAIL_LEFT_OUT = 0.002  # of the draws on each side, from an SD that may not exist
+
+
+@dataclass(frozen=True)
+class CellDraws:
+    """The mean of each of some cells, by draws.
+
+    `steady` differs from `exact` for a logged response, whose exact draws have no mean. A row of
+    `undetermined` that is not zero is how far the cell's mean can move without any row noticing.
+    """
+
+    model: Model
+    index: "pd.Index[Any]"
+    exact: Array
+    steady: Array
+    undetermined: Array
+    is_linear: bool
+    is_logged: bool
+    neutral: float = 0.0
+
+    def sums(self, index: "pd.Index[Any]", weights: Array) -> "CellDraws":
+        # Nothing cancels through a link.
+        moves = (weights if self.is_linear else np.abs(weights)) @ self.undetermined
+        exact, steady = weights @ self.exact, weights @ self.steady
+        # Where the model rules an effect out, rounding must not give it a sign.
+        is_real = np.abs(exact) > ROUNDING * (np.abs(weights) @ np.abs(self.exact))
+        exact, steady = (np.where(is_real.any(axis=1)[:, None], x, 0.0) for x in (exact, steady))
+        return replace(self, index=index, exact=exact, steady=steady, undetermined=moves)
+
+    def ratios(self, index: "pd.Index[Any]", weights: Array, pooled: bool) -> "CellDraws":
+        """The product of the cells' powers or, if `pooled`, one side's sum over the other's."""
+        used, above, below = weights.any(axis=0), weights.clip(0), (-weights).clip(0)
+        estimable = used & ~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1)
+        if (self.exact[estimable] <= 0).any() or not (above.any(1) & below.any(1)).all():
+            raise DataError(
+                "A ratio needs means that are surely positive, and weights of both signs. Use "
+                "differences."
+            )
+        with np.errstate(all="ignore"):
+            if pooled:
+                exact = (above @ self.exact) / (below @ self.exact)
+            else:
+                exact = np.exp((weights[:, estimable] @ np.log(self.exact[estimable])).round(12))
+        moves = np.abs(weights) @ np.abs(self.undetermined)
+        return CellDraws(self.model, index, exact, exact, moves, False, False, neutral=1.0)
+
+    def report(self, level: float, as_draws: bool, is_signed: bool) -> pd.DataFrame:
+        estimable = ~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1)
+        if as_draws:
+            draws = np.where(estimable, self.exact.T, np.nan)
+            return pd.DataFrame(draws, columns=self.index).rename_axis("draw")
+        table = pd.DataFrame(describe(self.exact, level), self.index)
+        if self.is_logged:
+            tails = [TAIL_LEFT_OUT, 1 - TAIL_LEFT_OUT]
+            table["mean"] = self.steady.mean(axis=1)
+            ends = np.quantile(self.exact, tails, axis=1, keepdims=True)
+            table["sd"] = self.exact.clip(*ends).std(axis=1, ddof=1)
+        if is_signed:
+            table["prob_positive"] = (self.exact > self.neutral).mean(axis=1)
+        if not estimable.all():
+            table[~estimable] = np.nan
+            table["estimable"] = estimable
+        return naming_success(table, self.model)
+
+
+class Question(NamedTuple):
+    """The options of `means`."""
+
+    posterior: Posterior
+    by: list[str]
+    effects: EffectsMode | None
+    parameter: str | None
+    at: Mapping[str, Any]
+    data: Any
+    weights: Any
+
+
+class _Rows(NamedTuple):
+    """The rows to predict, how effects enter there, and the rows' weights in each cell."""
+
+    table: pd.DataFrame
+    population: Population
+    cells: "pd.Index[Any]"
+    weights: Any
+
+
+def mean_draws(question: Question) -> CellDraws:
+    """The cells of `by`, and the draws of each one's mean."""
+    return _averaged(question, _rows(question))
+
+
+def slope_draws(question: Question, x: str) -> CellDraws:
+    """The derivative of each cell's mean, as a difference between two copies of its rows."""
+    model = question.posterior.model
+    plan, units = Grid(model, [x], {}, fitted=True), model.training.units
+    if x in plan.ids or any(plan.uses(x).values()) or plan.table[x].dtype.kind not in "if":
+        raise DataError(f"{x!r} enters the model as a factor, so it has no slope. Use contrasts.")
+    table, population, index, weights = _rows(question)
+    step = STEP * float(plan.table[x].std() or 1.0)
+    lower, upper = table[x] - step, table[x] + step
+    if isinstance(units, Series) and x == units.trial:  # trials are whole
+        lower, upper = (table[x] - 1).clip(lower=units.origin), table[x] + 1
+    weights = weights @ sparse.diags_array(1 / (upper - lower).fillna(np.inf).to_numpy())
+    # Each row lies beside its copy, so that the two cancel before anything else is added.
+    order = np.arange(2 * len(table)).reshape(2, -1).T.ravel()
+    both = pd.concat([table.assign(**{x: ends}) for ends in (lower, upper)], ignore_index=True)
+    weights = sparse.hstack([-weights, weights], format="csc")[:, order]
+    return _averaged(question, _Rows(both.iloc[order], population, index, weights), is_slope=True)
+
+
+def _value(question: Question) -> tuple[Quantity, Any]:
+    model, parameter = question.posterior.model, question.parameter
+    if parameter is None:
+        return "distribution", model.family.response.exact_mean
+    check_choice("parameter", parameter, model.graph("describe").outputs)
+    return "describe", itemgetter(parameter)
+
+
+def _rows(question: Question) -> _Rows:
+    posterior, columns = question.posterior, question.by
+    effects = question.effects or ("average" if question.data is None else "fitted")
+    model, (quantity, value), shares = posterior.model, _value(question), None
+    if question.data is None:
+        if question.weights is not None:
+            raise HierlearnError("Weights for the rows need the rows: pass data= too.")
+        plan = Grid(model, columns, question.at, effects == "fitted")
+        grid = plan.rows().dropna(subset=columns, how="all") if columns else plan.rows()
+        unfollowed = {*plan.ids} - {*plan.followed}
+        # The labels are those of the training rows, so their spelling is not in doubt.
+        texts = [name for name in grid if model.training.table[name].dtype.kind == "O"]
+        rows = grid.astype(dict.fromkeys(texts, "category"))
+    else:
+        plan = Grid(model, [], {}, fitted=True)
+        grid, shares = given_rows(model, question.data, question.weights, columns, question.at)
+        unfollowed = {*plan.ids} - {*grid.columns}
+        rows = grid.assign(**dict.fromkeys(unfollowed, np.nan))
+    population = Population.of(
+        posterior,
+        effects,
+        recalls_series=not unfollowed & {*model.training.units.columns},
+        forgotten=frozenset(n for n, ids in enumerate(plan.groupings) if ids & unfollowed),
+    )
+    table = Query.read(model.training, rows, drop=False, effects=effects, counted=False).table
+    trial = replace(population, draws=population.draws[:1])
+    applies = ~np.isnan(summarise(trial, table, quantity, lambda outputs, _: value(outputs))[:, 0])
+    if not applies.any():
+        raise DataError(f"{question.parameter!r} does not apply to any of those rows.")
+    shares = None if shares is None else shares[applies]
+    return _Rows(table[applies], population, *_averaging(model, grid[applies], columns, shares))
+
+
+def _averaged(question: Question, rows: _Rows, is_slope: bool = False) -> CellDraws:
+    (table, population, index, weights), (quantity, value) = rows, _value(question)
+    model, response = population.model, population.model.family.response
+    exact = steady = population_means(population, table, weights, quantity, value)
+    if is_logged := response.has_log_scale and question.parameter is None:
+        population = replace(population, steady=True)
+        steady = population_means(population, table, weights, quantity, response.mean)
+    moves = _undetermined(model, table, question.parameter)
+    is_linear = model.is_linear_normal and not is_logged
+    if is_slope and not is_linear:  # its level counts, and its change
+        moves = (
+            abs(weights @ moves) + (abs(weights) @ abs(moves)) / abs(weights).sum(axis=1)[:, None]
+        )
+    else:
+        moves = weights @ (moves if is_linear else abs(moves))
+    return CellDraws(model, index, exact, steady, moves, is_linear, is_logged)
+
+
+def _undetermined(model: Model, table: pd.DataFrame, parameter: str | None) -> Array:
+    """For each row, how its predictors change along the directions that the data leave free."""
+    found = [np.empty((len(table), 0))]
+    named = [predictor for predictor in model.predictors if predictor.name == parameter]
+    for predictor in named or model.predictors:
+        if predictor.undetermined.size:
+            rows = model.family.affected(predictor.parameter.only, table)
+            found.append(np.zeros((len(table), predictor.undetermined.shape[1])))
+            if rows.any():
+                found[-1][rows] = (
+                    predictor.design.fixed.matrix(predictor.design.scope(table[rows]))
+                    @ predictor.undetermined
+                )
+    return np.hstack(found)
+
+
+def _averaging(
+    model: Model, grid: pd.DataFrame, columns: list[str], shares: Array | None
+) -> tuple["pd.Index[Any]", Any]:
+    """The cells, and the weight of each row in each."""
+    source = model.training.table
+    keys = [_order(source[name] if name in source else grid[name], grid[name]) for name in columns]
+    cells, examples = distinct_rows([np.zeros(len(grid)), *keys])
+    shares = _equal_shares(model, grid, cells) if shares is None else shares
+    weights = shares / np.bincount(cells, shares)[cells]
+    matrix = sparse.csc_array((weights, (cells, np.arange(len(grid)))))
+    labels = [[tidy(label) for label in grid[name].iloc[examples]] for name in columns]
+    if len(columns) > 1:
+        return pd.MultiIndex.from_arrays(labels, names=columns), matrix
+    return pd.Index(labels[0], name=columns[0]) if columns else pd.Index(["overall"]), matrix
+
+
+def _equal_shares(model: Model, grid: pd.DataFrame, cells: Array) -> Array:
+    """Equal for the kinds of row, within those for nests, and within those for rows."""
+    nests = sorted(nested_columns(model).values(), key=len)
+    weights, outer = np.ones(len(grid)), cells
+    for names in [[], *nests, list(map(str, grid))]:
+        codes = [pd.factorize(grid[name])[0] for name in sorted(names)]
+        inner, firsts = distinct_rows([outer, grid.index.to_numpy(), *codes])
+        weights, outer = weights / np.bincount(outer[firsts])[outer], inner
+    return np.asarray(weights / np.bincount(outer)[outer])
+
+
+def _order(training: "pd.Series[Any]", values: "pd.Series[Any]") -> Array:
+    """Numbers that sort like the levels, with a blank first."""
+    if training.dtype.kind in "if":
+        return pd.factorize(values, sort=True)[0]
+    places, present = np.full(len(values), -1), values.notna().to_numpy()
+    levels = Levels.learn(training.dropna().astype("category"), str(values.name))
+    places[present] = levels.encode(values[present].astype("category"))
+    return places

@@ -1,0 +1,131 @@
+"""A fit with the further groups that ArviZ's checks read."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.stats import norm
+
+from hierlearn import limits
+from hierlearn.arrays import Array
+from hierlearn.errors import check_choice
+from hierlearn.io.datatree import SAMPLE, inference_data
+from hierlearn.model.densities import log_density
+from hierlearn.model.prior_draws import prior_draws
+from hierlearn.model.variables import Variables, variable_name
+from hierlearn.parallel import on_one_blas_thread
+from hierlearn.prediction.population import Population
+from hierlearn.prediction.predictive import Evaluation, summarise
+from hierlearn.sampling.posterior import Posterior
+from hierlearn.wrappers import Estimator, posterior_of
+
+GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_predictive")
+PRIOR_DRAWS = 1000
+
+
+@on_one_blas_thread
+def to_idata(model: Estimator, groups: str | Sequence[str] | None = None) -> xr.DataTree:
+    """`idata_` with the groups that ArviZ's LOO, predictive and sensitivity checks need.
+
+    The log likelihood is given the group effects, so `hierlearn.loo` is the surer LOO.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    groups : str or list of str, optional
+        Any of "log_likelihood", "log_prior", "posterior_predictive", "prior" and
+        "prior_predictive". By default all, but the last two if the prior is improper.
+
+    Returns
+    -------
+    xarray.DataTree
+        Labels and ratings are numbered from 0, as in its `observed_data`.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
+    >>> hl.to_idata(model, "log_likelihood").log_likelihood["RT"].shape
+    (4, 1000, 48)
+    """
+    posterior = posterior_of(model)
+    built, chains = posterior.model, posterior.settings.chains
+    if groups is None:
+        groups = GROUPS[:3] if built.specification.is_jzs else GROUPS
+    tree, wanted = inference_data(posterior), [groups] if isinstance(groups, str) else list(groups)
+    for name in wanted:
+        check_choice("A group", name, [*GROUPS, *tree.children])
+    counts = {"log_likelihood": posterior.draws.count, "prior_predictive": PRIOR_DRAWS}
+    counts["posterior_predictive"] = posterior.draws.count
+    if large := [name for name in wanted if name in counts]:
+        built.training.require_whole("log likelihood or prediction for each observation")
+        size = (
+            built.weights.sum() * built.layout.rows.shape[1] * sum(map(counts.__getitem__, large))
+        )
+        remedy = "Name fewer groups=, or refit with fewer draws. hierlearn.loo needs none of them."
+        limits.check_stored(size, f"to_idata with {', '.join(large)}", remedy)
+    variables, rng = Variables(built), posterior.generator("export")
+    name, dims = variables.response
+
+    def add(group: str, found: dict[str, tuple[tuple[str, ...], Array]], chains: int) -> None:
+        dataset = xr.Dataset(
+            {
+                key: ((*SAMPLE, *axes), np.moveaxis(x, -1, 0).reshape(chains, -1, *x.shape[:-1]))
+                for key, (axes, x) in found.items()
+            }
+        )
+        tree[group] = dataset.assign_coords(
+            {axis: np.arange(size) + (axis in dims[1:]) for axis, size in dataset.sizes.items()}
+        )
+
+    population = Population.of(posterior, independent=True, recalls_series=False)
+    if "log_likelihood" in wanted:
+        evaluation = Evaluation(Population.of(posterior), built.layout, "log_density")
+        each = [evaluation(units)["log_density"][:, 0] for units in evaluation.chunks()]
+        add("log_likelihood", {name: (dims[:1], np.concatenate(each)[variables.units])}, chains)
+    if "log_prior" in wanted:
+        add("log_prior", _log_priors(posterior, variables), chains)
+    if "posterior_predictive" in wanted:
+        add("posterior_predictive", {name: (dims, _replicates(population, variables, rng))}, chains)
+    if {"prior", "prior_predictive"} & {*wanted}:
+        before = prior_draws(built, PRIOR_DRAWS, rng)
+    if "prior" in wanted:
+        add("prior", {variable_name(key): ((), x) for key, x in before.named(built).items()}, 1)
+    if "prior_predictive" in wanted:
+        population = replace(population, draws=before, effects_mode="average")
+        with np.errstate(over="ignore"):
+            add("prior_predictive", {name: (dims, _replicates(population, variables, rng))}, 1)
+    return tree
+
+
+def _log_priors(posterior: Posterior, variables: Variables) -> dict[str, Any]:
+    """Of the priors that were chosen. That of the effects, given their SDs, is the model's."""
+    model, draws = posterior.model, posterior.draws
+    found = {
+        variable_name(each.name): log_density(each.prior, draws.hyperparameters[each.name])
+        for each in model.hyperparameters
+    }
+    coordinates, spreads = draws.coordinates(model), model.scales(draws.hyperparameters).spreads
+    for (each, places), spread in zip(model.coordinate_priors, spreads, strict=True):
+        if each.prior is not None or spread is not None:
+            values = coordinates[places]
+            logs = log_density(each.prior, values) if each.prior else norm.logpdf(values, 0, spread)
+            found[variables.coordinates[each.name][0]] = logs.sum(axis=0)
+    return {name: ((), values) for name, values in found.items()}
+
+
+def _replicates(population: Population, variables: Variables, rng: np.random.Generator) -> Array:
+    """In the shape of the observed variable, with the draws last."""
+    model, response = population.model, population.model.family.response
+    table, rows = model.training.table, model.layout.rows
+    if model.layout.trial is None:
+        table = table.iloc[rows[variables.units, 0]]
+    values = summarise(population, table, "distribution", partial(response.draw, rng=rng))
+    if model.layout.trial is None:
+        return values
+    return np.where(model.layout.observed[..., None], values[rows], np.nan)

@@ -1,0 +1,142 @@
+"""The means of conditions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hierlearn.analysis.means import means as mean_table
+from hierlearn.design.labels import tidy
+from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.model.model import Model
+from hierlearn.plots.canvas import canvas, colours, plain
+from hierlearn.wrappers import Estimator, posterior_of
+
+OWN = "(own mean)"
+MOST_MARKED, POINTS_ON_A_LINE, MOST_LINES, MOST_PEOPLE = 12, 25, 10, 300
+
+
+def means(
+    model: Estimator,
+    by: str | Sequence[str],
+    *,
+    group: str | bool = True,
+    parameter: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Figure:
+    """The `means` of conditions with their intervals, among people's own observed means.
+
+    The intervals include the differences between people, so two that overlap may still differ
+    clearly within people. `contrasts` answers that.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of hierlearn's, or a search over one.
+    by : str or list of str
+        The first column runs along the axis. Each combination of any others gets a line.
+    group : str or bool, default True
+        The column whose levels' own means to show; True is the first grouping factor, if it has
+        at most 300 levels, and False none.
+    parameter : str, optional
+        A column of `predict_parameters`, to show in place of the response and without people.
+    at : dict, optional
+        A value, or a list of values, for any column.
+    level : float, default 0.95
+        The probability inside each interval.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import hierlearn as hl
+    >>> puzzles = hl.datasets.load_puzzles()
+    >>> model = hl.HierarchicalNormal("RT ~ shape*color + (1|ID)", random_state=0).fit(puzzles)
+    >>> figure = hl.plots.means(model, ["shape", "color"])
+    >>> plt.close(figure)
+    """
+    built, (x, *others) = posterior_of(model).model, [by] if isinstance(by, str) else list(by)
+    table, shown = built.training.table, dict(at or {})
+    is_number = x in table and table[x].dtype.kind in "if" and table[x].nunique() > 2
+    is_number = is_number and any(
+        x in node.columns for each in built.predictors for node in each.design.fixed.widths
+    )
+    if is_dense := is_number and x not in shown and table[x].nunique() > MOST_MARKED:
+        points = np.linspace(table[x].min(), table[x].max(), POINTS_ON_A_LINE)
+        shown[x] = np.unique(points.round()) if table[x].dtype.kind == "i" else points
+    found = mean_table(model, [x, *others], parameter=parameter, at=shown, level=level)
+    found = found.reset_index(names=["x", *range(len(others))])
+    keys = _keys(found, list(range(len(others))))
+    if len(lines := list(dict.fromkeys(keys))) > MOST_LINES:
+        raise HierlearnError(f"That would be {len(lines)} lines. Choose some values with at=.")
+    levels = list(dict.fromkeys(found.x))
+    own = None if parameter else _own_means(built, group, [x, *others], at or {})
+    figure, ax = canvas(ax)
+    spacing = np.diff(levels).min() if is_number and len(levels) > 1 else 1
+    for number, (key, colour) in enumerate(zip(lines, colours(len(lines)), strict=True)):
+        dodge = 0.0 if is_dense else spacing * 0.4 * (number - (len(lines) - 1) / 2) / len(lines)
+
+        def along(values: "pd.Series[Any]", dodge: float = dodge) -> Any:
+            places = values if is_number else values.map({v: i for i, v in enumerate(levels)})
+            return places.to_numpy(float) + dodge
+
+        if own is not None:
+            mine = own[_keys(own, others) == key]
+            jitter = np.random.default_rng(number).uniform(-0.05, 0.05, len(mine)) * spacing
+            places = along(mine[x]) + jitter * (not is_dense)
+            ax.plot(places, mine[OWN], ".", color=colour, alpha=0.25, markersize=5)
+        rows = found[keys == key]
+        ax.plot(along(rows.x), rows["mean"], "-" if is_dense else "o-", color=colour, label=key)
+        if is_dense:
+            ax.fill_between(along(rows.x), rows.lower, rows.upper, color=colour, alpha=0.2, lw=0)
+        else:
+            ax.vlines(along(rows.x), rows.lower, rows.upper, color=colour, linewidth=2.5)
+    if not is_number:
+        ax.set_xticks(range(len(levels)), map(plain, levels))
+        ax.set_xlim(-0.5, len(levels) - 0.5)
+    if others:
+        ax.legend(title=plain(", ".join(others)), frameon=False)
+    response = built.family.response
+    name = response.outcome.name if response.success is None else f"P({response.success})"
+    if response.success is not None and response.is_class:
+        name = f"P({response.outcome.name} = {response.success})"
+    ax.set(xlabel=plain(x), ylabel=f"{plain(parameter or name)}: mean and {level:.0%} interval")
+    return figure
+
+
+def _keys(table: pd.DataFrame, columns: list[Any]) -> Any:
+    rows = table[columns].to_numpy(object)
+    return np.array([plain(", ".join(str(tidy(label)) for label in row)) for row in rows])
+
+
+def _own_means(
+    model: Model, group: str | bool, by: list[str], at: Mapping[str, Any]
+) -> pd.DataFrame | None:
+    training, response = model.training, model.family.response
+    table = training.table
+    if group is True:
+        first = next(
+            (x for formula in training.formulas.values() for x in formula.group_columns), ""
+        )
+        group = first if first and table[first].nunique() <= MOST_PEOPLE else False
+    if group is False:
+        return None
+    check_choice("group", group, table.columns)
+    observed = response.on_mean_scale(response.read(table)["value"])
+    sums = pd.DataFrame({"total": training.frequencies * observed, "trials": training.trials})
+    for name, values in at.items():
+        sums = sums.where(pd.Series(table[name].isin(np.ravel(values)).to_numpy()), 0.0, axis=0)
+    keys = [table[name].reset_index(drop=True) for name in dict.fromkeys([str(group), *by])]
+    sums = sums.groupby(keys, observed=True).sum().query("trials > 0")
+    found = (sums.total / sums.trials).rename(OWN).reset_index()
+    return found.assign(**{name: found[name].astype(object).map(tidy) for name in by})

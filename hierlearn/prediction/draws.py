@@ -1,0 +1,74 @@
+"""Predictions draw by draw, and their spread."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierlearn import limits
+from hierlearn.arrays import Array, Arrays
+from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.prediction.population import EffectsMode, Population
+from hierlearn.prediction.predictive import summarise
+from hierlearn.sampling.posterior import Posterior
+
+KINDS = ("mean", "response")
+
+
+def predictive_draws(
+    posterior: Posterior,
+    table: pd.DataFrame,
+    kind: str,
+    count: Any,
+    effects: EffectsMode,
+    rng: np.random.Generator,
+) -> Array:
+    """Rows by draws. Responses are coded as the `value` of `Response.read`."""
+    check_choice("kind", kind, KINDS)
+    draws, response = posterior.draws, posterior.model.family.response
+    if not (count is None or (isinstance(count, Integral) and int(count) > 0)):
+        raise HierlearnError(f"n_draws must be a whole number from 1, not {count!r}.")
+    count = draws.count if count is None else int(count)
+    limits.check_stored(count * len(table), "predict_draws", "Lower n_draws, or pass fewer rows.")
+    if count != draws.count:  # no draw comes twice before all have come once
+        draws = draws[np.sort(np.resize(rng.permutation(draws.count), count))]
+    seed = int(rng.integers(2**63))
+    population = Population(posterior.model, draws, seed, effects, independent=True)
+
+    def reduce(distribution: Arrays, context: Arrays) -> Array:
+        if kind == "response":
+            return response.draw(distribution, context, rng)
+        return response.expected(response.exact_mean(distribution), context)
+
+    return summarise(population, table, "distribution", reduce)
+
+
+def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any) -> list[Array]:
+    """Quantiles of each row's expected value, or of a new response."""
+    check_choice("kind", kind, KINDS)
+    response = population.model.family.response
+
+    def of_response(distribution: Arrays, context: Arrays) -> Array:
+        return np.column_stack([response.quantile(distribution, context, end) for end in ends])
+
+    def of_mean(distribution: Arrays, context: Arrays) -> Array:
+        means = response.expected(response.exact_mean(distribution), context)
+        return np.asarray(np.quantile(means, ends, axis=1).T)
+
+    if kind == "mean":
+        return list(summarise(replace(population, absorbs=False), table, "distribution", of_mean).T)
+    return list(map(response.present, summarise(population, table, "distribution", of_response).T))
+
+
+def standard_deviations(population: Population, table: pd.DataFrame) -> Array:
+    """Of a new response in each row."""
+    response = population.model.family.response
+
+    def reduce(distribution: Arrays, context: Arrays) -> Array:
+        between = response.expected(response.mean(distribution), context).var(axis=1)
+        return np.asarray(np.sqrt(between + response.variance(distribution, context).mean(axis=1)))
+
+    steady = replace(population, steady=response.has_log_scale)
+    return summarise(steady, table, "distribution", reduce)
