@@ -87,28 +87,28 @@ def _fitted(model, data, rng):
         return None
 
 
-def _ranks(kind, seed, planted):
-    model, design, _ = study(kind)
-    rng = np.random.default_rng(seed)
-    data = hl.simulate(model, design, "prior", random_state=rng)
+def simulation(kind, seed, from_first=True, with_rival=False, planted=None):
+    """The truth's ranks, if it is the first model's, and that model's posterior probability."""
+    model, design, changes = study(kind)
+    models, rng = [model, clone(model).set_params(**changes)], np.random.default_rng(seed)
+    data = hl.simulate(models[not from_first], design, "prior", random_state=rng)
+    model.set_params(priors=(model.priors or {}) | (planted or {}))
     with warnings.catch_warnings(action="ignore"):
-        fit = _fitted(model.set_params(priors=(model.priors or {}) | planted), data, rng)
-    if fit is None:
-        return {}
-    posterior = fit.idata_.posterior
-    kept = np.linspace(0, fit.draws * fit.chains - 1, KEPT).astype(int)
-    draws = {name: posterior[name].to_numpy().ravel()[kept] for name in data.attrs["parameters"]}
-    return {
-        name: (own < data.attrs["parameters"][name]).sum()
-        for name, own in draws.items()
-        if np.ptp(own)
-    }
+        fits = [_fitted(own, data, rng) for own in models[: 1 + with_rival]]
+        if None in fits:
+            return {}, np.nan
+        logs = [hl.log_marginal_likelihood(fit).value for fit in fits] if with_rival else [np.nan]
+    posterior, truth = fits[0].idata_.posterior, data.attrs["parameters"] if from_first else {}
+    kept = np.linspace(0, fits[0].draws * fits[0].chains - 1, KEPT).astype(int)
+    draws = {name: posterior[name].to_numpy().ravel()[kept] for name in truth}
+    found = {name: (own < truth[name]).sum() for name, own in draws.items() if np.ptp(own)}
+    return found, special.softmax(logs)[0]
 
 
 def ranks(kind, count, seed, planted=None):
     """Simulations by parameters. `planted` priors are used to fit, but not to simulate."""
-    found = Parallel()(delayed(_ranks)(kind, [seed, i], planted or {}) for i in range(count))
-    return pd.DataFrame(found).dropna()
+    jobs = (delayed(simulation)(kind, [seed, i], planted=planted) for i in range(count))
+    return pd.DataFrame([found for found, _ in Parallel()(jobs)]).dropna()
 
 
 def uniformity(table):
@@ -118,24 +118,17 @@ def uniformity(table):
     return min(1.0, 2 * table.shape[1] * min(tests))
 
 
-def _probability(kind, seed, from_first):
-    model, design, changes = study(kind)
-    models, rng = [model, clone(model).set_params(**changes)], np.random.default_rng(seed)
-    data = hl.simulate(models[not from_first], design, "prior", random_state=rng)
-    with warnings.catch_warnings(action="ignore"):
-        fits = [_fitted(own, data, rng) for own in models]
-        if None in fits:
-            return np.nan
-        return special.softmax([hl.log_marginal_likelihood(fit).value for fit in fits])[0]
-
-
-def model_probabilities(kind, count, seed):
-    """The first model's mean posterior probability, its true share, and their difference in SEs."""
+def with_rivals(kind, count, seed):
+    """The ranks of the half of the data sets that are the first model's, and `agreement`."""
     truths = np.arange(count) % 2 == 0
-    found = Parallel()(
-        delayed(_probability)(kind, [seed, 1, i], own) for i, own in enumerate(truths)
-    )
-    table = pd.DataFrame({"found": found, "truth": truths}).dropna()
+    jobs = (delayed(simulation)(kind, [seed, 1, i], bool(x), True) for i, x in enumerate(truths))
+    found, probabilities = zip(*Parallel()(jobs), strict=True)
+    return pd.DataFrame(found).dropna(), agreement(probabilities, truths)
+
+
+def agreement(probabilities, truths):
+    """The first model's mean posterior probability, its true share, and their difference in SEs."""
+    table = pd.DataFrame({"found": probabilities, "truth": truths}).dropna()
     by_truth, mean, share = table.groupby("truth").found, table.found.mean(), table.truth.mean()
     error = np.sqrt((by_truth.size() * by_truth.var()).sum()) / len(table)
     return mean, share, (mean - share) / error
@@ -144,8 +137,9 @@ def model_probabilities(kind, count, seed):
 def main(count=200, *kinds):
     passed, count = True, int(count)
     for kind in kinds or ESTIMATORS:
-        table = ranks(kind, count + count // 20, 0)
-        p, (mean, share, z) = uniformity(table), model_probabilities(kind, count, 0)
+        table, (mean, share, z) = with_rivals(kind, count, 0)
+        table = pd.concat([table, ranks(kind, count - len(table) + count // 20, 0)])
+        p = uniformity(table)
         passed &= p > LEVEL and abs(z) < stats.norm.isf(LEVEL / 2) and len(table) >= count
         print(
             f"{kind}: {len(table)} simulations of {table.shape[1]} parameters, p = {p:.3f}; "

@@ -11,8 +11,8 @@ def test_ranks_are_uniform(kind):
     assert calibration.uniformity(calibration.ranks(kind, 15, SEED)) > calibration.LEVEL
 
 
-def test_model_probabilities_average_to_the_prior():
-    assert abs(calibration.model_probabilities("normal", 30, SEED)[2]) < 3.3
+def test_with_rivals_average_to_the_prior():
+    assert abs(calibration.with_rivals("normal", 30, SEED)[1][2]) < 3.3
 
 
 def test_a_planted_wrong_prior_is_caught():

@@ -26,7 +26,8 @@ def test_draws_agree_with_every_summary(kind, fits):
     assert (abs(responses.mean(axis=0) - expected) < 0.08 * sds).all()
     np.testing.assert_allclose(responses.std(axis=0), sds, rtol=0.15)
     lower, upper = model.predict_interval(data, 0.8, kind="mean").to_numpy().T
-    np.testing.assert_allclose(((lower <= means) & (means <= upper)).mean(axis=0), 0.8, atol=0.04)
+    for outside, edge in ((means < lower, means <= lower), (means > upper, means >= upper)):
+        assert outside.mean(axis=0).max() < 0.13 and edge.mean(axis=0).min() > 0.07
 
 
 def test_the_rows_of_a_new_group_share_its_effect(sleep_fit):

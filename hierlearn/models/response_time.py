@@ -87,7 +87,7 @@ class ShiftedTimes(Times):
 @dataclass(frozen=True)
 class ExGaussianTimes(Times):
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
-        return pm.ExGaussian.dist(*(distribution[name] for name in ("mu", "sd", "tau")))
+        return pm.ExGaussian.dist(distribution["mu"], distribution["sd"], nu=distribution["tau"])
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """That of `dist`, which jumps to a normal density where tau is small."""
