@@ -6,15 +6,21 @@ from scipy import stats
 
 import hierlearn as hl
 
-# Logistic(0, 1) on the logit is the uniform prior on the probability.
 flips = pd.DataFrame({"heads": [8], "flips": [12]})
-uniform = {"Intercept": hl.Prior("Logistic", mu=0, s=1)}
-coin = hl.HierarchicalBinomial("p(heads, flips) ~ 1", priors=uniform, random_state=0).fit(flips)
-found, exact = hl.means(coin).iloc[0], stats.beta(9, 5)
-print(f"P(heads): {found['mean']:.3f} ± {found['sd']:.3f}")
-print(f"Beta(9, 5): {exact.mean():.3f} ± {exact.std():.3f}")
-evidence = np.exp(hl.log_marginal_likelihood(coin).value)
-print(f"Marginal likelihood: {evidence:.4f}; 1/13 = {1 / 13:.4f}")
+analysts = {  # each one's prior on the probability of heads, and its exact posterior mean
+    "no opinion": (hl.Prior("Beta", alpha=1, beta=1), stats.beta(9, 5).mean()),
+    "leans to tails": (hl.Prior("Beta", alpha=2, beta=4), stats.beta(10, 8).mean()),
+    "rules out over 0.5": (
+        hl.Prior("Uniform", lower=0, upper=0.5),
+        stats.beta(9, 5).expect(ub=0.5, conditional=True),
+    ),
+}
+print(f"With no opinion, the marginal likelihood is 1/13 = {1 / 13:.4f}")
+for name, (prior, exact) in analysts.items():
+    coin = hl.HierarchicalBinomial("p(heads, flips) ~ 1", priors={"Intercept": prior.natural()})
+    found = hl.means(coin.set_params(random_state=0).fit(flips))["mean"].item()
+    evidence = np.exp(hl.log_marginal_likelihood(coin).value)
+    print(f"{name}: P(heads) {found:.3f}, exactly {exact:.3f}; marginal likelihood {evidence:.4f}")
 
 scores = pd.DataFrame({"iq": [112, 106, 104, 111, 121, 98]})
 priors = {"Intercept": hl.Prior("Normal", mu=100, sigma=10), "sigma": 15}

@@ -135,6 +135,7 @@ def test_ordinal_probabilities_and_what_they_do_not_depend_on(link, cdf):
     "options",
     [{}, {"distribution": "exgaussian", "tau": "~ cond"}, {"shift": "~ cond", "sigma": "~ cond"}],
 )
+@pytest.mark.filterwarnings("ignore:.*1 transition")  # at the wall that the fastest time sets
 def test_times_do_not_depend_on_their_unit(options):
     data = small("response_time")[1]
     model = hl.HierarchicalResponseTime("rt ~ cond + (1|subject)", random_state=SEED, **options)
