@@ -36,7 +36,7 @@ from hierlearn.io.header import Header
 from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.model.reading import ReadingRules
 from hierlearn.model.tracing import Quantity
-from hierlearn.prediction.draws import intervals, predictive_draws, standard_deviations
+from hierlearn.prediction.answers import estimates, intervals, predictive_draws, standard_deviations
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import log_densities, summarise
 from hierlearn.prediction.query import Query
@@ -489,14 +489,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         effects: EffectsMode,
         reduce: Callable[[Arrays, Arrays], Array],
         quantity: Quantity = "distribution",
-        steady: bool = False,
     ) -> Array:
-        population = Population.of(self._posterior, effects, steady=steady)
+        population = Population.of(self._posterior, effects)
         return summarise(population, query.table, quantity, reduce)
-
-    def _estimates(self, query: Query, effects: EffectsMode) -> Array:
-        response = self._response
-        return self._summarise(query, effects, response.estimate, steady=response.has_log_scale)
 
     def predict(self, X: Any, effects: EffectsMode = "fitted", return_std: bool = False) -> Any:
         """The posterior predictive mean in the response column's units, or the likeliest class.
@@ -528,11 +523,11 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         response = self._response
         counted = return_std or response.estimate_needs_context
         query = read_query(self, X, effects=effects, counted=counted)
-        estimates = query.aligned(response.present(self._estimates(query, effects)))
+        found = query.aligned(response.present(estimates(self._posterior, query.table, effects)))
         if not return_std:
-            return estimates
+            return found
         population = Population.of(self._posterior, effects)
-        return estimates, query.aligned(standard_deviations(population, query.table))
+        return found, query.aligned(standard_deviations(population, query.table))
 
     def predict_draws(
         self,
@@ -779,7 +774,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         weights = query.weights(family, sample_weight)
         actual, predicted = (
             family.response.read(query.table)["value"],
-            self._estimates(query, "fitted"),
+            estimates(self._posterior, query.table, "fitted"),
         )
         if family.response.is_class:
             return float(np.average(actual == predicted, weights=weights))

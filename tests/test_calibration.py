@@ -3,10 +3,10 @@
 import pytest
 
 from tests import calibration
-from tests.helpers import ESTIMATORS, SEED
+from tests.helpers import SEED
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("kind", ["normal", "binomial", "recognition", "count", "ordinal"])
 def test_ranks_are_uniform(kind):
     assert calibration.uniformity(calibration.ranks(kind, 15, SEED)) > calibration.LEVEL
 

@@ -105,8 +105,8 @@ def test_slopes_through_a_link_and_a_transform():
     data = experiment().assign(x=lambda t: t.x.abs())
     model = binomial("hit ~ log(x) + (1|subject)", data)
     a, b = (draws(model, name) for name in ("Intercept", "log(x)"))
-    found = hl.slopes(model, "x", "x", at={"x": [2, 6]}, effects="typical", draws=True)
-    for x in (2, 6):
+    found = hl.slopes(model, "x", "x", at={"x": [1e-5, 6]}, effects="typical", draws=True)
+    for x in (1e-5, 6):
         np.testing.assert_allclose(found[x], stats.logistic.pdf(a + b * np.log(x)) * b / x, 1e-5)
     with pytest.raises(hl.DataError, match="no slope"):
         hl.slopes(model, "subject")
@@ -125,6 +125,8 @@ def test_an_interaction_that_the_model_lacks_has_no_sign():
         ({"within": "cond"}, "twice"),
         ({"weights": {"a": 1, "z": -1}}, "no condition 'z'"),
         ({"weights": {"a": 1}, "ratio": True}, "both signs"),
+        ({"weights": {"a": -1, "b": 0.33, "c": 0.66}}, "sum to -0.01"),
+        ({"data": pd.DataFrame({"task": "p", "x": [1, None]})}, "lack 'x'"),
         ({"data_weights": "n"}, "pass data="),
     ],
 )

@@ -231,6 +231,8 @@ WORDS = {"k": pd.Categorical.from_codes(TABLE.k, list("wxyz"), ordered=True)}
         (hl.HierarchicalCount("k ~ x"), {"k": TABLE.k / 2}, "'k' must count.*0.5.*offset"),
         (hl.HierarchicalCount("k ~ x"), {"k": 0}, "'k' is constant"),
         (hl.HierarchicalResponseTime("k ~ x"), {}, "positive, but column 'k' has 4"),
+        (hl.HierarchicalResponseTime("y ~ x"), {"y": [0.01, *TABLE.y[1:]]}, "1 time.s. far below"),
+        (hl.HierarchicalOrdinal("k ~ x"), {"k": [1, 2, 8, 9] * 4}, "no rating between 2 and 8"),
         (hl.HierarchicalResponseTime("log(y) ~ x"), {}, "a plain column of times"),
         (hl.HierarchicalOrdinal("k ~ x", ratings=[1, 2, 3]), {}, "'k' has the rating 0"),
         (hl.HierarchicalOrdinal("k ~ x", priors={"threshold": 1}), {}, "takes a distribution"),
@@ -245,6 +247,27 @@ WORDS = {"k": pd.Categorical.from_codes(TABLE.k, list("wxyz"), ordered=True)}
 def test_refusals(model, changes, message):
     with pytest.raises(hl.HierlearnError, match=message):
         model.fit(TABLE.assign(**changes))
+
+
+def test_mostly_tied_values_have_no_scale():
+    with pytest.raises(hl.DataError, match="'y' is 0 in 70% of the rows"):
+        hl.HierarchicalStudentT("y ~ 1").fit(pd.DataFrame({"y": [0] * 70 + [*range(1, 31)]}))
+
+
+def test_a_shared_spread_that_would_bias_the_means_is_pointed_out():
+    cond = np.arange(400) % 2
+    rt = 300 + np.random.default_rng(SEED).lognormal(5.5, 0.4 + 0.4 * cond)
+    data, model = pd.DataFrame({"cond": cond, "rt": rt}), hl.HierarchicalResponseTime("rt ~ cond")
+    with pytest.warns(UserWarning, match="sigma='~ cond'"):
+        model.definition.build(data)
+    with warnings.catch_warnings(action="error"):
+        model.set_params(sigma="~ cond").definition.build(data)
+
+
+def test_huge_poisson_counts_under_the_negative_binomial():
+    counts = np.random.default_rng(SEED).poisson(1e7, 300)
+    model = hl.HierarchicalCount("y ~ 1", random_state=SEED).fit(pd.DataFrame({"y": counts}))
+    assert hl.means(model)["sd"].item() == pytest.approx(np.sqrt(1e7 / 300), rel=0.2)
 
 
 TIMES = {
@@ -277,10 +300,10 @@ def test_compare_finds_the_distribution_of_times(truth):
         rng = np.random.default_rng([SEED, study])
         times = TIMES[truth][1](rng.normal(size=20)[subject] + 0.5 * cond, rng)
         data = pd.DataFrame({"subject": subject, "cond": cond, "rt": times})
-        tables.append(hl.compare(models, ["bayes_factor", "loo"], data=data))
-    wins = {x: sum(t[x].idxmax() == truth for t in tables) for x in ("log_ml", "elpd_loo")}
-    print(truth, wins, "reliable:", sum(table.reliable.all() for table in tables))
-    assert wins["log_ml"] >= 9
+        tables.append(hl.compare(models, "bayes_factor", data=data))
+    wins = sum(table.index[0] == truth for table in tables)
+    print(truth, wins, "of 10; reliable:", sum(table.reliable.all() for table in tables))
+    assert wins >= 9
 
 
 @pytest.mark.slow
@@ -292,6 +315,6 @@ def test_the_distribution_of_naming_times():
         )
         for name, (own, _) in TIMES.items()
     }
-    table = hl.compare(models, ["bayes_factor", "loo"], data=shared.data("naming"))
+    table = hl.compare(models, "bayes_factor", data=shared.data("naming"))
     print(table.round(1).to_string())
     assert table.bayes_factor_reliable.all() and table.index[-1] == "normal"

@@ -1,5 +1,7 @@
 """individual_differences, reliability and each group's total effect."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from scipy import special, stats
 
 import hierlearn as hl
 from tests import shared
-from tests.helpers import SEED, binomial, draws, normal
+from tests.helpers import SEED, binomial, draws, hasty, normal
 
 SLOPED = "y ~ cond + (cond|person)"
 TRUTHS = {
@@ -91,7 +93,7 @@ def test_groups_with_opposite_effects_are_not_everyone():
     data = study(np.repeat([1.5, -0.5], 10), 60, rng).assign(old=lambda t: t.person >= 10)
     model = normal("y ~ cond*old + (cond|person)", data)
     table = hl.individual_differences(model, "cond", "person")
-    assert table.bound.everyone == "upper" and table.log_bf.everyone < table.log_bf.unconstrained
+    assert table.bound.everyone == "upper" and table.probability.unconstrained > 0.95
     totals = model.group_effects(total=True).query("term == 'cond[b]'")
     expected = draws(model, "cond[b]|person") + draws(model, "cond[b]")[:, None]
     expected[:, 10:] += draws(model, "cond[b]:old[True]")[:, None]
@@ -153,3 +155,41 @@ def test_reliability_is_the_correlation_with_a_retest(is_binary):
     model = (binomial if is_binary else normal)("y ~ 1 + (1|person/item)", tests[0])
     retest = np.corrcoef([each.groupby("person").y.mean() for each in tests])[0, 1]
     assert hl.reliability(model, "Intercept", "person")["mean"] == pytest.approx(retest, abs=0.11)
+
+
+@pytest.mark.parametrize("right", ["cond + (1|site/person)", "cond*last + (cond|person)"])
+def test_an_effect_that_is_reversed_in_one_site_is_not_common(right):
+    data = study(np.repeat([0.6, 0.5, 0.7, 0.6, -1.2], 4), 60, np.random.default_rng(SEED))
+    data = data.assign(site=data.person // 4, last=data.person >= 16)
+    group = "person:site" if "site" in right else "person"
+    table = hl.individual_differences(
+        normal(f"y ~ {right}", data), "cond", group, direction="positive"
+    )
+    assert table.probability.unconstrained > 0.95 and table.reliable.all()
+
+
+def test_skewed_effects_are_not_confidently_called_reversed():
+    rng = np.random.default_rng(SEED)
+    data = study(0.1 + np.exp(stats.norm.ppf(np.linspace(0.02, 0.98, 40)) - 1.2), 50, rng)
+    with warnings.catch_warnings(action="ignore", category=hl.ReliabilityWarning):
+        table = hl.individual_differences(normal(SLOPED, data), "cond", "person")
+    assert table.log_bf.everyone > -np.log(3) or not table.reliable.any()
+
+
+@pytest.mark.parametrize(
+    ("right", "group", "columns"),
+    [
+        ("cond + (0 + cond|person)", "person", [[1, 0], [0, 1]]),
+        ("0 + cond + (cond|person)", "person", [[1, 0], [-1, 1]]),
+        ("cond + (signed|person)", "person", [[0.5, 0.5], [-1, 1]]),
+        ("cond*old + (cond|person)", "person", [[1, 0], [-1, 1]]),
+        ("cond + (cond|site/person)", "person:site", [[1, 0], [-1, 1]]),
+    ],
+)
+def test_totals_give_each_persons_predictions(right, group, columns):
+    data = study(np.repeat([1.0, -1.0], 6), 4, np.random.default_rng(SEED))
+    data = data.assign(old=data.person >= 6, site=data.person // 3, signed=(data.cond == "b") - 0.5)
+    model = hasty(hl.HierarchicalNormal(f"y ~ {right}"), data.query("person < 11 or cond == 'a'"))
+    cells = model.predict(data.drop_duplicates(["person", "cond"])).reshape(12, 2)
+    totals = model.group_effects(total=True).query("group == @group")["mean"]
+    np.testing.assert_allclose(totals, (np.array(columns) @ cells.T).ravel())

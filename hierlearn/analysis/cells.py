@@ -16,7 +16,7 @@ from hierlearn.analysis.summaries import describe, naming_success
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
-from hierlearn.errors import DataError, HierlearnError, check_choice
+from hierlearn.errors import DataError, HierlearnError, check_choice, listing
 from hierlearn.family import Series
 from hierlearn.model.model import Model
 from hierlearn.model.tracing import Quantity
@@ -28,6 +28,11 @@ from hierlearn.sampling.posterior import Posterior
 STEP = 1e-4  # of a number's SD, for its slope
 UNDETERMINED, ROUNDING = 1e-5, 1e-13
 TAIL_LEFT_OUT = 0.002  # of the draws on each side, from an SD that may not exist
+
+
+def _clipped(draws: Array) -> Array:
+    ends = np.quantile(draws, [TAIL_LEFT_OUT, 1 - TAIL_LEFT_OUT], axis=1, keepdims=True)
+    return np.asarray(draws.clip(*ends))
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,9 @@ class CellDraws:
             else:
                 exact = np.exp((weights[:, estimable] @ np.log(self.exact[estimable])).round(12))
         moves = np.abs(weights) @ np.abs(self.undetermined)
-        return CellDraws(self.model, index, exact, exact, moves, False, False, neutral=1.0)
+        # Where a mean may be near 0, a ratio to it has no posterior mean.
+        steady = exact if self.is_linear else _clipped(exact)
+        return CellDraws(self.model, index, exact, steady, moves, False, not self.is_linear, 1.0)
 
     def report(self, level: float, as_draws: bool, is_signed: bool) -> pd.DataFrame:
         estimable = ~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1)
@@ -80,10 +87,8 @@ class CellDraws:
             return pd.DataFrame(draws, columns=self.index).rename_axis("draw")
         table = pd.DataFrame(describe(self.exact, level), self.index)
         if self.is_logged:
-            tails = [TAIL_LEFT_OUT, 1 - TAIL_LEFT_OUT]
             table["mean"] = self.steady.mean(axis=1)
-            ends = np.quantile(self.exact, tails, axis=1, keepdims=True)
-            table["sd"] = self.exact.clip(*ends).std(axis=1, ddof=1)
+            table["sd"] = _clipped(self.exact).std(axis=1, ddof=1)
         if is_signed:
             table["prob_positive"] = (self.exact > self.neutral).mean(axis=1)
         if not estimable.all():
@@ -125,8 +130,12 @@ def slope_draws(question: Question, x: str) -> CellDraws:
     if x in plan.ids or any(plan.uses(x).values()) or plan.table[x].dtype.kind not in "if":
         raise DataError(f"{x!r} enters the model as a factor, so it has no slope. Use contrasts.")
     table, population, index, weights = _rows(question)
-    step = STEP * float(plan.table[x].std() or 1.0)
-    lower, upper = table[x] - step, table[x] + step
+    step: Any = STEP * float(plan.table[x].std() or 1.0)
+    floor = -np.inf
+    if plan.table[x].min() >= 0 and any(node.kind != "name" for node in plan.uses(x)):
+        # A log or a root ends at 0, and bends ever more sharply towards it.
+        step, floor = (STEP * table[x]).where(table[x] > 0, step).clip(upper=step), 0.0
+    lower, upper = (table[x] - step).clip(lower=table[x].clip(upper=floor)), table[x] + step
     if isinstance(units, Series) and x == units.trial:  # trials are whole
         lower, upper = (table[x] - 1).clip(lower=units.origin), table[x] + 1
     weights = weights @ sparse.diags_array(1 / (upper - lower).fillna(np.inf).to_numpy())
@@ -169,7 +178,14 @@ def _rows(question: Question) -> _Rows:
         recalls_series=not unfollowed & {*model.training.units.columns},
         forgotten=frozenset(n for n, ids in enumerate(plan.groupings) if ids & unfollowed),
     )
-    table = Query.read(model.training, rows, drop=False, effects=effects, counted=False).table
+    query = Query.read(model.training, rows, drop=True, effects=effects, counted=False)
+    if not query.complete.all():
+        gaps = rows[~query.complete].filter(plan.predictors).isna().any()
+        raise DataError(
+            f"Some rows to average over lack {listing(gaps.index[gaps])}. Fill those in, or leave "
+            "the rows out with dropna()."
+        )
+    table = query.table
     trial = replace(population, draws=population.draws[:1])
     applies = ~np.isnan(summarise(trial, table, quantity, lambda outputs, _: value(outputs))[:, 0])
     if not applies.any():

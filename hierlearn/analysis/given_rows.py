@@ -22,6 +22,9 @@ def given_rows(
     kept = ~tables.blank_rows(frame, frame.isna().any(axis=1).to_numpy())
     if isinstance(weights, str):
         weights = tables.clean(frame, [weights])[weights]
+    elif isinstance(weights, pd.Series) and isinstance(data, pd.DataFrame):
+        is_permuted = data.index.is_unique and {*weights.index} == {*data.index}
+        weights = weights.loc[data.index] if is_permuted else weights
     elif weights is None:
         weights = np.ones(len(frame))
         weights[kept] = model.family.frequencies(frame[kept])

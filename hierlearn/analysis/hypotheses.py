@@ -92,7 +92,10 @@ def _of_draws(draws: pd.DataFrame, statement: str) -> "pd.Series[Any]":
         # Otherwise the 0 of "9 > 0" could be a column or a number.
         name = draws.columns.name or "column"
         named = {f"{name}[{key}]" if key in numbers else key: x for key, x in named.items()}
-    found = {"posterior": float(Statement(statement, named).holds(named).mean())}
+    parsed = Statement(statement, named)
+    for name in (name for name in parsed.names if np.isnan(named[name]).all()):
+        raise FormulaError(f"{name!r} is not estimable, so it has no draws.")
+    found = {"posterior": float(parsed.holds(named).mean())}
     unknown = dict.fromkeys(["prior", "bf_vs_complement", "bf_vs_unconstrained"], np.nan)
     return pd.Series(found | unknown | {"bound": None}, dtype=object, name=statement)
 

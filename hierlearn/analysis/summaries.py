@@ -10,6 +10,7 @@ import pandas as pd
 from hierlearn.analysis.sum_coding import in_sum_coding
 from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.model.level_totals import LevelTotals
 from hierlearn.model.model import Model
 from hierlearn.sampling.diagnostics import fixed_rows, per_parameter
 from hierlearn.sampling.posterior import Posterior
@@ -57,10 +58,9 @@ def group_effects(posterior: Posterior, level: float, total: bool) -> pd.DataFra
     for predictor in model.reported:
         for effects in predictor.groups:
             grouping, found = effects.design.grouping, predictor.effects(effects, draws.effects)
+            totals = LevelTotals.of(model, effects) if total else None
             for column, values in enumerate(() if found is None else found):
-                if total:
-                    coefficients = predictor.coefficients(draws.coefficients)
-                    values = values + effects.fixed_loadings(column) @ coefficients
+                values = values + totals.expected(column, predictor, draws) if totals else values
                 labels: dict[str, Any] = {"parameter": predictor.name, "group": grouping.name}
                 labels |= {"level": grouping.labels, "term": effects.design.coding.names[column]}
                 parts.append(pd.DataFrame(labels | describe(values, level)))

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from scipy.stats import binom, chi2
 
 from hierlearn.analysis.hypotheses import RULE_OF_THREE
 from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.summaries import naming_success
+from hierlearn.arrays import Array
 from hierlearn.comparison.evidence import Evidence, evidence_beside
-from hierlearn.comparison.level_effect import LevelEffect, varying_and_common
+from hierlearn.comparison.level_effect import LevelEffect, moderators, varying_and_common
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.comparison.term_models import Side, TermTest, named_test
 from hierlearn.errors import ComparisonError, check_choice
@@ -24,6 +26,7 @@ from hierlearn.wrappers import Estimator, posterior_of, unwrapped
 SIGNS = {None: 1, "positive": 1, "negative": -1}
 PRIOR_DRAWS = 30_000
 CLEARLY_OPPOSED = 0.025  # the probability that the average effect is on the side that was assumed
+NEAR_ZERO = 1.5  # standard errors
 SAFE_BOUND = math.log(1 / 10)
 
 
@@ -35,6 +38,7 @@ class _Constraint(NamedTuple):
     error: float  # of the log of their ratio
     is_bound: bool
     is_opposed: bool
+    shows_reversals: bool
 
 
 def individual_differences(
@@ -57,7 +61,7 @@ def individual_differences(
         One of hierlearn's, or a search over one.
     term : str
         A fixed term of one column, named as in `term_tests`: "cond", "familiarity.cond". It is
-        taken on average over any terms that it interacts with inside the group.
+        taken on average over any terms that it interacts with inside a level of the group.
     group : str
         The grouping factor, such as "subject".
     direction : {"positive", "negative"}, optional
@@ -90,14 +94,18 @@ def individual_differences(
     check_choice("group", group, dict.fromkeys(x.grouping.name for x in test.rows.design.groups))
     if test.width > 1:
         raise ComparisonError(
-            f"{test.label!r} has {test.width} columns, and so no one sign. Fit the two levels "
-            "that you want to compare."
+            f"{test.label!r} has {test.width} columns, and so no one sign. Fit only the rows of "
+            "the two levels, or of the one task, that you want to ask about."
         )
     varying, common = varying_and_common(test, group)
     (full, null), name = test.sides(options["prior_scale"]), test.predictor.name
+    steady = replace(test.hypothesis, absent=moderators(test, group))
     sides = [
-        null.with_formula(name, common),
-        *(full.with_formula(name, f) for f in (common, varying)),
+        *(
+            replace(null.with_formula(name, common), hypothesis=replace(steady, is_null=is_null))
+            for is_null in (True, False)
+        ),
+        full.with_formula(name, varying),
     ]
     questions = [None, None, (test, group, SIGNS[direction])]
     jobs = [(posterior, options["priors"], *job) for job in zip(sides, questions, strict=True)]
@@ -106,7 +114,16 @@ def individual_differences(
     assert constraint is not None
     results = {"null": none, "common": same, "everyone": free, "unconstrained": free}
     results["everyone"] = _constrained(free, constraint, max(x.value for x in results.values()))
-    problem = test.problem
+    problem, rivals = (
+        test.problem,
+        (x.value for key, x in results.items() if key != "unconstrained"),
+    )
+    if free.value > max(rivals) + math.log(3) and not constraint.shows_reversals:
+        problem = problem or (
+            f"No {group} shows a reversed effect in its own trials, so the lead of 'unconstrained' "
+            "rests on the effects being normal, and skewed ones would give it too. More trials "
+            "would tell."
+        )
     if direction is None and constraint.is_opposed and none.value < max(same.value, free.value):
         problem = f"The average effect of {test.label} is negative. Pass direction='negative'."
     if problem:
@@ -134,7 +151,9 @@ def individual_differences(
 def _fitted(
     posterior: Posterior, priors: Any, side: Side, question: tuple[TermTest, str, int] | None
 ) -> tuple[MarginalLikelihood, _Constraint | None]:
-    purpose = f"individual differences {side.hypothesis is None} {question is None}"
+    purpose = (
+        f"individual differences {getattr(side.hypothesis, 'is_null', None)} {question is None}"
+    )
     found = evidence_beside(posterior, side.build(priors), purpose)
     if question is None:
         return found.marginal, None
@@ -144,16 +163,34 @@ def _fitted(
 def _constraint(
     found: Evidence, test: TermTest, group: str, sign: int, rng: np.random.Generator
 ) -> _Constraint:
-    effect = LevelEffect.of(test, found.model, group)
+    effect, draws = LevelEffect.of(test, found.model, group, sign), found.draws()
     # Under an improper prior the signs still have a probability, which no scale changes.
-    chances = effect.chance_of_all(sign, prior_draws(found.model, PRIOR_DRAWS, rng, flat=0.0))
-    totals = sign * effect.totals(found.draws())
+    chances = effect.chance_of_all(prior_draws(found.model, PRIOR_DRAWS, rng, flat=0.0), rng)
+    totals = effect.expected(draws) + effect.own.values(draws)
     before, counted = max(float(chances.mean()), 1e-300), float((totals.min(axis=0) > 0).mean())
     after = counted or min(0.5, RULE_OF_THREE / found.effective)
     variance = chances.var() / PRIOR_DRAWS / before / before
     variance += (1 - after) / (after * found.effective) if counted else 0.0
     is_opposed = bool((totals.mean(axis=0) > 0).mean() < CLEARLY_OPPOSED)
-    return _Constraint(before, after, math.sqrt(variance), not counted, is_opposed)
+    return _Constraint(
+        before,
+        after,
+        math.sqrt(variance),
+        not counted,
+        is_opposed,
+        _shows_reversals(effect.own_evidence(draws)),
+    )
+
+
+def _shows_reversals(z: Array) -> bool:
+    """Whether some of these estimates, in standard errors, are too far below 0 for chance.
+
+    Those that may be near 0 are tested as if they were 0, by a chi-bar-squared statistic.
+    """
+    count = int((z < NEAR_ZERO).sum())
+    below = np.arange(1, count + 1)
+    tails = chi2.sf((z.clip(max=0) ** 2).sum(), below)
+    return bool(count and binom.pmf(below, count, 0.5) @ tails < 0.05)
 
 
 def _constrained(

@@ -1,8 +1,9 @@
 """One term's effect in each level of a group, and the formulas in which it varies or not."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -12,11 +13,13 @@ from hierlearn.comparison.slopes import GroupRows
 from hierlearn.comparison.term_models import TermTest
 from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.formula import Formula, GroupTerm, Term
 from hierlearn.design.predictor import Design
 from hierlearn.errors import ComparisonError
 from hierlearn.model.draws import Draws
-from hierlearn.model.effects import Effects, level_loadings
+from hierlearn.model.effects import Effects
+from hierlearn.model.level_totals import enclosing
 from hierlearn.model.model import Model
 from hierlearn.resolution.centring import Centred
 
@@ -47,10 +50,38 @@ def _slopes(test: TermTest, design: Design, group: str) -> Iterator[tuple[int, A
                 yield place, atom, ratio * centred.from_reported[atom.span.start]
 
 
+def _home(test: TermTest, group: str) -> int:
+    return next(n for n, each in enumerate(test.rows.design.groups) if each.grouping.name == group)
+
+
+def moderators(test: TermTest, group: str) -> tuple[Term, ...]:
+    """The products of the term with traits of the levels, through which its effect varies too."""
+    levels = GroupRows(test.rows, test.rows.matrices.codes[_home(test, group)])
+    return tuple(
+        atom.variables
+        for atom in test.containing
+        if not any(levels.varies(node) for node in atom.variables if node not in test.term)
+    )
+
+
 def varying_and_common(test: TermTest, group: str) -> tuple[Formula, Formula]:
     """The test's formula with the effect free in each level, and with one effect for all."""
-    rows, formula = test.rows, test.formula
-    home = next(n for n, each in enumerate(rows.design.groups) if each.grouping.name == group)
+    varying, common = _without_slope(test, test.formula, group)
+    terms = test.model.effects_of(test.predictor)
+    for outer in dict.fromkeys(
+        each.design.grouping.name for each in enclosing(test.model, terms[_home(test, group)])
+    ):
+        with suppress(_SteadyError):  # an effect that differs between sites is not common to all
+            common = _without_slope(test, common, outer)[1]
+    return varying, common
+
+
+class _SteadyError(ComparisonError):
+    """The effect does not vary over a group, or cannot be seen to."""
+
+
+def _without_slope(test: TermTest, formula: Formula, group: str) -> tuple[Formula, Formula]:
+    rows, home = test.rows, _home(test, group)
     factors = rows.design.groups[home].grouping.factors
     levels = GroupRows(rows, rows.matrices.codes[home])
     within = tuple(node for node in test.term if levels.varies(node))
@@ -87,7 +118,7 @@ def varying_and_common(test: TermTest, group: str) -> tuple[Formula, Formula]:
             is_added = place >= len(formula.as_written().groups) and written.tag is None
             as_written &= not (higher or by_level or is_added)
     if not is_varying:
-        raise ComparisonError(
+        raise _SteadyError(
             f"The data cannot tell differences in {test.label} among {group!r} from noise. That "
             "takes repeated trials of each condition, so fit the trials and not their means."
         )
@@ -110,38 +141,83 @@ def _variables(test: TermTest) -> Term:
     return tuple(node for term in test.formula.terms for node in term)
 
 
-@dataclass(frozen=True)
-class LevelEffect:
-    """A level's effect is `loadings` @ coefficients plus `weights` @ its effects in `term`."""
+def _traits(columns: Array, slope: Array, codes: Array) -> Array:
+    """Levels by columns: each level's trait, for a column that is `slope` times one; else 0."""
+    squares = np.bincount(codes, slope**2)
+    loadings = np.zeros((len(squares), columns.shape[1]))
+    for place, column in enumerate(columns.T):
+        traits = np.bincount(codes, slope * column) / np.where(squares, squares, 1)
+        if np.allclose(traits[codes] * slope, column, 1e-9, 1e-12 * np.abs(column).max()):
+            loadings[:, place] = traits
+    return loadings
 
-    loadings: Array
+
+class _Part(NamedTuple):
+    """`weights` @ a group term's effects, at each of these levels of it."""
+
     term: Effects
     weights: Array
     levels: Array
 
+    def values(self, draws: Draws) -> Array:
+        effects = np.tensordot(self.weights, draws.effects[self.term.number], axes=1)
+        return np.asarray(effects[self.levels])
+
+    def sds(self, draws: Draws) -> Array:
+        root = np.tensordot(self.weights, draws.root_of(self.term), axes=1)
+        return np.asarray(np.linalg.norm(root, axis=0))
+
+
+@dataclass(frozen=True)
+class LevelEffect:
+    """A level's effect: `loadings` @ coefficients, the enclosing groups' parts, and its `own`."""
+
+    loadings: Array
+    outer: list[_Part]
+    own: _Part
+
     @classmethod
-    def of(cls, test: TermTest, model: Model, group: str) -> Self:
-        """Signed as the reported coefficient, for the levels that have rows."""
+    def of(cls, test: TermTest, model: Model, group: str, sign: int) -> Self:
+        """`sign` times the reported coefficient's direction, for the levels that have rows."""
         (predictor,) = (each for each in model.predictors if each.name == test.predictor.name)
+        terms, columns, signed = model.effects_of(predictor), test.centred.columns, sign * test.sign
         (place, _, weights), *_ = _slopes(test, predictor.design, group)
-        term, columns = model.effects_of(predictor)[place], test.centred.columns
-        column, levels = columns[:, test.atoms[0].span.start], np.unique(term.codes)
-        loadings = level_loadings(columns, column, term.codes, len(term.design.grouping))
-        loadings = loadings[levels] @ test.centred.from_reported
-        return cls(test.sign * loadings, term, test.sign * weights, levels)
+        own = _Part(terms[place], signed * weights, np.unique(terms[place].codes))
+        outer = [
+            _Part(term, signed * weights, levels[own.levels])
+            for term, levels in enclosing(model, own.term).items()
+            for place, _, weights in _slopes(test, predictor.design, term.design.grouping.name)
+            if place == term.place
+        ]
+        traits = _traits(columns, columns[:, test.atoms[0].span.start], own.term.codes)
+        return cls(signed * traits[own.levels] @ test.centred.from_reported, outer, own)
 
     def expected(self, draws: Draws) -> Array:
         """Levels by draws, without their own departures."""
-        return np.asarray(self.loadings @ draws.coefficients[self.term.predictor.name])
+        fixed = self.loadings @ draws.coefficients[self.own.term.predictor.name]
+        return np.asarray(sum((part.values(draws) for part in self.outer), fixed))
 
-    def totals(self, draws: Draws) -> Array:
-        departures = np.tensordot(self.weights, draws.effects[self.term.number], axes=1)
-        return np.asarray(self.expected(draws) + departures[self.levels])
+    def chance_of_all(self, draws: Draws, rng: np.random.Generator) -> Array:
+        """Under each draw, the chance that new departures leave every level's effect positive."""
+        keys = [*self.loadings.round(12).T, *(part.levels for part in self.outer)]
+        kinds, examples = distinct_rows(keys)
+        coefficients, counts = draws.coefficients[self.own.term.predictor.name], np.bincount(kinds)
+        drawn = [
+            part.sds(draws) * rng.standard_normal((part.levels.max() + 1, draws.count))
+            for part in self.outer
+        ]
+        total = np.zeros(draws.count)
+        for chunk in row_chunks(len(examples), draws.count):
+            means = self.loadings[examples[chunk]] @ coefficients
+            for part, effects in zip(self.outer, drawn, strict=True):
+                means += effects[part.levels[examples[chunk]]]
+            total += counts[chunk] @ log_ndtr(means / self.own.sds(draws))
+        return np.exp(total)
 
-    def chance_of_all(self, sign: int, draws: Draws) -> Array:
-        """Under each draw, the chance that new departures leave every level on one side."""
-        sd = np.linalg.norm(np.tensordot(self.weights, draws.root_of(self.term), axes=1), axis=0)
-        kinds, counts = np.unique(self.loadings.round(12), axis=0, return_counts=True)
-        scaled = sign * draws.coefficients[self.term.predictor.name] / sd
-        chunks = row_chunks(len(kinds), draws.count)
-        return np.asarray(np.exp(sum(counts[k] @ log_ndtr(kinds[k] @ scaled) for k in chunks)))
+    def own_evidence(self, draws: Draws) -> Array:
+        """Each level's effect in its standard errors, with the pull of the others taken out."""
+        expected, own = self.expected(draws), self.own.values(draws)
+        pull, totals = 1 / np.median(self.own.sds(draws)) ** 2, expected + own
+        precision = 1 / totals.var(axis=1)
+        weighted = totals.mean(axis=1) * precision - expected.mean(axis=1) * pull
+        return np.asarray(weighted / np.sqrt(np.maximum(precision - pull, 0.05 * pull)))

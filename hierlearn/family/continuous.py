@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +18,8 @@ from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.mixture import log_probability, solve_cdf
+from hierlearn.family.mixture import FEW_DRAWS, log_probability
+from hierlearn.family.quantiles import quantile
 from hierlearn.family.response import LOGARITHMS, Outcome, Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
@@ -155,11 +157,12 @@ class Continuous(Response):
         if not self.is_normal:
             return super().quantile(distribution, context, probability)
         mean, sd = distribution["mean"], distribution["sd"]
-        each = mean + ndtri(probability) * sd
-        origin, unit = each.mean(axis=1), sd.mean(axis=1)
-        bracket = ((each.min(axis=1) - origin) / unit - 1, (each.max(axis=1) - origin) / unit + 1)
+        unit = np.sqrt(mean.var(axis=1) + np.mean(sd, axis=1) ** 2)
 
-        def cdf(y: Array, rows: Array) -> Array:
-            return np.asarray(ndtr((y[:, None] - mean[rows]) / sd[rows]).mean(axis=1))
+        def cdf(y: Array, rows: Array, step: int = 1) -> Array:
+            z = (y[:, None] - mean[rows, ::step]) / sd[rows, ::step]
+            return np.asarray(ndtr(z).mean(axis=1))
 
-        return self.to_column(solve_cdf(cdf, probability, origin, unit, bracket))
+        rough = partial(cdf, step=1 + mean.shape[1] // FEW_DRAWS)
+        start = mean.mean(axis=1) + ndtri(probability) * unit
+        return self.to_column(quantile(cdf, rough, probability, start, unit))

@@ -13,12 +13,14 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.random.type import RandomGeneratorType
-from scipy.optimize.elementwise import bracket_root, find_root
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.engine.lowering import lower
 from hierlearn.engine.values import as_numbers, data
 from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.quantiles import count_quantile, quantile
+
+FEW_DRAWS = 64  # they say roughly where to look
 
 type Dist = Callable[[Tensors, Tensors], Tensor]  # from parameters and data
 
@@ -114,41 +116,11 @@ class Mixture:
         return np.asarray(self._evaluate(output, rows, {value: values}).mean(axis=1))
 
     def quantile(self, probability: float) -> Array:
-        if self._graph[0].dtype.startswith("int"):
-            return self._count_quantile(probability)
-        # A few draws of each row say roughly where to look.
-        some = {name: x[:, :: 1 + x.shape[1] // 100] for name, x in self.parameters.items()}
-        sample = Mixture(self.dist, some, self.context).draw(np.random.default_rng(0))
+        some = {name: x[:, :: 1 + x.shape[1] // FEW_DRAWS] for name, x in self.parameters.items()}
+        rough = Mixture(self.dist, some, self.context)
+        sample = rough.draw(np.random.default_rng(0))
         low, start, high = np.quantile(sample, [0.25, probability, 0.75], axis=1)
-        return solve_cdf(self.cdf, probability, start, high - low)
-
-    def _count_quantile(self, probability: float) -> Array:
-        """The smallest count that reaches the probability, by doubling and then by bisection."""
-        rows = np.arange(self._shape[0])
-        low, high = np.zeros(len(rows)), np.maximum(self.context["trials"], 1.0)
-        while len(rows := rows[self.cdf(high[rows], rows) < probability]):
-            low[rows], high[rows] = high[rows] + 1, 2 * high[rows]
-        while len(rows := np.flatnonzero(low < high)):
-            middle = (low[rows] + high[rows]) // 2
-            reached = self.cdf(middle, rows) >= probability
-            high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached] + 1
-        return low.astype(int)
-
-
-def solve_cdf(
-    cdf: Callable[[Array, Array], Array],
-    probability: float,
-    origin: Array,
-    unit: Array,
-    bracket: tuple[Array, Array] | None = None,
-) -> Array:
-    """Where each row's `cdf` has the probability. A `bracket` is in units from the origin."""
-
-    def excess(x: Array, rows: Array) -> Array:
-        return cdf(origin[rows] + unit[rows] * x, rows) - probability
-
-    rows = (np.arange(len(origin)),)
-    bracket = bracket or bracket_root(excess, -0.5, 0.5, args=rows).bracket
-    return np.asarray(
-        origin + unit * find_root(excess, bracket, args=rows, tolerances={"xatol": 1e-9}).x
-    )
+        if self._graph[0].dtype.startswith("int"):
+            start = count_quantile(rough.cdf, probability, start.round())
+            return count_quantile(self.cdf, probability, start).astype(int)
+        return quantile(self.cdf, rough.cdf, probability, start, high - low)

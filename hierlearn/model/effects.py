@@ -14,19 +14,6 @@ from hierlearn.model.predictor import Predictor
 from hierlearn.model.specification import Competitor
 
 
-def level_loadings(columns: Array, slope: Array, codes: Array, levels: int) -> Array:
-    """Levels by columns: each level's trait, for a column that is `slope` times one; else 0."""
-    loadings, squares = np.zeros((levels, columns.shape[1])), np.bincount(codes, slope**2, levels)
-    for place, column in enumerate(columns.T):
-        traits = np.bincount(codes, slope * column, levels) / np.where(squares, squares, 1)
-        if np.allclose(traits[codes] * slope, column, 1e-9, 1e-12 * np.abs(column).max()):
-            # A level without rows has only the traits that all others share.
-            seen = traits[squares > 0]
-            is_shared = seen.size and np.allclose(seen, seen[0])
-            loadings[:, place] = seen[0] if is_shared else traits
-    return loadings
-
-
 @dataclass(frozen=True, eq=False)
 class Effects:
     """The group term in `place` among a predictor's; the term is `number` among the model's.
@@ -72,20 +59,6 @@ class Effects:
         """Of each column's effects, such as Intercept|subject."""
         full_name, group = self.predictor.parameter.full_name, self.design.grouping.name
         return [full_name(f"{column}|{group}") for column in self.design.coding.names]
-
-    def fixed_loadings(self, column: int) -> Array:
-        """Levels by fixed coefficients: what those add to one effect, to make a level's own total.
-
-        They are those of its column's products with traits of the levels. If those do not span
-        the column itself, the effect stays a departure.
-        """
-        matrices, names = self.predictor.placed.matrices, self.predictor.design.fixed.names
-        slope, levels = matrices.slopes[self.place][:, column], len(self.design.grouping)
-        loadings = level_loadings(matrices.fixed, slope, self.codes, levels)
-        if (name := self.design.coding.names[column]) in names:
-            loadings[:, names.index(name)] = 1.0
-        seen = loadings[np.bincount(self.codes, slope**2, levels) > 0]
-        return loadings * np.allclose(seen @ np.linalg.lstsq(seen, np.ones(len(seen)))[0], 1)
 
     def added_variance(self, competitor: Competitor, covariance: Array) -> Any:
         """Along a term, given the covariance of the working effects."""

@@ -26,6 +26,7 @@ from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
 UNIT = 0.6  # two conditions' rates then differ by a factor under 1.9 with probability one half
 # The rate's coefficient of variation, shape^(-1/2), is half-normal: a Poisson is within reach.
 SHAPE_PRIOR = Prior("InverseGamma", alpha=0.5, beta=0.25)
+HUGE_SHAPE = 1e6
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,19 @@ class Events(Response):
         return pm.NegativeBinomial.dist(mu=mean, alpha=distribution["shape"])
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
-        """That of `dist`, straight from the log, which takes a third of the work."""
+        """That of `dist`, straight from the log, and exact for any shape."""
         count, log_mean = data["value"], distribution["log_mean"]
         if "shape" not in distribution:
             return count * log_mean - pt.exp(log_mean) - pt.gammaln(count + 1)
         shape = distribution["shape"]
-        odds = log_mean - pt.log(shape)
-        ways = pt.gammaln(count + shape) - pt.gammaln(shape) - pt.gammaln(count + 1)
-        return ways + count * odds - (count + shape) * pt.softplus(odds)
+        # Stirling's form of the difference, where it would be lost in rounding.
+        rising = pt.switch(
+            shape < HUGE_SHAPE,
+            pt.gammaln(count + shape) - pt.gammaln(shape) - count * pt.log(shape),
+            (count + shape - 0.5) * pt.log1p(count / shape) - count,
+        )
+        kernel = count * log_mean - (count + shape) * pt.softplus(log_mean - pt.log(shape))
+        return rising + kernel - pt.gammaln(count + 1)
 
     def mean(self, distribution: Arrays) -> Array:
         return np.asarray(np.exp(distribution["log_mean"]))

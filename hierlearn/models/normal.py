@@ -17,6 +17,8 @@ from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import Continuous, Family, Outcome, Parameter, Positive, Tensors
 from hierlearn.priors import DefaultPriors, Prior, half_t
 
+ONE_SIGMA = Positive("sigma", None)
+
 
 def _mean(centre: float, spread: float, noise: str | float) -> Parameter:
     mean = Prior("Normal", mu=centre, sigma=2.5 * spread)
@@ -26,7 +28,7 @@ def _mean(centre: float, spread: float, noise: str | float) -> Parameter:
 @dataclass(frozen=True)
 class Normal(Family):
     response: Continuous
-    sigma: Positive
+    sigma: Positive = ONE_SIGMA
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         if np.asarray(table[self.response.outcome.name]).dtype == object:

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
-from hierlearn.errors import check_choice
+from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import Family, Link, Outcome, Parameter, Ratings, Tensors
 from hierlearn.family.ratings import between_thresholds, scale_placeholder
@@ -96,7 +96,18 @@ class HierarchicalOrdinal(HierarchicalEstimator):
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("link", self.link, LINKS)
-        return Ordinal(Ratings.learn(outcome, table, self.ratings), LINKS[self.link])
+        response = Ratings.learn(outcome, table, self.ratings)
+        seen = np.unique(response.read(table)["value"]).astype(int)
+        is_declared = self.ratings is not None or getattr(
+            table[outcome.name].dtype, "ordered", False
+        )
+        if not is_declared and len(gaps := np.flatnonzero(np.diff(seen) > 2)):
+            below, above = response.present(seen[gaps[0] :][:2])
+            raise DataError(
+                f"Column {outcome.name!r} has no rating between {below} and {above}. Remove codes "
+                "such as that for no answer, or list the scale in ratings=[...]."
+            )
+        return Ordinal(response, LINKS[self.link])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

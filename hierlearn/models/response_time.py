@@ -1,6 +1,8 @@
 """The hierarchical models of response times: shifted lognormal and ex-Gaussian."""
 
 import math
+import warnings
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
@@ -8,12 +10,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.stats import f_oneway
 from sklearn.utils import Tags
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.formula import Formula
 from hierlearn.design.least_squares import residual_spread
+from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
@@ -33,6 +37,8 @@ from hierlearn.family.functions import Tensor
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 
 SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
+FAR_TOO_FAST = 3  # times the range of the middle 80% of the logs: nearly 8 SDs
+MOST_LEVELS, UNEQUAL = 10, 1.2
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,42 @@ class Times(Response):
                 f"as {found['value'].min():g}. Remove those rows, if that is a code for no answer."
             )
         return found
+
+    def check_guesses(self, table: pd.DataFrame) -> None:
+        """Neither distribution has a fast tail, so one such time would set all parameters."""
+        logs = np.log(self.read(table)["value"])
+        low, middle, high = np.quantile(logs, [0.1, 0.5, 0.9])
+        floor = middle - FAR_TOO_FAST * (high - low)
+        if high > low and logs.min() < min(floor, middle - math.log(3)):
+            raise DataError(
+                f"Column {self.outcome.name!r} has {(logs < floor).sum()} time(s) far below all "
+                f"others, down to {math.exp(logs.min()):g} where the median is "
+                f"{math.exp(middle):g}. Remove such guesses, or fit log({self.outcome.name}) with "
+                "HierarchicalStudentT."
+            )
+
+
+def _warn_of_unequal_spread(
+    values: Array, table: pd.DataFrame, formula: Formula, parameter: Positive
+) -> None:
+    """A mean depends on the spread too, so a shared one can make or hide a difference in means."""
+    conditions = [name for term in formula.terms for node in term for name in node.columns]
+    factors = [x for x in dict.fromkeys(conditions) if table[x].nunique() <= MOST_LEVELS]
+    if parameter.formula is not None or not factors:
+        return
+    keys = [table[name] for name in dict.fromkeys([*factors, *formula.group_columns[:1]])]
+    cells = pd.Series(values, table.index).groupby(keys, observed=True)
+    distances = (values - cells.transform("median")).abs()[cells.transform("size") >= 10]
+    for name in factors:
+        each = [x for _, x in distances.groupby(table[name], observed=True) if x.std() > 0]
+        means = [x.mean() for x in each]
+        if len(each) > 1 and max(means) > UNEQUAL * min(means) and f_oneway(*each).pvalue < 0.001:
+            warnings.warn(
+                f"The spread of the times differs with {name!r}, but they share one "
+                f"{parameter.name}, which biases differences in their means. Pass "
+                f"{parameter.name}='~ {column(name).text}'.",
+                stacklevel=2,
+            )
 
 
 def _shifted(log_median: Tensor, sd: Tensor, shift: Tensor, size: Tensor) -> Tensor:
@@ -104,6 +146,7 @@ class ExGaussianTimes(Times):
 
 @dataclass(frozen=True)
 class ShiftedLognormal(Family):
+    response: Times
     sigma: Positive
     shift: Positive
 
@@ -140,12 +183,19 @@ class ShiftedLognormal(Family):
         below = Prior("Uniform", lower=0.0, upper=fastest)
         return self.sigma.scalars(half_t(spread)) | self.shift.scalars(below)
 
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
+        self.response.check_guesses(table)
+        _warn_of_unequal_spread(
+            self._rough_logs(table)[0], table, formulas["above_shift"], self.sigma
+        )
+
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return {"mu": p["above_shift"], "sd": self.sigma.value(p), "shift": self.shift.value(p)}
 
 
 @dataclass(frozen=True)
 class ExGaussian(Family):
+    response: Times
     sigma: Positive
     tau: Positive
 
@@ -167,6 +217,10 @@ class ExGaussian(Family):
         # Each is a part of the noise. At zero the model would be another one, so they avoid it.
         part = Prior("Gamma", alpha=3.0, beta=4 / self._scales(table, formula)[2])
         return self.sigma.scalars(part) | self.tau.scalars(part)
+
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
+        self.response.check_guesses(table)
+        _warn_of_unequal_spread(self.response.read(table)["value"], table, formulas["mu"], self.tau)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return {"mu": p["mu"], "sd": self.sigma.value(p), "tau": self.tau.value(p)}

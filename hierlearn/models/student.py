@@ -1,5 +1,6 @@
 """The hierarchical model with Student's t errors."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import pymc as pm
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.formula import Formula
+from hierlearn.errors import DataError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import Continuous, Family, Outcome, Positive, Tensors
 from hierlearn.family.functions import Tensor
@@ -15,6 +17,7 @@ from hierlearn.models.normal import Normal
 from hierlearn.priors import Prior
 
 DEGREES_PRIOR = Prior("Gamma", alpha=2, beta=0.1)  # Juarez and Steel (2010)
+MOST_TIED, FEW_TIES = 0.55, 30
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,18 @@ class HeavyTailed(Continuous):
 class Student(Normal):
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         return super().scalars(table, formula) | {"nu": DEGREES_PRIOR}
+
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
+        super().check(table, formulas, weights)
+        values, places = np.unique(self.response.read(table)["value"], return_inverse=True)
+        counts = np.bincount(places, weights)
+        if counts.max() > max(MOST_TIED * counts.sum(), FEW_TIES):
+            raise DataError(
+                f"Column {self.response.outcome.name!r} is {values[counts.argmax()]:g} in "
+                f"{counts.max() / counts.sum():.0%} of the rows, so sigma would be 0 and all others "
+                "outliers. Use HierarchicalCount or HierarchicalOrdinal, or model whether it has "
+                "that value with HierarchicalBinomial."
+            )
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return {**super().distribution(p, data), "nu": p["nu"]}

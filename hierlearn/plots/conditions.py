@@ -80,7 +80,9 @@ def means(
     if len(lines := list(dict.fromkeys(keys))) > MOST_LINES:
         raise HierlearnError(f"That would be {len(lines)} lines. Choose some values with at=.")
     levels = list(dict.fromkeys(found.x))
-    own = None if parameter else _own_means(built, group, [x, *others], at or {})
+    # With an offset, people's own means are at other exposures than the fitted ones.
+    is_comparable = not (parameter or built.training.formula.offsets)
+    own = None if not is_comparable else _own_means(built, group, [x, *others], at or {})
     figure, ax = canvas(ax)
     spacing = np.diff(levels).min() if is_number and len(levels) > 1 else 1
     for number, (key, colour) in enumerate(zip(lines, colours(len(lines)), strict=True)):

@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 from hierlearn.analysis.summaries import describe
 from hierlearn.analysis.unpooled import unpooled_effects
 from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.model.level_totals import LevelTotals
 from hierlearn.model.model import Model
+from hierlearn.model.reported import own_predictor
 from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, plain, scale_label
 from hierlearn.wrappers import Estimator, posterior_of
 
@@ -66,11 +68,11 @@ def shrinkage(
         built.effects[number].design.grouping.labels,
     )
     fixed = predictor.design.fixed.names
-    loadings = built.effects[number].fixed_loadings(column)
-    centre = loadings @ draws.coefficients[parameter]
+    totals = LevelTotals.of(built, built.effects[number])
+    centre = totals.expected(column, own_predictor(predictor, built.effects), draws)
     alone = unpooled_effects(posterior, number)[column] + centre.mean(axis=1)
     pooled, on = draws.effects[number][column] + centre, scale_label(built, predictor)
-    if not loadings.any():
+    if not totals.fixed[column].any():
         on = f"{on}: departure of {plain(term)}"
     elif fixed == ["Intercept"] and predictor.parameter.link.name != "identity":
         alone, pooled, centre = (

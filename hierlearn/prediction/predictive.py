@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from hierlearn.arrays import Array, Arrays, row_chunks
+from hierlearn.design.distinct import distinct_rows
 from hierlearn.errors import DataError
 from hierlearn.family.units import Layout
 from hierlearn.model.draws import Draws
@@ -19,6 +20,7 @@ from hierlearn.prediction.kernel import Kernel
 from hierlearn.prediction.population import Population
 
 POINTS_FOR_NEW_GROUPS = 16_000
+LANES_WORTH_SORTING = 50
 
 
 class Evaluation:
@@ -57,12 +59,25 @@ class Evaluation:
     def __call__(self, units: slice | Array, **more: Array) -> dict[str, Array]:
         return self.kernel(self.parameters(units) | more, self.known(units))
 
+    def distinct(self) -> tuple[Array, Array]:
+        """A number for each unit that it shares with those like it, and a unit for each number."""
+        if self.population.lanes < LANES_WORTH_SORTING:
+            return (every := np.arange(len(self.layout.rows))), every
+        keys = [column for numbers in self.data.values() for column in numbers.T]
+        for placed in filter(None, self.placed.values()):
+            keys += list(np.append(distinct_rows(placed.matrices.columns())[0], -1)[placed.index].T)
+        return distinct_rows(keys)
+
     def has_new_groups(self) -> bool:
         return any(
             (placed.matrices.codes[effects.place] >= effects.positions.shape[1]).any()
             for effects in self.population.model.effects
             if (placed := self.placed[effects.predictor.name])
         )
+
+
+def _one_slot(arrays: Arrays) -> Arrays:
+    return {name: x[:, 0] for name, x in arrays.items()}
 
 
 def _changing_columns(model: Model, table: pd.DataFrame) -> list[str]:
@@ -108,6 +123,11 @@ def summarise(
     if "state" in evaluation.kernel.graph.parameters:
         hidden = Evaluation(population, history, "hidden_states")
     rng = np.random.default_rng(population.seed)
+    if hidden is None and layout.trial is None and not population.independent:
+        kinds, examples = evaluation.distinct()
+        each = (examples[chunk] for chunk in population.chunks(len(examples), 1))
+        found = [reduce(*map(_one_slot, (evaluation(x), evaluation.known(x)))) for x in each]
+        return np.asarray(np.concatenate(found)[kinds])
     rows, results = [], []
     for units in evaluation.chunks():
         more = {}
@@ -118,7 +138,7 @@ def summarise(
             more["state"] = (below < uniforms).sum(axis=1, keepdims=True).astype(float)
         asked = layout.rows[units] >= 0
         outputs, context = (
-            {name: x[:, 0] if asked.shape[1] == 1 else x[asked] for name, x in each.items()}
+            _one_slot(each) if asked.shape[1] == 1 else {name: x[asked] for name, x in each.items()}
             for each in (evaluation(units, **more), evaluation.known(units))
         )
         results.append(reduce(outputs, context))

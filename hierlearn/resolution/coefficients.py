@@ -155,7 +155,10 @@ def choose_coefficients(
         hypothesis = None
     tested = [atom for atom in coding.atoms if hypothesis and hypothesis.covers(atom)]
     confined = tested if hypothesis and (hypothesis.is_null or hypothesis.step) else []
-    constrained = {atom.term for atom in confined} | ({()} if rows.parameter.thresholds else set())
+    absent = [atom for atom in coding.atoms if hypothesis and atom.variables in hypothesis.absent]
+    constrained = {atom.term for atom in confined + absent} | (
+        {()} if rows.parameter.thresholds else set()
+    )
     given = {
         term for term in coding.terms if term not in constrained and builder.add_given(coding, term)
     }
@@ -163,6 +166,8 @@ def choose_coefficients(
     for atom in (atom for atom in coding.atoms if atom.term not in given):
         if hypothesis and atom in tested and (atom in confined or not atom.variables):
             defaults.add_tested(atom, hypothesis)
+        elif atom in absent:
+            builder.add(atom.label, atom.places, 0.0)
         elif rows.parameter.thresholds and not atom.variables:
             defaults.add_origin(atom)
         elif atom.term in constrained and (choices := builder.given(coding, atom.term)):

@@ -11,6 +11,7 @@ class Hypothesis:
     """One side of a test that a term has no effect or, for (), that the grand mean is `value`.
 
     An alternative with a `step` is confined to that side of the null, at about that scale.
+    The terms in `absent` are zero under either side.
     """
 
     parameter: str
@@ -18,6 +19,7 @@ class Hypothesis:
     is_null: bool
     value: float = 0.0
     step: float = 0.0
+    absent: tuple[Term, ...] = ()
 
     def covers(self, atom: Atom) -> bool:
         # In `0 + cond` the factor also holds the mean, which is not its effect.

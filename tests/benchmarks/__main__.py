@@ -21,6 +21,13 @@ CASES = [
     ("verbagg", VERBAGG, "bernoulli"),
     ("insteval", "y ~ service + (1|s) + (1|d)", "gaussian"),
 ]
+OTHER_RESPONSES = [
+    ("orthodont", "distance ~ I(age - 11)*Sex + (1|Subject)", "t"),
+    ("epil", "y ~ lbase*trt + lage + V4 + (1|subject)", "poisson"),
+    ("salamanders", "count ~ spp + mined + (1|site)", "negativebinomial"),
+    ("wine", "rating ~ temp + contact + (1|judge)", "cumulative"),
+    ("stroop20", "rt_ms ~ congruency + (1|subject)", "exgaussian"),
+]
 missed = []
 
 
@@ -46,18 +53,30 @@ def show(name, result):
     return result
 
 
+def times_bambi(case, low):
+    # Bambi needs minutes and gigabytes for insteval, so that row is one first fit each.
+    repeats = (1, 0) if case[0] == "insteval" else (3, 1)
+    ours, theirs = (
+        show(f"{case[0]}, {own}", run("refits", own, *case, *repeats))
+        for own in ("hierlearn", "bambi")
+    )
+    target(f"{case[0]}, times Bambi", ours["rate"] / theirs["rate"], low=low)
+    return ours["rate"] / theirs["rate"]
+
+
 def bambi():
-    ratios = []
-    for case in CASES:
-        # Bambi needs minutes and gigabytes for insteval, so that row is one first fit each.
-        repeats = (1, 0) if case[0] == "insteval" else (3, 1)
-        ours, theirs = (
-            show(f"{case[0]}, {own}", run("refits", own, *case, *repeats))
-            for own in ("hierlearn", "bambi")
-        )
-        ratios.append(ours["rate"] / theirs["rate"])
-        target(f"{case[0]}, times Bambi", ratios[-1], low=5)
-    target("geometric mean", geometric_mean(ratios), low=20)
+    target("geometric mean", geometric_mean([times_bambi(case, 5) for case in CASES]), low=120)
+
+
+def responses():
+    for case in OTHER_RESPONSES:
+        times_bambi(case, 30)
+
+
+def questions():
+    found = show("stroop", run("individuals"))
+    target("individual_differences over the fit", found["seconds"] / found["fit"], high=5)
+    target("design_analysis, seconds", show("400 studies", run("planning"))["seconds"], high=120)
 
 
 def startup():
@@ -124,7 +143,10 @@ def cores():
     target("parallel folds over parallel chains", outer["seconds"] / inner["seconds"], high=1.15)
 
 
-SECTIONS = {own.__name__: own for own in (bambi, startup, plain, criteria, scaling, refits, cores)}
+SECTIONS = {
+    own.__name__: own
+    for own in (bambi, responses, startup, plain, criteria, scaling, refits, questions, cores)
+}
 
 if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:

@@ -53,12 +53,22 @@ def fit(estimator, data):
 def with_hierlearn(data, formula, family, seed, n_jobs=2):
     import hierlearn as hl
 
-    kind = hl.HierarchicalNormal if family == "gaussian" else hl.HierarchicalBinomial
-    return fit(kind(formula, random_state=seed, n_jobs=n_jobs), data)
+    model = {
+        "gaussian": hl.HierarchicalNormal(),
+        "t": hl.HierarchicalStudentT(),
+        "poisson": hl.HierarchicalCount(distribution="poisson"),
+        "negativebinomial": hl.HierarchicalCount(),
+        "cumulative": hl.HierarchicalOrdinal(link="logit"),
+        "exgaussian": hl.HierarchicalResponseTime(distribution="exgaussian"),
+    }.get(family, hl.HierarchicalBinomial())
+    return fit(model.set_params(formula=formula, random_state=seed, n_jobs=n_jobs), data)
 
 
 def with_bambi(data, formula, family, seed):
     import bambi
+
+    if family == "cumulative":
+        data = data.assign(rating=data.rating.astype("category").cat.as_ordered())
 
     def sample():
         model = bambi.Model(formula, data, family=family)
@@ -228,6 +238,32 @@ def nested_loop(n_jobs):
     # Starts the workers, whose imports are not what is measured.
     cross_val_score(model, data.head(1000), cv=2, n_jobs=n_jobs, scoring=lambda *_: 0)
     return timed(lambda: cross_val_score(model, data, cv=4, n_jobs=n_jobs, scoring=lambda *_: 0))[1]
+
+
+def individuals():
+    import hierlearn as hl
+
+    data = read("stroop").query("correct and 200 < rt_ms < 2000 and congruency != 'neutral'")
+    model, runs = hl.HierarchicalNormal("rt_ms ~ congruency + (congruency|subject)"), []
+    for seed in range(4):
+        seconds = fit(model.set_params(random_state=seed), data)["seconds"]
+        times = timed(lambda: hl.individual_differences(model, "congruency", "subject"))[1]
+        runs.append(times | {"fit": seconds})
+    return medians(runs[1:])
+
+
+def planning():
+    import pandas as pd
+
+    import hierlearn as hl
+
+    cells = pd.MultiIndex.from_product([range(30), ["a", "b"], range(50)])
+    designs = {30: cells.to_frame(index=False, name=["subject", "cond", "trial"])}
+    truth = {"Intercept": 600, "cond[b]": 25, "sigma": 150}
+    truth |= {"sd(Intercept|subject)": 80, "sd(cond[b]|subject)": 20}
+    model = hl.HierarchicalNormal("rt ~ cond + (cond|subject)")
+    table, times = timed(lambda: hl.design_analysis(model, designs, truth, "cond", random_state=0))
+    return times | table.iloc[0].to_dict()
 
 
 def peak_gigabytes():

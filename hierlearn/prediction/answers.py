@@ -1,4 +1,4 @@
-"""Predictions draw by draw, and their spread."""
+"""What the estimators predict: points, draws, intervals and SDs."""
 
 from dataclasses import replace
 from numbers import Integral
@@ -43,6 +43,15 @@ def predictive_draws(
         return response.expected(response.exact_mean(distribution), context)
 
     return summarise(population, table, "distribution", reduce)
+
+
+def estimates(posterior: Posterior, table: pd.DataFrame, effects: EffectsMode) -> Array:
+    """Each row's point prediction, coded as the `value` of `Response.read`."""
+    response = posterior.model.family.response
+    population = Population.of(posterior, effects, steady=response.has_log_scale)
+    if posterior.model.residual_sd and not response.has_log_scale:  # it is linear in the draws
+        population = replace(population, draws=posterior.draws.mean())
+    return summarise(population, table, "distribution", response.estimate)
 
 
 def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any) -> list[Array]:
