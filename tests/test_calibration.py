@@ -11,7 +11,7 @@ def test_ranks_are_uniform(kind):
     assert calibration.uniformity(calibration.ranks(kind, 15, SEED)) > calibration.LEVEL
 
 
-def test_with_rivals_average_to_the_prior():
+def test_model_probabilities_average_to_the_prior():
     assert abs(calibration.with_rivals("normal", 30, SEED)[1][2]) < 3.3
 
 

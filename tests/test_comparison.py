@@ -21,6 +21,7 @@ from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.forms.latent import Latent
 from hierlearn.sampling.schedule import sample_posterior
+from hierlearn.sampling.settings import Settings
 from tests.helpers import ESTIMATORS, SEED, binomial, draws, experiment, hasty, normal, small
 
 quiet = pytest.mark.filterwarnings("ignore::hierlearn.ReliabilityWarning")
@@ -280,7 +281,9 @@ def test_two_thousand_effects_left_in_the_graph_match_the_closed_form():
     form = Latent.search(
         estimator.definition.build(pd.DataFrame({"y": y.ravel(), "g": np.arange(8000) // 4}))
     )
-    found = marginal_likelihood(sample_posterior(form.model, estimator._settings(), form), form)
+    found = marginal_likelihood(
+        sample_posterior(form.model, Settings.of(vars(estimator)), form), form
+    )
     sd, means = np.linspace(0.5, 1.5, 2001), y.mean(axis=1)
     within = -((y - means[:, None]) ** 2).sum() / 8 - 3000 * np.log(8 * np.pi) - 1000 * np.log(4)
     variance = sd**2 + 1

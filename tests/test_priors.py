@@ -12,6 +12,7 @@ import hierlearn as hl
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.sampling.schedule import sample_posterior
+from hierlearn.sampling.settings import Settings
 from tests.helpers import SEED, binomial, experiment, normal
 
 
@@ -40,7 +41,7 @@ def test_whole_priors_integrate_to_one_and_their_densities_match_their_draws(eta
     estimator = hl.HierarchicalBinomial("hit ~ cond + (x|subject)", priors=priors)
     model = estimator.definition.build(experiment(2, "ab"))
     silent = replace(model, weights=0 * model.weights)
-    posterior = sample_posterior(silent, estimator.set_params(random_state=SEED)._settings())
+    posterior = sample_posterior(silent, Settings.of(vars(estimator.set_params(random_state=SEED))))
     found = marginal_likelihood(posterior)
     assert abs(found.value) < 4 * found.se + 0.01
     ours = posterior.draws.named(model)

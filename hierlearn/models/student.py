@@ -49,7 +49,7 @@ class Student(Normal):
         if counts.max() > max(MOST_TIED * counts.sum(), FEW_TIES):
             raise DataError(
                 f"Column {self.response.outcome.name!r} is {values[counts.argmax()]:g} in "
-                f"{counts.max() / counts.sum():.0%} of the rows, so sigma would be 0 and all others "
+                f"{counts.max() / counts.sum():.0%} of the rows, so sigma would be 0 and the rest "
                 "outliers. Use HierarchicalCount or HierarchicalOrdinal, or model whether it has "
                 "that value with HierarchicalBinomial."
             )

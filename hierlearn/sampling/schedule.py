@@ -28,7 +28,7 @@ ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 SMALL_STEP = 0.2
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 3000, 10
+MARGINAL_ESS, AMPLE_ESS, WANTED_ESS, MOST_THINNING = 500, 900, 3000, 10
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -96,12 +96,18 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     step = float(np.median(first.statistics["step_size"]))
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior has more chances to diverge, so it too takes smaller steps.
-    is_hard = is_free and run.target_accept >= CAREFUL_TARGET and 4 * thin * spent < MOST_WORK
-    has_long_tail = is_slow and (
-        8 * thin * spent < MOST_WORK if diverged else is_hard and step < SMALL_STEP
+    is_careful, is_cheap = (
+        is_free and run.target_accept >= CAREFUL_TARGET,
+        4 * thin * spent < MOST_WORK,
     )
+    has_long_tail = is_slow and (
+        8 * thin * spent < MOST_WORK if diverged else is_careful and is_cheap and step < SMALL_STEP
+    )
+    is_hard = is_careful and (is_cheap or thin * found.least_ess > 2 * AMPLE_ESS)
     if has_long_tail:  # which smaller steps alone would not get through
         thin = min(2 * thin, room)
+    elif is_hard and not is_cheap:  # it has draws to spare, which pay for the smaller steps
+        thin = -(-thin // 2)
     if diverged or (is_hard and not has_long_tail):
         is_affordable = diverged and (has_long_tail or 4 * thin * spent < nuts.QUICK_WORK)
         run = replace(run, largest_step=step / (4 if is_affordable else 2))
