@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.analysis.cells import CellDraws
+from hierlearn.analysis.cell_draws import CellDraws
 from hierlearn.design.labels import tidy
 from hierlearn.errors import DataError, HierlearnError, listing
 

@@ -1,4 +1,4 @@
-"""A table whose columns of prose print as notes beneath it."""
+"""A table that prints all its columns, with those of prose as notes beneath it."""
 
 from textwrap import fill
 from typing import Any
@@ -41,4 +41,4 @@ class NotedTable(pd.DataFrame):
         return numbers.to_string(**options) + notes
 
     def __repr__(self) -> str:
-        return str(self.to_string(max_rows=pd.get_option("display.max_rows")))
+        return str(self.to_string(max_rows=pd.get_option("display.max_rows"), line_width=WIDTH))

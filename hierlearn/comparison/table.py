@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import clone
 
+from hierlearn.analysis.printing import NotedTable
 from hierlearn.comparison import criteria
 from hierlearn.comparison.alignment import align
 from hierlearn.comparison.marginal import marginal_likelihood
@@ -119,7 +120,7 @@ def compare(
             result.warn(f"{each} for {name!r}")
         reliable[f"{each}_reliable"] = [result.reliable for result in results]
     columns |= reliable.assign(reliable=reliable.all(axis=1)).to_dict("list")  # type: ignore[arg-type]
-    table = pd.DataFrame(columns, index=pd.Index(list(named), tupleize_cols=False))
+    table: pd.DataFrame = NotedTable(columns, index=pd.Index(list(named), tupleize_cols=False))
     table = table.sort_values(table.columns[0], ascending=methods[0] == "dic", kind="stable")
     return _annotated(table, list(posteriors.values()), held.unit if held else None, notes)
 
@@ -175,7 +176,9 @@ def _named(models: Models) -> dict[Any, Estimator]:
             for k in options
             if any(repr(r.get(k, options[k])) != repr(options[k]) for r in rivals)
         ]
-        names.append(", ".join([model.formula, *(f"{k}={options[k]!r}" for k in telling)]))
+        kinds = {type(other) for other in models if other.formula == model.formula}
+        kind = [type(model).__name__] * (len(kinds) > 1)
+        names.append(", ".join([*kind, model.formula, *(f"{k}={options[k]!r}" for k in telling)]))
     counts = Counter(names)
     return {
         name if counts[name] == 1 else f"{name} #{place + 1}": model

@@ -16,9 +16,10 @@ from hierlearn.family.functions import (
     log_ndtr,
     log_ndtr_between,
 )
+from hierlearn.family.outcome import Outcome
 from hierlearn.family.positive import Positive
 from hierlearn.family.ratings import Ratings
-from hierlearn.family.response import Outcome, Response
+from hierlearn.family.response import Response
 from hierlearn.family.successes import Binary, Counts
 from hierlearn.family.units import Rows, Series
 

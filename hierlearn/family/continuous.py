@@ -19,8 +19,9 @@ from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.mixture import FEW_DRAWS, log_probability
+from hierlearn.family.outcome import LOGARITHMS, Outcome
 from hierlearn.family.quantiles import quantile
-from hierlearn.family.response import LOGARITHMS, Outcome, Response
+from hierlearn.family.response import Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
 

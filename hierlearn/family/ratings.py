@@ -14,7 +14,8 @@ from hierlearn.arrays import Array, Arrays
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
 from hierlearn.family.functions import PROBIT, Link, Tensor, Tensors, log_ndtr_between
-from hierlearn.family.response import Outcome, Response
+from hierlearn.family.outcome import Outcome
+from hierlearn.family.response import Response
 
 
 def between_thresholds(cuts: Sequence[Tensor], link: Link = PROBIT) -> list[Tensor]:

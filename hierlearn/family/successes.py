@@ -16,7 +16,8 @@ from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing
 from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.response import COUNTS, Outcome, Response
+from hierlearn.family.outcome import COUNTS, Outcome
+from hierlearn.family.response import Response
 
 PROPORTION_REMEDY = "Turn a proportion into a count by multiplying it by its trials."
 # One of these decides; the weaker words, which may be mere labels, must come as a pair.

@@ -30,7 +30,7 @@ from hierlearn.model.specification import CoefficientPrior, Competitor
 from hierlearn.model.training import Training
 from hierlearn.priors import DefaultPriors, Prior
 from hierlearn.resolution.centring import Centred
-from hierlearn.resolution.coefficients import CoefficientPriorBuilder
+from hierlearn.resolution.coefficient_builder import CoefficientPriorBuilder
 from hierlearn.resolution.covariances import CovarianceBuilder
 from hierlearn.resolution.resolve import resolve
 from hierlearn.resolution.rows import ParameterRows
