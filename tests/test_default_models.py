@@ -83,16 +83,20 @@ def processes(formula, **options):
     )
 
 
-def test_onypers_words_favour_unequal_variance():
+@pytest.mark.parametrize(
+    ("correlated", "expected"), [(True, -40), pytest.param(False, -43, marks=pytest.mark.slow)]
+)
+def test_onypers_words_favour_unequal_variance(correlated, expected):
     data = shared.data("recognition_counts").query("study == 'Onyper_2010-Words'")
-    found = log_bf(*processes("rating ~ 1 + (1|subject)", studied="old", count="count"), data)
-    assert found == pytest.approx(-43, abs=3)
+    options = {"studied": "old", "count": "count", "correlated": correlated}
+    found = log_bf(*processes("rating ~ 1 + (1|subject)", **options), data)
+    assert found == pytest.approx(expected, abs=3)
 
 
 @pytest.mark.slow
 def test_the_lead_of_the_dual_process_is_small_once_old_sd_varies():
-    found = log_bf(*processes("rating ~ lag + (1|subject) + (1|item)"), shared.data("recognition"))
-    assert found == pytest.approx(45, abs=10)
+    models = processes("rating ~ lag + (1|subject) + (1|item)", correlated=False)
+    assert log_bf(*models, shared.data("recognition")) == pytest.approx(45, abs=10)
 
 
 def test_people_who_see_the_prime_faintly_are_not_certified_as_at_chance():
