@@ -129,7 +129,7 @@ def test_a_categorical_keeps_its_order_and_small_integers_do_not_overflow():
         ("y ~ x > 0", "'>'"),
         ("y ~ x %% cond", "'%'"),
         ("hit | trials(z) ~ x", "p(k, n)"),
-        ("y | se(z) ~ 1", "no y | se(s)"),
+        ("y | se(z) ~ 1", "pass se="),
         ("y ~ relevel(cond, 'q')", "no level 'q'"),
         ("y ~ x +", "ends too early"),
         ("y ~ `x", "never closed"),

@@ -27,6 +27,7 @@ from hierlearn.engine.values import (
 )
 from hierlearn.forms.form import Form, State
 from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature
+from hierlearn.forms.ridge import Ridge
 from hierlearn.forms.stretch import Stretch
 
 REACH = 3.0  # in SDs: where the two scales are matched to the posterior
@@ -36,10 +37,10 @@ MOST_SKEW = 0.75
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """From the sampler's point to the form's, in three steps.
+    """From the sampler's point to the form's, in four steps.
 
     After the `stretch`, the point's hyperparameters x then become scale (z + skew
-    (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, the `centre` is added.
+    (sqrt(1 + z^2) - 1)) with z = mixing @ x. The `centre` is added, and last any `ridge` is bent.
     """
 
     form: Form
@@ -48,6 +49,7 @@ class Preconditioner:
     scale: Array
     skew: Array
     centre: Array
+    ridge: Ridge | None
 
     @classmethod
     def fit(cls, form: Form, points: Array | None = None) -> Self:
@@ -56,9 +58,13 @@ class Preconditioner:
         if count == form.size:
             points = None
         centre = form.mode if points is None else points.mean(axis=0)
-        preconditioner = cls(
-            form, Stretch.none(form.size), *_two_sided_scales(form, centre), centre
-        )
+        guide = form.guide
+        if ridge := Ridge.find(form, centre):
+            centre = centre if points is None else ridge.invert(points).mean(axis=0)
+            terms = form.at(ridge.apply(source := inputs(form.size))).terms
+            guide = replace(guide, density=Program(source, total(terms), differentiable=True))
+        scales = _two_sided_scales(form, guide, centre)
+        preconditioner = cls(form, Stretch.none(form.size), *scales, centre, ridge)
         if count == form.size:
             return preconditioner
         guide = Smoothed(preconditioner.density, form.guide.offsets)
@@ -84,7 +90,8 @@ class Preconditioner:
         sizes = np.concatenate([self.stretch.multiples, self.scale])
         constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
         skewing = apply("log", z / bend * data(self.skew) + 1.0)
-        return leading + data(self.centre), [(skewing, count), (constant, 1)]
+        point = leading + data(self.centre)
+        return self.ridge.apply(point) if self.ridge else point, [(skewing, count), (constant, 1)]
 
     def state(self, point: Operand) -> State:
         """The form in the sampler's coordinates. Its density integrates as the form's does."""
@@ -106,6 +113,7 @@ class Preconditioner:
         return points
 
     def from_form(self, points: Array) -> Array:
+        points = self.ridge.invert(points) if self.ridge else points
         points, count, skew = points - self.centre, len(self.scale), self.skew
         shifted = points[:, :count] / self.scale + skew
         z = (shifted - skew * np.sqrt(shifted**2 + 1 - skew**2)) / (1 - skew**2)
@@ -113,17 +121,17 @@ class Preconditioner:
         return self.stretch.invert(points)
 
 
-def _two_sided_scales(form: Form, centre: Array) -> tuple[Array, Array, Array]:
+def _two_sided_scales(form: Form, guide: Smoothed, centre: Array) -> tuple[Array, Array, Array]:
     """The `mixing`, `scale` and `skew` of a preconditioner."""
     count = len(form.hyperparameters)
-    root = form.steps[:, None] * bounded_root(curvature(form.guide, centre, form.steps), 10.0)
+    root = form.steps[:, None] * bounded_root(curvature(guide, centre, form.steps), 10.0)
     sds = np.sqrt((root**2).sum(axis=1))
     # Walk along each coordinate, the others following, until the density has fallen enough.
     lines = np.pad(root @ root.T / sds[:, None], ((0, 0), (0, form.size - count)))
-    top = form.guide.value(centre)
+    top = guide.value(centre)
     reaches = np.empty((count, 2))
     for k, line in enumerate(lines):
-        heights = form.guide.value(centre + np.array([-PROBES, PROBES])[..., None] * line)
+        heights = guide.value(centre + np.array([-PROBES, PROBES])[..., None] * line)
         falls = np.maximum.accumulate(np.nan_to_num(top - heights, nan=1e9).clip(0, 1e9), axis=1)
         reaches[k] = [np.interp(REACH, side, PROBES) for side in np.sqrt(2 * falls)]
     spread = reaches.sum(axis=1) / (2 * REACH)
