@@ -17,7 +17,10 @@ EXPECTED = json.loads((FOLDER / "numbers.json").read_text())
 
 def assert_same(found, expected):
     assert (found["priors"], found["success"]) == (expected["priors"], expected["success"])
-    assert found["summary"] == pytest.approx(expected["summary"], rel=1e-9, abs=1e-12)
+    saved_rows = {
+        name: found["summary"][name] for name in expected["summary"]
+    }  # more are derived now
+    assert saved_rows == pytest.approx(expected["summary"], rel=1e-9, abs=1e-12)
     np.testing.assert_allclose(found["predictions"], expected["predictions"], rtol=1e-9)
     assert found["waic"] == pytest.approx(expected["waic"], rel=1e-9)
     (value, se), (saved, saved_se) = found["log_ml"], expected["log_ml"]

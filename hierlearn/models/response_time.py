@@ -19,7 +19,7 @@ from hierlearn.design.formula import Formula
 from hierlearn.design.least_squares import residual_spread
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
-from hierlearn.errors import DataError, check_choice
+from hierlearn.errors import DataError, check_choice, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import (
     LOG,
@@ -79,16 +79,20 @@ def _warn_of_unequal_spread(
     keys = [table[name] for name in dict.fromkeys([*factors, *formula.group_columns[:1]])]
     cells = pd.Series(values, table.index).groupby(keys, observed=True)
     distances = (values - cells.transform("median")).abs()[cells.transform("size") >= 10]
-    for name in factors:
+
+    def differs(name: str) -> bool:
         each = [x for _, x in distances.groupby(table[name], observed=True) if x.std() > 0]
         means = [x.mean() for x in each]
-        if len(each) > 1 and max(means) > UNEQUAL * min(means) and f_oneway(*each).pvalue < 0.001:
-            warnings.warn(
-                f"The spread of the times differs with {name!r}, but they share one "
-                f"{parameter.name}, which biases differences in their means. Pass "
-                f"{parameter.name}='~ {column(name).text}'.",
-                stacklevel=2,
-            )
+        return len(each) > 1 and max(means) > UNEQUAL * min(means) and f_oneway(*each).pvalue < 1e-3
+
+    if differing := list(filter(differs, factors)):
+        right = " + ".join(column(name).text for name in differing)
+        warnings.warn(
+            f"The spread of the times differs with {listing(differing)}, but they share one "
+            f"{parameter.name}, which biases differences in their means. Pass "
+            f"{parameter.name}='~ {right}'.",
+            stacklevel=2,
+        )
 
 
 def _shifted(log_median: Tensor, sd: Tensor, shift: Tensor, size: Tensor) -> Tensor:
