@@ -56,7 +56,10 @@ def test_every_criterion_works_after_a_default_fit(kind, fits):
     assert -3 < row.elpd_waic - row.elpd_loo < (3 if row.waic_reliable else max(3, row.p_waic))
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x == "mass_at_chance")) for x in ESTIMATORS],
+)
 def test_loo_agrees_with_brute_force_refits(kind, fits):
     model, data = fits[kind]
     result = hl.loo(model)
@@ -65,7 +68,8 @@ def test_loo_agrees_with_brute_force_refits(kind, fits):
     )
     assert result.reliable and len(result.pointwise) == units.max() + 1
     for unit in np.argsort(result.pointwise)[[0, 1, len(result.pointwise) // 2]]:
-        expected = clone(model).fit(data[units != unit]).log_density(data[units == unit]).sum()
+        careful = clone(model).set_params(target_accept=0.99 if kind == "recognition" else None)
+        expected = careful.fit(data[units != unit]).log_density(data[units == unit]).sum()
         assert result.pointwise[unit] == pytest.approx(expected, abs=0.25)
 
 

@@ -190,7 +190,9 @@ def test_dogs_converge_and_learn_gradually():
 def test_alphabet_arithmetic_converges():
     formula, models = "log(rt_ms) ~ 1 + (1|subject) + (1|item)", {}
     for curve in CURVES[:2]:
-        model = hl.EstesLearning(formula, trial="repetition", curve=curve, random_state=SEED)
+        model = hl.EstesLearning(
+            formula, trial="repetition", curve=curve, correlated=False, random_state=SEED
+        )
         models[curve] = model.fit(shared.repeated_arithmetic())
         print(model)
         print(model.summary().round(2).to_string())

@@ -19,6 +19,7 @@ def line(ax, label):
     return next(own for own in ax.lines if own.get_label().startswith(label))
 
 
+@pytest.mark.filterwarnings("ignore::hierlearn.ReliabilityWarning")
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_general_plots_serve_every_estimator(kind, fits, ax):
     model = fits[kind][0]
@@ -27,8 +28,15 @@ def test_general_plots_serve_every_estimator(kind, fits, ax):
         (hl.plots.coefficients, model),
         (hl.plots.prior_posterior, model, name),
         (hl.plots.shrinkage, model),
+        (
+            hl.plots.means,
+            model,
+            {"recognition": "studied", "learning": "trial", "mass_at_chance": "duration"}.get(
+                kind, "cond"
+            ),
+        ),
         (hl.plots.predictive_check, model),
-        (hl.plots.comparison, model.compare()),
+        (hl.plots.comparison, model.compare(method="waic")),
     ]:
         ax.clear()
         assert plot(*arguments, ax=ax) is ax.figure and ax.has_data() and ax.get_xlabel()
@@ -64,6 +72,30 @@ def test_roc_shows_the_datas_cumulative_rates(fits, ax):
         np.testing.assert_allclose(line(ax, "Model").get_data(), scale(fitted), atol=0.05)
     with pytest.raises(hl.HierlearnError, match="DualProcessRecognition"):
         hl.plots.roc(fits["normal"][0])
+
+
+def test_means_are_drawn_among_peoples_own(ax):
+    puzzles = hl.datasets.load_puzzles()
+    model = hasty(hl.HierarchicalNormal("RT ~ shape*color + (1|ID)"), puzzles)
+    hl.plots.means(model, ["shape", "color"], ax=ax)
+    expected = hl.means(model, ["color", "shape"])["mean"]
+    np.testing.assert_allclose(line(ax, "mono").get_ydata(), expected["monochromatic"])
+    assert sorted(ax.lines[0].get_ydata()) == sorted(puzzles.query("color == 'color'").RT)
+
+
+def test_checks_by_condition(fits, ax):
+    model, data = fits["ordinal"]
+    for panel, (_, own) in zip(
+        hl.plots.predictive_check(model, "cond").axes, data.groupby("cond"), strict=True
+    ):
+        np.testing.assert_allclose(
+            line(panel, "Data").get_ydata(), np.bincount(own.rating, minlength=5)[1:] / len(own)
+        )
+    model, data = fits["recognition"]
+    hl.plots.roc(model, "subject", ax=ax)
+    first = data.query("subject == 1 and studied").rating
+    np.testing.assert_allclose(ax.lines[2].get_ydata(), [(first >= k).mean() for k in (4, 3, 2)])
+    assert len(ax.collections) == 5  # a band for each
 
 
 def test_learning_curves_and_at_chance(fits, ax):

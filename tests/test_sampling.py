@@ -152,7 +152,8 @@ def test_modes_that_only_the_chains_find_get_a_second_run(target_accept, monkeyp
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_the_first_run_suits_the_kind_of_model(kind, fits):
-    first, is_glm = fits[kind][0].diagnostics_.attempts[0], kind in ("normal", "binomial")
+    first = fits[kind][0].diagnostics_.attempts[0]
+    is_glm = kind in ("normal", "binomial", "count", "ordinal", "response_time")
     assert (first.target_accept, first.pilot_draws > 0) == (
         (0.8, False) if is_glm else (0.95, True)
     )

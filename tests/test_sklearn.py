@@ -36,6 +36,10 @@ COPIED = dict.fromkeys(
 EXPECTED_FAILURES = {
     hl.HierarchicalNormal: COPIED,
     hl.HierarchicalStudentT: COPIED,
+    hl.HierarchicalResponseTime: {
+        "check_regressors_no_decision_function": "its y is a column of X, which the dot refuses",
+        "check_regressor_data_not_an_array": "one of its times is refused as a fast guess",
+    },
     hl.HierarchicalOrdinal: {"check_classifiers_classes": "its text labels have no order"},
 }
 
@@ -44,8 +48,14 @@ class RoundedCount(hl.HierarchicalCount):
     """Many checks give a regressor fractions, which a count must refuse."""
 
     def fit(self, X, y=None, sample_weight=None):
-        is_float = y is not None and np.asarray(y).dtype.kind == "f"
-        return super().fit(X, np.round(np.asarray(y)) if is_float else y, sample_weight)
+        return super().fit(X, rounded(y), sample_weight)
+
+    def score(self, X, y=None, sample_weight=None):
+        return super().score(X, rounded(y), sample_weight)
+
+
+def rounded(y):
+    return np.round(np.asarray(y)) if y is not None and np.asarray(y).dtype.kind == "f" else y
 
 
 def checks(*kinds):

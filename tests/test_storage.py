@@ -101,7 +101,8 @@ def test_a_saved_model_does_not_notice_a_change_of_defaults(tmp_path, monkeypatc
     for target, value in {
         "priors.MILD_TAILS": 9.0,
         "resolution.covariances.DEFAULT_CORRELATION": hl.Prior("LKJ", eta=7),
-        "resolution.covariances.WISHART_EXTRA_DEGREES": 8,
+        "resolution.blocks.DEFAULT_CORRELATION": hl.Prior("LKJ", eta=7),
+        "resolution.correlations.WISHART_EXTRA_DEGREES": 8,
         "resolution.competition.NEGLIGIBLE_SHARE": 2,
         "family.successes.usual_success": lambda _: None,
         "models.recognition.STRENGTH_PRIORS": other,

@@ -19,7 +19,13 @@ def examples(count):
     return lambda test: seed(SEED)(settings(max_examples=count, deadline=None, database=None)(test))
 
 
-@pytest.fixture(scope="module", params=ESTIMATORS)
+SLOW = ("student", "count", "response_time")  # they read a table as the normal model does
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in ESTIMATORS],
+)
 def case(request):
     model, data = small(request.param)
     return hasty(model, data), data, request.param

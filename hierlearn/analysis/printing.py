@@ -27,6 +27,11 @@ class NotedTable(pd.DataFrame):
         lines = []
         for name in prose:
             texts = self[name][self[name] != ""]
+            if name == "null" and "full" in prose:  # a long formula need not come twice
+                pairs = zip(texts, self["full"][self[name] != ""], strict=True)
+                texts = pd.Series(
+                    [str(a).replace(f"{b},", "the same,") for a, b in pairs], texts.index
+                )
             for text, rows in texts.groupby(texts.to_numpy(), sort=False):
                 labels = dict.fromkeys(map(str, rows.index))
                 whose = "" if len(rows) == len(self) else f" ({', '.join(labels)})"

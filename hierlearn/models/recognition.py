@@ -145,6 +145,7 @@ class Recognition(Family):
         }
 
     def summaries(self, draws: Mapping[str, Array]) -> dict[str, Array]:
+        @np.errstate(over="ignore")  # a rare draw of the prior has no finite mean
         def mean_gap(k: int) -> Any:
             return np.exp(
                 draws[f"gap[{k}]"] + draws.get(f"sd(gap[{k}]|{self.subject})", 0) ** 2 / 2
