@@ -73,7 +73,7 @@ def test_it_matches_pymc_far_into_its_tails(name):
     free = np.sinh(np.linspace(-1, 1, 41) * np.arcsinh(reach))
     with pm.Model() as model:
         arguments = {key: np.float64(value) for key, value in prior.arguments.items()}
-        variable = densities.random_variable("x", name, **arguments, shape=len(free))
+        variable = densities.random_variable("x", hl.Prior(name, **arguments), shape=len(free))
     given = pt.dvector()
     outputs = [model.logp(sum=False)[0], pm.logp(variable, given)]
     # With the rewrites that keep PyMC's own tails exact, but without compiling.
