@@ -33,7 +33,7 @@ def centre_and_spread(
     y, weights = y - sum(map(Scope(table).vector, formula.offsets)), weights_of(table)
     if np.ptp(y[weights > 0]) == 0:
         raise DataError(
-            f"The response {outcome.name!r} is constant (the same in all {len(y)} "
+            f"The response {outcome.name!r} is constant ({y[weights > 0][0]:g} in all {len(y)} "
             "sample(s)), so there is nothing to model. Check the column and any filter."
         )
     centre = np.average(y, weights=weights)
