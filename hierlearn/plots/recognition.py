@@ -49,7 +49,7 @@ def _operating_points(
         if is_filler or not all(each.any() for each in chosen):
             continue
         weights = np.array(chosen) * training.frequencies
-        weights /= weights.sum(axis=1, keepdims=True)
+        weights = weights / weights.sum(axis=1, keepdims=True)
         each = (weights @ observed, np.tensordot(weights.astype(np.float32), fitted, axes=1))
         first, second = (shares[:, :0:-1].cumsum(axis=1).astype(float) for shares in each)
         yield label, first, second
