@@ -1,6 +1,5 @@
 """compare() and its criteria, against brute force and closed forms."""
 
-import warnings
 
 import arviz as az
 import numpy as np
@@ -70,11 +69,7 @@ def test_loo_agrees_with_brute_force_refits(kind, fits):
     )
     assert result.reliable and len(result.pointwise) == units.max() + 1
     for unit in np.argsort(result.pointwise)[[0, 1, len(result.pointwise) // 2]]:
-        with warnings.catch_warnings():
-            if kind == "recognition":  # with five people, a refit may have a stray divergence
-                warnings.filterwarnings("ignore", r".* [12] transition(?!.*R-hat)")
-            refit = clone(model).fit(data[units != unit])
-        expected = refit.log_density(data[units == unit]).sum()
+        expected = clone(model).fit(data[units != unit]).log_density(data[units == unit]).sum()
         assert result.pointwise[unit] == pytest.approx(expected, abs=0.25)
 
 

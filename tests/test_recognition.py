@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
@@ -227,9 +228,7 @@ def test_published_counts_fit_and_equal_their_trials():
 def test_counts_equal_their_trials_in_loo_kfold_and_marginal_likelihood(fits):
     model, trials = fits["recognition"]
     counts = trials.groupby(["subject", "studied", "rating"]).size().reset_index(name="n")
-    merged = hl.DualProcessRecognition(count="n", ratings=model.ratings, random_state=SEED).fit(
-        counts
-    )
+    merged = clone(model).set_params(count="n").fit(counts)
     first, second = (
         hl.compare([own], ["loo", "kfold", "bayes_factor"], cv=5).iloc[0] for own in (model, merged)
     )

@@ -48,7 +48,7 @@ def _operating_points(
         is_filler = len(parts) > 1 and not (rows & kinds[int(are_shared[0])]).any()
         if is_filler or not all(each.any() for each in chosen):
             continue
-        weights = np.array(chosen) * training.frequencies
+        weights: Array = np.array(chosen) * training.frequencies
         weights = weights / weights.sum(axis=1, keepdims=True)
         each = (weights @ observed, np.tensordot(weights.astype(np.float32), fitted, axes=1))
         first, second = (shares[:, :0:-1].cumsum(axis=1).astype(float) for shares in each)
