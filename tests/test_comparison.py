@@ -1,6 +1,5 @@
 """compare() and its criteria, against brute force and closed forms."""
 
-
 import arviz as az
 import numpy as np
 import pandas as pd

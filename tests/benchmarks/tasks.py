@@ -158,7 +158,9 @@ def cognitive(name, plain):
 def criteria(process, seed, pointwise):
     import hierlearn as hl
 
-    model = hl.DualProcessRecognition(RATINGS, process=process, old_sd="~ 1", random_state=seed)
+    model = hl.DualProcessRecognition(
+        RATINGS, process=process, old_sd="~ 1", correlated=False, random_state=seed
+    )
     result = fit(model, read("recognition"))
     evidence, times = timed(lambda: hl.log_marginal_likelihood(model))
     result |= {"log_ml": evidence.value, "se": evidence.se, "log_ml_seconds": times["seconds"]}
