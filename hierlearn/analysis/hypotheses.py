@@ -69,8 +69,7 @@ def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[A
             f"{statement!r} is {'always' if after else 'never'} true in the draws, both of the "
             "prior and of the posterior, so the data cannot be said to bear on it."
         )
-    effective = min(np.nan_to_num(posterior.diagnostics.min_ess, nan=1), posterior.draws.count)
-    gain, loss = _off_the_ends(after, effective), _off_the_ends(before, count)
+    gain, loss = _off_the_ends(after, posterior.effective_draws), _off_the_ends(before, count)
     is_lower, is_upper = after == 1 or before == 0, after == 0 or before == 1
     return pd.Series(
         {

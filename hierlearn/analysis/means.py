@@ -13,7 +13,7 @@ from hierlearn.wrappers import Estimator, posterior_of
 type Columns = str | Sequence[str]
 
 
-def _listed(columns: Columns | None) -> list[str]:
+def column_list(columns: Columns | None) -> list[str]:
     return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
 
 
@@ -75,7 +75,7 @@ def means(
     ['round', 'square']
     """
     question = Question(
-        posterior_of(model), _listed(by), effects, parameter, at or {}, data, weights
+        posterior_of(model), column_list(by), effects, parameter, at or {}, data, weights
     )
     return mean_draws(question).report(level, draws, is_signed=False)
 
@@ -143,7 +143,7 @@ def contrasts(
     >>> list(hl.contrasts(model, "shape", within="color").index)
     [('color', 'square - round'), ('monochromatic', 'square - round')]
     """
-    inner, outer = _listed(by), _listed(within)
+    inner, outer = column_list(by), column_list(within)
     if interaction and len(inner) == 1:
         inner, outer = inner + outer, []
     posterior = posterior_of(model)
@@ -205,6 +205,6 @@ def slopes(
     [10.0]
     """
     question = Question(
-        posterior_of(model), _listed(by), effects, parameter, at or {}, data, weights
+        posterior_of(model), column_list(by), effects, parameter, at or {}, data, weights
     )
     return slope_draws(question, x).report(level, draws, is_signed=True)

@@ -30,9 +30,8 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Evidence":
-        effective = min(np.nan_to_num(posterior.diagnostics.min_ess, nan=1), posterior.draws.count)
         marginal = marginal_likelihood(posterior)
-        return cls(posterior.model, marginal, lambda: posterior.draws, effective)
+        return cls(posterior.model, marginal, lambda: posterior.draws, posterior.effective_draws)
 
 
 @on_one_blas_thread

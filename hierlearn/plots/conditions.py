@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.analysis.means import column_list
 from hierlearn.analysis.means import means as mean_table
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError, check_choice
@@ -65,7 +66,7 @@ def means(
     >>> figure = hl.plots.means(model, ["shape", "color"])
     >>> plt.close(figure)
     """
-    built, (x, *others) = posterior_of(model).model, [by] if isinstance(by, str) else list(by)
+    built, (x, *others) = posterior_of(model).model, column_list(by)
     table, shown = built.training.table, dict(at or {})
     is_number = x in table and table[x].dtype.kind in "if" and table[x].nunique() > 2
     is_number = is_number and any(

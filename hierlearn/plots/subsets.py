@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hierlearn.analysis.means import column_list
 from hierlearn.arrays import Array
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError, check_choice
@@ -17,7 +18,7 @@ MOST_SUBSETS = 24
 
 def subsets(table: pd.DataFrame, by: str | Sequence[str] | None) -> dict[str, Array]:
     """By label, which rows belong to each combination that occurs."""
-    columns = [] if by is None else [by] if isinstance(by, str) else list(by)
+    columns = column_list(by)
     each: list[list[tuple[str, Any]]] = []
     for name in columns:
         check_choice("by", name, table.columns)

@@ -46,6 +46,11 @@ class Posterior:
         """Why the draws cannot be trusted, and what to do about it."""
         return None if self.diagnostics.converged else self.diagnostics.advice
 
+    @property
+    def effective_draws(self) -> float:
+        """How many independent draws the slowest parameter's are worth."""
+        return float(min(np.nan_to_num(self.diagnostics.min_ess, nan=1), self.draws.count))
+
     def generator(self, purpose: str) -> np.random.Generator:
         """Random numbers that depend only on the fit's seed and on what they are for."""
         return np.random.default_rng([self.settings.seed, *purpose.encode()])
