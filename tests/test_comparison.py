@@ -19,6 +19,7 @@ from hierlearn.comparison.bridge import solve
 from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.forms.joint import Joint
 from hierlearn.forms.latent import Latent
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
@@ -281,9 +282,8 @@ def test_two_thousand_effects_left_in_the_graph_match_the_closed_form():
         "sd(Intercept|g)": hl.Prior("HalfNormal", sigma=2),
     }
     estimator = hl.HierarchicalNormal("y ~ 1 + (1|g)", priors=priors, random_state=SEED)
-    form = Latent.search(
-        estimator.definition.build(pd.DataFrame({"y": y.ravel(), "g": np.arange(8000) // 4}))
-    )
+    table = pd.DataFrame({"y": y.ravel(), "g": np.arange(8000) // 4})
+    form = Latent.search(Joint(estimator.definition.build(table)))
     found = marginal_likelihood(
         sample_posterior(form.model, Settings.of(vars(estimator)), form), form
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 from hierlearn.engine import lowering
 from hierlearn.engine import values as v
@@ -169,3 +169,16 @@ def test_a_position_out_of_range_and_an_unknown_operation_are_refused():
     assert lowering.lower([pt.betainc(2, 1, x)], {x: 0.5})[0].item() == pytest.approx(0.25)
     with pytest.raises(NotImplementedError, match=r"Subtensor.*varies"):
         lowering.lower([pt.arange(3)[x.astype(int)]], {x: v.inputs(1)})
+
+
+@pytest.mark.parametrize("shape", [(40, 301), (301, 40)])
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_a_product_skips_zeros_in_value_and_gradient(shape, kind):
+    rng = np.random.default_rng(SEED)
+    matrix, point = rng.normal(size=shape) * (rng.random(shape) < 0.03), rng.normal(size=shape[1])
+    image = v.product(kind(matrix), source := v.inputs(shape[1]))
+    program = Program(source, v.total([(image * image, shape[0])]), differentiable=True)
+    value, gradient = program.gradient(point)
+    assert value == pytest.approx(np.sum((matrix @ point) ** 2))
+    np.testing.assert_allclose(gradient, 2 * matrix.T @ matrix @ point, atol=1e-12)
+    assert program.cost < matrix.size / 4

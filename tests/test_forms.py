@@ -4,16 +4,24 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
+from scipy.special import gammaln
+from scipy.stats import norm
 
 import hierlearn as hl
 from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.forms import clusters, partly_collapsed
 from hierlearn.forms.clusters import find_clusters, single
-from hierlearn.forms.collapsed import Collapsed, Elimination
+from hierlearn.forms.collapsed import Collapsed
+from hierlearn.forms.cross_products import Elimination
+from hierlearn.forms.joint import Joint
 from hierlearn.forms.latent import Latent
+from hierlearn.forms.partly_collapsed import PartlyCollapsed
 from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.model.draws import Draws
 from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.model.variables import variable_name
 from hierlearn.sampling.schedule import sample_posterior
+from tests.benchmarks import designs
 from tests.helpers import SEED, UNCOMPILED, experiment, jacobian, small
 
 TABLE = experiment(4, "abc", 3).assign(item=np.arange(36) % 5, n=3)
@@ -94,37 +102,122 @@ def test_latent_form_is_the_plain_graph_in_other_coordinates(estimator, table):
     check_latent_form(estimator.definition.build(table))
 
 
-def check_latent_form(model):
-    rng = np.random.default_rng(SEED)
-    form, plain = Latent.search(model), Plain(model)
+def ragged_nests():
+    table = experiment(7, "abc", 2).sample(frac=0.8, random_state=SEED)
+    return table.assign(
+        site=table.subject.rank(method="dense") % 3, item=np.arange(len(table)) % 9, n=3
+    )
+
+
+NESTS = "x + (1|site) + (x|subject) + (1|subject:cond)"
+
+
+@pytest.mark.parametrize("fewest", [2, 100])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        *NORMALS,
+        hl.HierarchicalNormal(f"y ~ {NESTS}"),
+        hl.HierarchicalNormal("y ~ x + C(site) + (1|site) + (1|subject) + (x|item)"),
+        hl.HierarchicalNormal("y ~ x + (1|subject) + (1|item)", se="n"),
+    ],
+)
+def test_partly_collapsed_form_is_the_plain_graph_integrated(estimator, fewest, monkeypatch):
+    monkeypatch.setattr(partly_collapsed, "FEWEST_COMPONENTS", fewest)
+    form = check_latent_form(estimator.definition.build(ragged_nests()), PartlyCollapsed)
+    assert bool(form.variate_count) == (fewest == 2)
+
+
+def test_nested_effects_may_follow_their_parents(monkeypatch):
+    monkeypatch.setattr(clusters, "WIDEST_MERGED", 0)
+    model = hl.HierarchicalBinomial(f"hit ~ {NESTS}").definition.build(ragged_nests())
+    sites = check_latent_form(model).laplace.sites
+    assert [site.coupling is not None for site in sites] == [False, True, True]
+
+
+def test_a_nested_normal_posterior_becomes_standard_normal_given_its_variances():
+    table = designs.wards(np.random.default_rng(SEED)).query("region < 6")
+    formula = "y ~ age + (1|region) + (treated|hospital) + (1|ward)"
+    priors = {"age": hl.Prior("Normal", sigma=1)}
+    model = hl.HierarchicalNormal(formula, priors=priors).definition.build(table)
+    form = Latent.search(PartlyCollapsed(model))
+    curvature = -jacobian(lambda x: form.density.gradient(x)[1], form.mode)
+    count = len(form.hyperparameters)
+    np.testing.assert_allclose(np.linalg.eigvalsh(curvature[count:, count:]), 1, atol=0.3)
+
+
+def test_each_g_is_drawn_as_the_collapsed_form_samples_it():
+    fit = hl.HierarchicalNormal("y ~ cond + x + (x|subject)", random_state=SEED).fit(TABLE)
+    model, settings = fit.posterior_.model, fit.posterior_.settings
+    latent = sample_posterior(model, settings, Latent.search(PartlyCollapsed(model))).draws
+    for name in ("g(cond)", "g(x)"):
+        ours, theirs = (np.log(x.hyperparameters[name]) for x in (latent, fit.posterior_.draws))
+        assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.12)
+
+
+def check_latent_form(model, kind=Joint):
+    """With its variates, a form's point is the plain graph's in other coordinates, but for g."""
+    rng, joint = np.random.default_rng(SEED), kind(model)
+    form, plain = Latent.search(joint), Plain(model)
+    is_g = np.zeros(plain.size, dtype=bool)
+    is_g[: len(model.hyperparameters)] = [
+        x not in form.hyperparameters for x in model.hyperparameters
+    ]
+    # The padding of an eliminated cluster has variates that move nothing.
+    eliminated = joint.products.inside.ravel() >= 0 if form.variate_count else np.zeros(0, bool)
+    padding = [site.cluster.positions.ravel() < 0 for site in form.laplace.sites]
+    padding = np.concatenate([np.zeros(joint.bounds[1], bool), *padding, ~eliminated])
 
     def plain_point(point):
-        joint, draws = form.density(point)[1:], form.expand(point[None], rng)
+        vector = form.density(point[: form.size])[1:]
+        draws = Draws.from_working(model, form.expansion(point)[1:, None])
         for block in model.covariance_blocks:
-            joint[form.joint.bounds[1] + block.positions] = draws.standardised(block)[..., 0]
-        return joint
+            vector[joint.bounds[1] + block.positions] = draws.standardised(block)[..., 0]
+        return np.append(vector, point[padding])
+
+    def integrated(point):
+        """In log g the graph is -a x - b exp(-x), so two gradients give its peak and integral."""
+        vector, rest = np.zeros(plain.size), point[plain.size - is_g.sum() :]
+        vector[~is_g] = point[: plain.size - is_g.sum()]
+        shape = np.empty(0)
+        if is_g.any():
+            first, second = (plain(vector + is_g * x)[1][is_g] for x in (0, np.log(2)))
+            shape = first - 2 * second
+            vector[is_g] = np.log(2 * (first - second) / shape)
+        value, slopes = plain(vector)
+        value += (gammaln(shape) + shape - shape * np.log(shape)).sum() + norm.logpdf(rest).sum()
+        return value, np.append(slopes[~is_g], -rest)
 
     def log_volume(point):
         return np.linalg.slogdet(jacobian(plain_point, point))[1]
 
-    point, direction = form.mode + 0.3 * rng.normal(size=form.size), rng.normal(size=form.size)
-    (value, gradient), (expected, slopes) = form.density.gradient(point), plain(plain_point(point))
-    assert value == pytest.approx(expected + log_volume(point), abs=1e-5)
-    stretching = jacobian(lambda t: log_volume(point + t * direction), np.zeros(1), 1e-3)[0]
-    along = direction @ jacobian(plain_point, point) @ slopes + stretching
-    assert gradient @ direction == pytest.approx(along, rel=1e-4, abs=1e-3)
+    whole = np.pad(form.mode, (0, form.variate_count)) + 0.3 * rng.normal(size=len(padding))
+    point, variates = np.split(whole, [form.size])
+    direction = np.pad(rng.normal(size=form.size), (0, form.variate_count))
+    (value, gradient), (expected, slopes) = (
+        form.density.gradient(point),
+        integrated(plain_point(whole)),
+    )
+    assert value + norm.logpdf(variates).sum() == pytest.approx(
+        expected + log_volume(whole), abs=1e-5
+    )
+    stretching = jacobian(lambda t: log_volume(whole + t * direction), np.zeros(1), 1e-3)[0]
+    along = direction @ jacobian(plain_point, whole) @ slopes + stretching
+    assert gradient @ direction[: form.size] == pytest.approx(along, rel=1e-4, abs=1e-3)
     np.testing.assert_allclose(
         gradient, jacobian(lambda x: form.density(x)[0], point), rtol=1e-4, atol=1e-5
     )
-    np.testing.assert_allclose(form.locate(form.expand(point[None], rng), rng)[0], point, atol=1e-6)
+    located, real = form.locate(form.expand(point[None], rng), rng)[0], ~padding[: form.size]
+    np.testing.assert_allclose(located[real], point[real], atol=1e-6)
+    return form
 
 
 @pytest.mark.parametrize("estimator", NORMALS)
 def test_collapsed_form_is_the_plain_graph_integrated(estimator):
     model, rng = estimator.definition.build(TABLE), np.random.default_rng(SEED)
     plain, count = Plain(model), len(model.hyperparameters)
-    clusters = [*map(single, model.covariance_blocks), *find_clusters(model)]
-    forms = [Collapsed(model, own) for own in (None, *(Elimination.of(model, c) for c in clusters))]
+    options = [*map(single, model.covariance_blocks), *find_clusters(model)]
+    forms = [Collapsed(model, own) for own in (None, *(Elimination.of(model, c) for c in options))]
     kept = [*range(count), *(count + k for k in forms[0].given)]
     rest = np.setdiff1d(np.arange(plain.size), kept)
 
@@ -150,7 +243,10 @@ def test_collapsed_form_is_the_plain_graph_integrated(estimator):
 
 @pytest.mark.parametrize("distinct", [500, 4])
 def test_the_preconditioner_is_an_invertible_change_of_variables(distinct):
-    form, rng = Latent.search(OTHERS[5][0].definition.build(LEARNING)), np.random.default_rng(SEED)
+    form, rng = (
+        Latent.search(Joint(OTHERS[5][0].definition.build(LEARNING))),
+        np.random.default_rng(SEED),
+    )
     points = form.mode + rng.normal(size=(500, form.size))
     points[:, -1] *= 4
     points[:, -2] += 0.02 * points[:, -1] ** 2
@@ -172,7 +268,7 @@ def test_the_preconditioner_is_an_invertible_change_of_variables(distinct):
 def test_both_forms_give_one_marginal_likelihood_when_nested_groups_are_ragged():
     table = experiment(8).query("not (subject < 108 and cond == 'b')")
     fit = hl.HierarchicalNormal("y ~ x + (1|subject/cond)", random_state=SEED).fit(table)
-    form = Latent.search(fit.posterior_.model)
+    form = Latent.search(Joint(fit.posterior_.model))
     assert (form.joint.clusters[0].positions < 0).any()
     latent = marginal_likelihood(sample_posterior(form.model, fit.posterior_.settings, form), form)
     assert latent.value == pytest.approx(hl.log_marginal_likelihood(fit).value, abs=0.08)

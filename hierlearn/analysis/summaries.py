@@ -12,7 +12,8 @@ from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.level_totals import LevelTotals
 from hierlearn.model.model import Model
-from hierlearn.sampling.diagnostics import fixed_rows, per_parameter
+from hierlearn.sampling.diagnostics import fixed_rows
+from hierlearn.sampling.mixing import per_parameter
 from hierlearn.sampling.posterior import Posterior
 
 
@@ -48,8 +49,7 @@ def summary(posterior: Posterior, level: float, coding: str = "treatment") -> pd
     fixed = {
         name for name in fixed_rows(posterior.model) if coding != "sum" or not np.ptp(named[name])
     }
-    for statistic in ("ess_bulk", "ess_tail", "r_hat"):
-        table[statistic] = per_parameter(named, fixed, posterior.settings.chains, statistic)
+    table = table.join(per_parameter(named, fixed, posterior.settings.chains))
     return naming_success(table, posterior.model)
 
 

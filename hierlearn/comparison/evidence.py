@@ -55,7 +55,7 @@ def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
 
         effective = 1 / (1 / found.effective + 1 / count)
         return Evidence(model, MarginalLikelihood(*found.estimate), draws, effective)
-    return Evidence.of(sample_posterior(model, replace(settings, seed=seed, verbose=False), form))
+    return Evidence.of(sample_posterior(model, replace(settings, seed=seed, verbose=False)))
 
 
 def has_these_priors(posterior: Posterior, model: Model) -> bool:

@@ -10,7 +10,8 @@ from hierlearn.comparison.held_out import HeldOut
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import concatenate, inputs, segment
-from hierlearn.forms.collapsed import Collapsed, Elimination
+from hierlearn.forms.collapsed import Collapsed
+from hierlearn.forms.cross_products import Elimination
 from hierlearn.forms.likelihood import LinearPredictor
 from hierlearn.model.draws import Draws
 

@@ -1,8 +1,8 @@
-"""The machine's dense algebra, with written gradients. Arguments are memory addresses."""
+"""The machine's linear algebra, with written gradients. Arguments are memory addresses."""
 
 import math
 
-from hierlearn.engine.memory import add_scaled, copy, dot, fill, floats
+from hierlearn.engine.memory import add_scaled, copy, dot, fill, floats, indices, integers
 from hierlearn.engine.special import routine
 
 
@@ -19,6 +19,26 @@ def multiply(matrix: int, rows: int, columns: int, source: int, target: int, fli
     else:
         for i in range(rows):
             y[i] += dot(floats(matrix, i * columns), x, columns)
+
+
+@routine
+def multiply_sparse(parts: int, rows: int, source: int, target: int, flip: int) -> None:
+    """As `multiply`. `parts` holds the addresses of a CSR matrix's ends, columns and entries."""
+    x, y, addresses = floats(source, 0), floats(target, 0), integers(parts, 0)
+    ends = integers(addresses[0], 0)
+    for i in range(rows):
+        where, row = indices(addresses[1], ends[i]), floats(addresses[2], ends[i])
+        count = ends[i + 1] - ends[i]
+        if flip:
+            scale = x[i]
+            for k in range(count):
+                y[where[k]] += scale * row[k]
+        else:
+            even = odd = 0.0  # two sums, which need not wait for each other
+            for k in range(0, count - 1, 2):
+                even += row[k] * x[where[k]]
+                odd += row[k + 1] * x[where[k + 1]]
+            y[i] += even + odd + (row[count - 1] * x[where[count - 1]] if count % 2 else 0.0)
 
 
 @routine

@@ -5,7 +5,8 @@ A plan is a header followed by stages, all 64-bit integers.
 Header: stages, inputs, outputs, place of the outputs, workspace size, scratch size.
 LANES stage: code address, instructions for the value, further ones for the gradient, lanes,
 block width, scratch place, and the scratch that each block keeps for the backward pass.
-PRODUCT stage: matrix address, rows, columns, source place, target place, transposed.
+PRODUCT stage: matrix address, rows, columns, source place, target place, transposed, and
+whether it is sparse.
 INTEGRAL stage: order, integrated size, source place, target place, scratch place.
 """
 
@@ -59,7 +60,10 @@ def _sweep(plan: int, work: int, gradient: int, scratch: int, differentiate: boo
             source = work + 8 * stage[4] if ahead else gradient + 8 * stage[5]
             target = work + 8 * stage[5] if ahead else gradient + 8 * stage[4]
             flip = stage[6] if ahead else 1 - stage[6]
-            dense.multiply(stage[1], stage[2], stage[3], source, target, flip)
+            if stage[7]:
+                dense.multiply_sparse(stage[1], stage[2], source, target, flip)
+            else:
+                dense.multiply(stage[1], stage[2], stage[3], source, target, flip)
         elif ahead:
             source, target = work + 8 * stage[3], work + 8 * stage[4]
             dense.integrate(source, target, scratch + 8 * stage[5], stage[1], stage[2])

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from hierlearn.arrays import Array
 from hierlearn.engine.assembler import WHOLE, Code
@@ -14,6 +15,7 @@ from hierlearn.engine.values import Value
 BLOCK_BUDGET = 4000  # numbers in a block's registers, to stay in the fastest caches
 NARROWEST, WIDEST = 64, 496  # lanes in a block
 WORTH_TIGHTENING = 64  # lanes
+SPARSE_ENTRY, ROW_OVERHEAD = 4, 4  # what these cost, in dense and in sparse entries
 NUMBERS_PER_CALL = 20_000_000  # between calls Python can notice Ctrl-C
 
 
@@ -162,10 +164,7 @@ class _Plan:
     def _stage(self, results: list[Value]) -> list[int]:
         first = results[0]
         if first.op == "product":
-            tall = first.constant.shape[0] > first.constant.shape[1]
-            matrix = np.ascontiguousarray(first.constant.T if tall else first.constant, dtype=float)
-            self.cost += matrix.size // 4
-            return [PRODUCT, self.address(matrix), *matrix.shape, *self._ends(first), tall]
+            return self._product(first)
         if first.op == "integral":
             order, size = first.constant
             self.cost += order**3 // 8
@@ -187,6 +186,25 @@ class _Plan:
         address = self.address(np.array(lines, dtype=np.int64))
         room = self._reserve(block * (-(-lanes // width) if kept else 1))
         return [LANES, address, ahead, len(lines) - ahead, lanes, width, room, block * kept]
+
+    def _product(self, value: Value) -> list[int]:
+        """The matrix is stored with long rows, and without its zeros if they are most of it."""
+        rows, columns = value.constant.shape
+        matrix = value.constant.T if rows > columns else value.constant
+        entries = matrix.nnz if sparse.issparse(matrix) else int(np.count_nonzero(matrix))
+        if (
+            is_sparse := SPARSE_ENTRY * (entries + ROW_OVERHEAD * min(rows, columns))
+            < rows * columns
+        ):
+            matrix = sparse.csr_array(matrix, dtype=float)
+            parts = (matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
+            stored = np.array(list(map(self.address, parts)), dtype=np.int64)
+        else:
+            matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+            stored = np.ascontiguousarray(matrix, dtype=float)
+        self.cost += (SPARSE_ENTRY * entries if is_sparse else rows * columns) // 4
+        ends = self._ends(value)
+        return [PRODUCT, self.address(stored), *matrix.shape, *ends, rows > columns, is_sparse]
 
     def _members(self, results: list[Value]) -> list[Value]:
         """What one stage computes, in order."""

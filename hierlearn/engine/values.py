@@ -334,8 +334,8 @@ def total(terms: Iterable[Summand], *after: Summand) -> Value:
     return assemble(end, parts)
 
 
-def product(matrix: Array, vector: Operand) -> Operand:
-    """matrix @ vector."""
+def product(matrix: Any, vector: Operand) -> Operand:
+    """matrix @ vector, for an array or a sparse array."""
     if not matrix.size:
         return 0.0
     if not isinstance(vector, Value) or vector.size == 1:

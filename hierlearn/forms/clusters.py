@@ -6,7 +6,7 @@ Given all else, the components of one cluster are independent, so their algebra 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from hierlearn.model.effects import CovarianceBlock
 from hierlearn.model.model import Model
 
 WIDEST_MERGED = 14
+NEARLY_NESTED = 0.9  # the share of units that lie in their own component's main parent
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,16 @@ class Cluster:
             ] = block.positions.T
             parts.append(part.reshape(-1, self.components))
         return np.concatenate(parts)
+
+    @cached_property
+    def incidence(self) -> Any:
+        """Sparse units by components: where a unit has rows."""
+        identity = sparse.eye_array(self.components, format="csr")
+        parts = [
+            incidence(block) @ identity[components]
+            for block, components in zip(self.members, self.component_of, strict=True)
+        ]
+        return sum(parts[1:], parts[0])
 
     def root(self, model: Model, roots: list[Array]) -> Array:
         """One component's prior covariance root, from those of all the model's blocks."""
@@ -101,12 +112,11 @@ def incidence(block: CovarianceBlock) -> Any:
     return sum(parts[1:], parts[0])
 
 
-def find_clusters(model: Model) -> list[Cluster]:
-    """Merge blocks whose groups are the same or nested, while the result stays narrow."""
+def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
+    """Merge blocks whose groups are the same, or also `nested`, while the result stays narrow."""
     clusters = [single(block) for block in model.covariance_blocks]
     if len(clusters) < 2:
         return clusters
-    touched = {cluster: incidence(cluster.members[0]) for cluster in clusters}
     refused = set()
     while True:
         untried = [pair for pair in combinations(clusters, 2) if pair not in refused]
@@ -114,7 +124,7 @@ def find_clusters(model: Model) -> list[Cluster]:
             return clusters
         first, second = pair = untried[0]
         refused.add(pair)
-        shared = (touched[first].T @ touched[second]).tocoo()
+        shared = (first.incidence.T @ second.incidence).tocoo()
         size = first.components + second.components
         links = sparse.coo_array(
             (shared.data, (shared.row, shared.col + first.components)), (size, size)
@@ -129,13 +139,28 @@ def find_clusters(model: Model) -> list[Cluster]:
             components,
         )
         fewer, more = sorted((first.components, second.components))
-        if fewer <= components <= more and merged.width <= WIDEST_MERGED:
+        is_tied = fewer <= components <= more if nested else fewer == components == more
+        if is_tied and merged.width <= WIDEST_MERGED:
             clusters = [
                 merged if cluster is first else cluster
                 for cluster in clusters
                 if cluster is not second
             ]
-            touched[merged] = (
-                sparse.hstack([touched[first], touched[second]])
-                @ sparse.eye_array(components).tocsr()[merged_into]
-            )
+
+
+class Nesting(NamedTuple):
+    """Each of the child's components lies in the parent's that `parent_of` gives."""
+
+    child: Cluster
+    parent: Cluster
+    parent_of: Array
+
+
+def find_nestings(clusters: list[Cluster]) -> list[Nesting]:
+    """Among clusters that were too wide to merge."""
+    found = []
+    for parent, child in combinations(sorted(clusters, key=lambda x: x.components), 2):
+        shared = child.incidence.T @ parent.incidence
+        if shared.max(axis=1).sum() > NEARLY_NESTED * shared.sum():
+            found.append(Nesting(child, parent, shared.argmax(axis=1)))
+    return found

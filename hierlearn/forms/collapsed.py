@@ -1,22 +1,17 @@
-"""A normal linear model with its coefficients and effects integrated out.
+"""A normal linear model with all of its coefficients and effects integrated out.
 
-One cluster of effects is eliminated component by component, once for each distinct pattern of
-rows. The other effects and the coefficients go through one dense Cholesky decomposition. Only
-cross-products of the data are needed, so the cost of a gradient does not depend on the rows.
+What the eliminated cluster leaves goes through one dense Cholesky decomposition.
 """
 
 from copy import copy
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from hierlearn.arrays import Array, row_chunks
+from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
-from hierlearn.design.distinct import distinct_rows
-from hierlearn.design.rank import regression, root_mean_squares
+from hierlearn.design.rank import root_mean_squares
 from hierlearn.engine.values import (
     Operand,
     Summand,
@@ -27,10 +22,10 @@ from hierlearn.engine.values import (
     gaussian_integral,
     product,
     segment,
-    take,
 )
-from hierlearn.forms.batched import log_determinant, operands, posterior_root, solve_lower
-from hierlearn.forms.clusters import Cluster, find_clusters, single
+from hierlearn.forms.batched import log_determinant, solve_lower
+from hierlearn.forms.clusters import find_clusters, single
+from hierlearn.forms.cross_products import CrossProducts, Elimination
 from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.optimisation import find_mode
 from hierlearn.forms.pooled import PooledVariance
@@ -39,49 +34,9 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
 
 
-def effect_columns(model: Model) -> Any:
-    """Sparse rows by all effects, in working coding, and one empty column for padding."""
-    rows = len(model.weights)
-    places = np.hstack([np.empty((rows, 0), int), *(e.positions.T[e.codes] for e in model.effects)])
-    values = np.hstack([np.empty((rows, 0)), *(effects.slopes for effects in model.effects)])
-    ends = np.arange(rows + 1) * places.shape[1]
-    return sparse.csr_array((values.ravel(), places.ravel(), ends), (rows, model.effect_count + 1))
-
-
 def _packed(row: Any, column: Any) -> Any:
     """The place of an entry in a lower triangle that is stored row by row."""
     return row * (row + 1) // 2 + column
-
-
-@dataclass(frozen=True)
-class Elimination:
-    """A cluster, the distinct cross-products of its components, and which each component has."""
-
-    cluster: Cluster
-    patterns: Array
-    pattern_of: Array
-
-    @classmethod
-    def of(cls, model: Model, cluster: Cluster) -> "Elimination":
-        width, components = cluster.positions.shape
-        values = np.zeros((len(model.weights), width))
-        dimension = np.empty(model.effect_count + 1, dtype=int)
-        dimension[cluster.positions] = np.arange(width)[:, None]
-        for (effects,) in (block.members for block in cluster.members):  # there is one predictor
-            places = dimension[effects.positions.T[effects.codes]]
-            np.put_along_axis(values, places, effects.slopes, axis=1)
-        component = cluster.component_of[0][cluster.members[0].members[0].codes]
-        precisions = model.precisions
-        grams = np.array(
-            [
-                [np.bincount(component, precisions * a * b, components) for a in values.T]
-                for b in values.T
-            ]
-        )
-        sizes = np.sqrt(np.diag(grams.max(axis=2))) + 1e-150
-        rounded = np.round(grams / np.outer(sizes, sizes)[..., None] * 2.0**44)
-        pattern_of, examples = distinct_rows(list(rounded[np.tril_indices(width)]))
-        return cls(cluster, grams[..., examples], pattern_of)
 
 
 def _cost(model: Model, elimination: Elimination | None) -> float:
@@ -107,40 +62,31 @@ class Collapsed(Form):
     """Coordinates whose prior is not normal stay in the point, after the true hyperparameters.
 
     The dense part holds, in order: the effects outside the cluster, the normal coordinates,
-    the other coordinates, and the response. The coordinates are measured from a least-squares
-    fit, so that no digits are lost when the response is far from 0.
+    the other coordinates, and the response.
     """
 
     def __init__(self, model: Model, elimination: Elimination | None) -> None:
         self.model, self.elimination = model, elimination
+        self.products = products = CrossProducts(model, elimination)
+        self.fitted, self.outside = products.fitted, products.outside
         (predictor,) = model.predictors
-        matrices, prior, weights = predictor.placed.matrices, predictor.prior, model.precisions
-        columns = predictor.columns
-        target = model.data["y"][:, 0] - matrices.offset - matrices.fixed @ prior.origin
-        sizes = root_mean_squares(columns, model.weights)
-        sizes[sizes == 0] = 1.0
-        self.fitted = regression([columns], target[:, None], weights)[0][:, 0]
-        unit = predictor.parameter.priors.unit
-        self.given = {
-            int(k): Hyperparameter(
-                f"coordinate {k}", coordinates.prior, self.fitted[k], unit / sizes[k]
-            )
-            for coordinates, places in model.coordinate_priors
-            if coordinates.prior is not None
-            for k in places
-        }
-        self.normal = np.setdiff1d(np.arange(len(prior)), list(self.given))
-        inside = elimination.cluster.positions if elimination else np.empty((0, 0), dtype=int)
-        self.outside = np.setdiff1d(np.arange(model.effect_count), inside)
-        dense = np.empty((len(columns), len(prior) + 1))
-        dense[:, -1] = target - columns @ self.fitted
-        dense[:, np.argsort([*self.normal, *self.given]).astype(int)] = columns
-        del columns
-        self._cross_products(dense, inside)
+        self.given: dict[int, Hyperparameter] = {}
+        for coordinates, places in model.coordinate_priors:
+            if coordinates.prior is not None:
+                sizes = root_mean_squares(predictor.columns[:, places], model.weights)
+                steps = predictor.parameter.priors.unit / np.where(sizes, sizes, 1.0)
+                self.given |= {
+                    int(k): Hyperparameter(
+                        f"coordinate {k}", coordinates.prior, self.fitted[k], step
+                    )
+                    for k, step in zip(places, steps, strict=True)
+                }
+        self.normal = np.setdiff1d(np.arange(len(self.fitted)), list(self.given))
+        self._densify(np.array([*self.normal, *self.given, -1], dtype=int))
         self.hyperparameters = [*model.hyperparameters, *self.given.values()]
         self.size = len(self.hyperparameters)
         self.integrated = len(self.outside) + len(self.normal)
-        self.variate_count = self.integrated + inside.size
+        self.variate_count = self.integrated + products.inside.size
         self._start, self.steps = np.reshape(
             [hyperparameter.start() for hyperparameter in self.hyperparameters], (-1, 2)
         ).T
@@ -161,18 +107,20 @@ class Collapsed(Form):
         vars(moved).pop("mode", None)
         return moved
 
-    def _cross_products(self, dense: Array, inside: Array) -> None:
-        effects, precisions = effect_columns(self.model), self.model.precisions
-        weighted = (effects * precisions[:, None]).T.tocsr()
-        against = np.hstack([(weighted @ effects[:, self.outside]).toarray(), weighted @ dense])
-        count, self.order = len(self.outside), against.shape[1]
-        gram = np.zeros((self.order, self.order))
-        gram[:, :count] = against[self.outside].T
-        for rows in row_chunks(*dense.shape):
-            gram[count:, count:] += (dense[rows].T * precisions[rows]) @ dense[rows]
-        lower = np.tril_indices(self.order)
+    def _densify(self, fixed: Array) -> None:
+        """The cross-products, with the fixed part in this order."""
+        products, inside = self.products, self.products.inside
+        mixed = products.outside_fixed[:, fixed]
+        gram = np.block(
+            [
+                [products.outside_outside.toarray(), mixed],
+                [mixed.T, products.fixed_fixed[np.ix_(fixed, fixed)]],
+            ]
+        )
+        self.order, lower = len(gram), np.tril_indices(len(gram))
         self.gram = gram[lower]
-        self.against = against[inside]  # width, components, order
+        against = np.hstack([products.inside_outside.toarray(), products.inside_fixed[:, fixed]])
+        self.against = against.reshape(*inside.shape, self.order)
         if self.elimination is None:
             return
         # What a component takes from the dense part is linear in its posterior covariance.
@@ -196,19 +144,13 @@ class Collapsed(Form):
             leading = self.pooled.apply(leading, self.size)
         values, terms = constrain_all(self.hyperparameters, leading)
         scales = model.scales(values)
-        sigma = scales.scalars[model.residual_sd] if model.residual_sd else 1.0
-        precision = 1.0 / (sigma * sigma)
-        rows, jacobian = (
-            float(model.weights.sum()),
-            float(model.weights @ model.data["log_jacobian"][:, 0]),
-        )
-        if model.known_sds is not None:
-            jacobian -= float(model.weights @ np.log(model.known_sds))
-        terms.append((jacobian - (apply("log", sigma) + HALF_LOG_TWO_PI) * rows, 1))
+        precision, normalising = self.products.noise(scales)
+        terms.append(normalising)
         everywhere = np.arange(len(self.gram))
         parts = [(everywhere, data(self.gram) * precision), *self._prior_precision(scales, terms)]
         if self.elimination is not None:
-            spread = self._eliminate(self.elimination, scales, precision, terms)
+            spread, volume = self.elimination.spread(model, scales, precision)
+            terms.append(volume)
             covariance = (spread @ spread.T)[np.tril_indices(len(spread))]
             taken = concatenate(
                 [x * (-precision * precision) for x in covariance], self.schur_terms.shape[1]
@@ -239,26 +181,11 @@ class Collapsed(Form):
         )
         effects = [(self.outside, segment(drawn, 0, count))]
         if self.elimination is not None:
-            cluster = self.elimination.cluster
             dense = concatenate([drawn, *given], [self.integrated] + [1] * len(given))
-            pull = cluster.split(product(self.against.reshape(-1, self.order), dense) * -precision)
-            component_spread = np.vectorize(
-                partial(take, index=self.elimination.pattern_of), [object]
-            )(spread)
-            shocks = cluster.split(segment(variates, self.integrated, cluster.positions.size))
-            effects += cluster.scatter(component_spread @ (component_spread.T @ pull + shocks))
+            pull = product(self.against.reshape(-1, self.order), dense) * -precision
+            shocks = segment(variates, self.integrated, self.products.inside.size)
+            effects += self.elimination.drawn(spread, pull, shocks)
         return State(terms, values, coordinates, assemble(model.effect_count, effects), point)
-
-    def _eliminate(
-        self, elimination: Elimination, scales: Scales, precision: Operand, terms: list[Summand]
-    ) -> Array:
-        """A root of each pattern's covariance given the dense part. Adds its term."""
-        prior_root = elimination.cluster.root(self.model, scales.roots)
-        scaled = np.frompyfunc(lambda x: x * precision**0.5, 1, 1)(prior_root)
-        root = posterior_root(scaled, operands(elimination.patterns))
-        counts = np.bincount(elimination.pattern_of)
-        terms.append((log_determinant(root) * data(-counts), len(counts)))
-        return np.array([solve_lower(root, row) for row in prior_root], dtype=object)
 
     def _prior_precision(self, scales: Scales, terms: list[Summand]) -> list[tuple[Array, Operand]]:
         """What the priors add to the dense part. Adds their normalising terms."""

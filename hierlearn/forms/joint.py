@@ -1,6 +1,10 @@
 """Any model in its joint coordinates, from which the latent form starts."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
@@ -9,7 +13,6 @@ from hierlearn.engine.program import Program
 from hierlearn.engine.values import (
     Operand,
     Summand,
-    apply,
     assemble,
     data,
     inputs,
@@ -17,8 +20,9 @@ from hierlearn.engine.values import (
     take,
     total,
 )
-from hierlearn.forms.clusters import find_clusters
+from hierlearn.forms.clusters import Cluster, find_clusters, find_nestings
 from hierlearn.forms.form import constrain_all
+from hierlearn.forms.g_priors import GPriors
 from hierlearn.forms.likelihood import Likelihood
 from hierlearn.forms.optimisation import Smoothed, find_mode
 from hierlearn.forms.ordering import Ordering
@@ -27,22 +31,31 @@ from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
 
+NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
+
 
 class Joint:
-    """The model at a *joint* point: free hyperparameters, free coordinates and effects."""
+    """The model at a *joint* point: free hyperparameters but for each g, free coordinates, effects.
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.likelihood = Likelihood(model)
-        self.clusters = find_clusters(model)
-        self.bounds = np.cumsum([len(model.hyperparameters), model.coordinate_count])
+    `clusters` hold the effects that are to be sampled, and `variate_count` counts the others.
+    """
+
+    variate_count = 0
+
+    def __init__(self, model: Model, clusters: list[Cluster] | None = None) -> None:
+        self.model, self.g_priors = model, GPriors(model)
+        self.clusters = find_clusters(model) if clusters is None else clusters
+        self.nestings = find_nestings(self.clusters)
+        integrated = set(self.g_priors.names)
+        self.hyperparameters = [x for x in model.hyperparameters if x.name not in integrated]
+        self.bounds = np.cumsum([len(self.hyperparameters), model.coordinate_count])
         self.ordering = Ordering.of(model)
         self.start, self.steps = self._start()
         point = inputs(len(self.start))
-        values, _ = constrain_all(model.hyperparameters, point)
+        values, _ = constrain_all(self.hyperparameters, point)
         free = segment(point, self.bounds[0], model.coordinate_count)
         effects = segment(point, self.bounds[1], model.effect_count)
-        _, terms = self.given_effects(model.scales(values), free, effects)
+        _, terms = self.given_effects(self.g_priors.scales(values), free, effects)
         named = [(value, 1) for value in values.values()]
         self._program = Program(point, total(terms, *named), differentiable=True)
         if not np.isfinite(np.append(*self._program.gradient(self.start))).all():
@@ -53,28 +66,46 @@ class Joint:
     ) -> tuple[Operand, list[Summand]]:
         """The coordinates, and the terms of their prior and of the likelihood."""
         coordinates, terms = self._coordinates(scales, free)
-        return coordinates, terms + self.likelihood.terms(scales.scalars, coordinates, effects)
+        return coordinates, terms + self.log_likelihood(scales, coordinates, effects)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.model)
+
+    def log_likelihood(
+        self, scales: Scales, coordinates: Operand, effects: Operand
+    ) -> list[Summand]:
+        return self.likelihood.terms(scales.scalars, coordinates, effects)
+
+    def completed(
+        self, scales: Scales, coordinates: Operand, effects: Operand, variates: Operand
+    ) -> Operand:
+        """The effects, with draws of any that the likelihood has integrated out."""
+        return effects
 
     def _coordinates(self, scales: Scales, free: Operand) -> tuple[Operand, list[Summand]]:
         free, terms = self.ordering.apply(free) if self.ordering else (free, [])
-        parts = []
-        for (coordinate_set, places), spread in zip(
-            self.model.coordinate_priors, scales.spreads, strict=True
-        ):
+        priors, parts = self.model.coordinate_priors, []
+        is_plain = np.ones(self.model.coordinate_count, dtype=bool)
+        for each, places in (pair for pair in priors if pair[0].g is None):
             value = take(free, places)
-            if coordinate_set.prior is not None:
-                value, log_prior = constrain(coordinate_set.prior, value)
+            if each.prior is not None:
+                value, log_prior = constrain(each.prior, value)
                 terms.append((log_prior, len(places)))
-            elif spread is not None:
-                log_prior = value * value * (-0.5 / (spread * spread)) - apply("log", spread)
-                terms.append((log_prior - HALF_LOG_TWO_PI, len(places)))
-            parts.append((places, value))
-        return assemble(self.model.coordinate_count, parts) if parts else 0.0, terms
+                parts.append((places, value))
+                is_plain[places] = False
+            elif not each.flat:
+                terms.append((value * value * -0.5 - HALF_LOG_TWO_PI, len(places)))
+        terms += self.g_priors.log_prior(scales, free)
+        plain = np.flatnonzero(is_plain)
+        return assemble(
+            len(is_plain), [*parts, (plain, take(free, plain))]
+        ) if parts else free, terms
 
     def _start(self) -> tuple[Array, Array]:
         """A point where each predictor is at its guess, and modest steps from there."""
         model = self.model
-        pairs = [hyperparameter.start() for hyperparameter in model.hyperparameters]
+        pairs = [hyperparameter.start() for hyperparameter in self.hyperparameters]
         for predictor in model.predictors:
             prior, fixed = predictor.prior, predictor.design.fixed
             defaults = predictor.parameter.priors
@@ -106,9 +137,9 @@ class Joint:
         (low, high), point = self.bounds, self.start.copy()
         if low == high:
             return point
-        scales = self.model.scales(constrain_all(self.model.hyperparameters, data(point))[0])
+        scales = self.g_priors.scales(constrain_all(self.hyperparameters, data(point))[0])
         free = inputs(high - low)
-        likelihood = self.likelihood.terms(scales.scalars, self._coordinates(scales, free)[0], 0.0)
+        likelihood = self.log_likelihood(scales, self._coordinates(scales, free)[0], 0.0)
         guide = Smoothed(
             Program(free, total(likelihood), differentiable=True), np.zeros((1, free.size))
         )
@@ -119,17 +150,42 @@ class Joint:
         """The gradient of `given_effects`; 0 where it is not finite."""
         return np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0)
 
-    def roots(self, point: Array) -> list[Array]:
-        """Each block's prior covariance root."""
-        names = [hyperparameter.name for hyperparameter in self.model.hyperparameters]
-        return self.model.scales(dict(zip(names, self._program(point)[1:], strict=True))).roots
+    def changes(self, points: Array, places: Any) -> Array:
+        """Minus the mean change in the gradient for a step at these places."""
+        move = np.zeros(points.shape[1])
+        move[places] = NUDGE * self.steps[places]
+        change = self.gradients(points - move) - self.gradients(points + move)
+        return np.asarray(change.mean(axis=0) / (2 * NUDGE))
+
+    def among_effects(self, points: Array) -> Any:
+        """Sparse curvature: within each component, and with those that it is nested in."""
+        high, count = self.bounds[1], self.model.effect_count
+        parts = [np.empty((3, 0))]
+        for cluster in self.clusters:
+            below = [(x.child, x.parent_of) for x in self.nestings if x.parent is cluster]
+            # Components are independent, so all of them move at once.
+            for moved in cluster.positions:
+                change = self.changes(points, high + moved[moved >= 0])[high:]
+                for other, owners in [(cluster, np.arange(cluster.components)), *below]:
+                    rows, columns = np.broadcast_arrays(other.positions, moved[owners])
+                    rows, columns = (x[(rows >= 0) & (columns >= 0)] for x in (rows, columns))
+                    parts.append(
+                        np.array([change[rows] / self.steps[high + columns], rows, columns])
+                    )
+        values, *places = np.hstack(parts)
+        return sparse.csr_array((values, np.array(places, dtype=int)), (count, count))
+
+    def scales_at(self, point: Array) -> Scales:
+        names = [hyperparameter.name for hyperparameter in self.hyperparameters]
+        values = self._program(point)[1:].tolist()
+        return self.g_priors.scales(dict(zip(names, values, strict=True)))
 
     def points_of(self, draws: Draws) -> Array:
         """The joint points of some draws."""
         model = self.model
         leading = [
             unconstrain(hyperparameter.prior, draws.hyperparameters[hyperparameter.name])
-            for hyperparameter in model.hyperparameters
+            for hyperparameter in self.hyperparameters
         ]
         free = draws.coordinates(model)
         for coordinate_set, places in model.coordinate_priors:

@@ -1,17 +1,17 @@
-"""A Laplace approximation to any model's likelihood, from differences of its gradient."""
+"""A Laplace approximation to any model's likelihood, as one simple part given those before it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from hierlearn.arrays import Array
+from hierlearn.forms.cluster_curvature import ClusterCurvature
 from hierlearn.forms.clusters import Cluster
 from hierlearn.forms.joint import Joint
 from hierlearn.forms.optimisation import bounded_root
-
-NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
-WORTH_STRETCHING = 1.3  # a ratio of variances
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Site:
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
     the posterior variance exceeds a lone component's, by the share `growth` @ prior variances.
+
+    A nested cluster comes after the coefficients instead. Its pull is less by `coupling` @ those
+    and by `parents` @ the vector of all effects.
     """
 
     cluster: Cluster
@@ -27,80 +30,103 @@ class Site:
     pull: Array
     directions: Array
     growth: Array
+    coupling: Array | None = None
+    parents: Any = None
 
 
 @dataclass(frozen=True)
 class Laplace:
-    """Given effects u, free coordinates are about `centre` - `sweep` @ u + `root` @ variates."""
+    """Given effects u, free coordinates are about `centre` - `sweep` @ u + `root` @ variates.
+
+    The `sites` that are not nested come first, and a nested one after its parents.
+    """
 
     sites: list[Site]
     centre: Array
     sweep: Array
     root: Array
 
+    @cached_property
+    def log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.root)[1])
+
     @classmethod
     def at(cls, joint: Joint, points: Array, widest: float = np.inf) -> Self:
         """Average over some joint points. No coordinate's SD exceeds `widest` steps."""
-        low, high = joint.bounds
-        # One more entry, always 0, is what the padding of clusters reads.
-        centre, gradient = (np.append(x.mean(axis=0), 0) for x in (points, joint.gradients(points)))
-        rows = [_changes(joint, points, k).mean(0) / joint.steps[k] for k in range(low, high)]
-        by_all, steps = np.reshape(rows, (high - low, len(centre))), joint.steps[low:high]
-        hessian = (by_all[:, low:high] + by_all[:, low:high].T) / 2
-        root = bounded_root(hessian * np.outer(steps, steps), widest) * steps[:, None]
-        sweep = root @ (root.T @ by_all[:, high:-1])
-        prior_roots = joint.roots(centre[:-1])
-        sites = []
-        for cluster in joint.clusters:
-            places = np.where(cluster.positions < 0, -1, cluster.positions + high)
-            # Components are independent, so all of them move at once.
-            moved = np.array([_changes(joint, points, x[x >= 0])[:, places] for x in places])
-            information = _information(moved.mean(axis=1), np.append(joint.steps, 1.0), places)
-            pull = gradient[places] + np.einsum("jab,bj->aj", information, centre[places])
-            prior_root = cluster.root(joint.model, prior_roots).astype(float)
-            shared = np.tensordot(by_all[:, places], root, axes=(0, 0))
-            confounded = _confounded(prior_root, information, shared)
-            by_component = information.transpose(1, 2, 0)
-            sites.append(Site(cluster, by_component, pull, *confounded))
-        return cls(sites, centre[low:high] + sweep @ centre[high:-1], sweep, root)
+        quadratic, children = _Quadratic(joint, points), {x.child for x in joint.nestings}
+        deepest_first = sorted(joint.clusters, key=lambda cluster: cluster.components)[::-1]
+        nested = [quadratic.take_out(cluster) for cluster in deepest_first if cluster in children]
+        steps, hessian = joint.steps[slice(*joint.bounds)], quadratic.hessian
+        scaled = (hessian + hessian.T) / 2 * np.outer(steps, steps)
+        root = bounded_root(scaled, widest) * steps[:, None]
+        sweep = root @ (root.T @ quadratic.mixed)
+        sites = [quadratic.site(x, root) for x in joint.clusters if x not in children]
+        centre = quadratic.coordinates + sweep @ quadratic.effects
+        return cls([*sites, *nested[::-1]], centre, sweep, root)
 
 
-def _changes(joint: Joint, points: Array, places: Any) -> Array:
-    """Minus the change in each point's gradient for a step at these places."""
-    move = np.zeros(points.shape[1])
-    move[places] = NUDGE * joint.steps[places]
-    change = joint.gradients(points - move) - joint.gradients(points + move)
-    return np.pad(change, ((0, 0), (0, 1))) / (2 * NUDGE)
+class _Quadratic:
+    """The gradient and curvature around some `coordinates` and `effects`."""
 
+    def __init__(self, joint: Joint, points: Array) -> None:
+        (low, high), centre = joint.bounds, points.mean(axis=0)
+        self.joint, self.roots = joint, joint.scales_at(centre).roots
+        self.coordinates, self.effects = centre[low:high], centre[high:]
+        self.gradient = joint.gradients(points).mean(axis=0)[high:]
+        rows = [joint.changes(points, k)[low:] / joint.steps[k] for k in range(low, high)]
+        by_all = np.reshape(rows, (high - low, len(centre) - low))
+        self.hessian, self.mixed = np.split(by_all, [high - low], axis=1)
+        self.among = joint.among_effects(points)
 
-def _information(moved: Array, steps: Array, places: Array) -> Array:
-    """Components by width by width, from the changes in the gradient as each of the width moves."""
-    steps = steps[places].T
-    scaled = np.transpose(moved, (2, 0, 1)) * steps[:, None, :] * (places.T >= 0)[:, :, None]
-    values, vectors = np.linalg.eigh((scaled + scaled.transpose(0, 2, 1)) / 2)
-    positive = (vectors * values.clip(0, 1e12)[:, None, :]) @ vectors.transpose(0, 2, 1)
-    # Exact zeros, where no unit holds both effects, let the engine skip their algebra.
-    positive *= np.abs(positive).max(axis=0) > 1e-9
-    return positive / (steps[:, :, None] * steps[:, None, :])
+    def _own(self, cluster: Cluster) -> tuple[ClusterCurvature, Array, Array]:
+        """Its curvature, its pull, and the curvature between its places and the coordinates."""
+        joint, places = self.joint, cluster.positions
+        prior_root = cluster.root(joint.model, self.roots).astype(float)
+        own = ClusterCurvature(cluster, self.among, joint.steps[joint.bounds[1] :], prior_root)
+        pull = self.gradient[places] + np.einsum(
+            "jab,bj->aj", own.information, self.effects[places]
+        )
+        return own, pull * (places >= 0), own.selection @ self.mixed.T
 
+    def site(self, cluster: Cluster, root: Array) -> Site:
+        own, pull, mixed = self._own(cluster)
+        information = own.information.transpose(1, 2, 0)
+        return Site(cluster, information, pull, *own.confounded(mixed @ root))
 
-def _confounded(prior_root: Array, information: Array, shared: Array) -> tuple[Array, Array]:
-    """The `directions` and `growth` of a site.
+    def take_out(self, cluster: Cluster) -> Site:
+        """A nested cluster's site. In what remains, its effects follow all others."""
+        own, pull, mixed = self._own(cluster)
+        rest = sparse.eye_array(len(self.effects)) - own.selection.T @ own.selection
+        others = own.selection @ self.among @ rest
+        # The columns of a parent's components all move at once, since each child has but one.
+        parents = [
+            (x, row)
+            for x in self.joint.nestings
+            if x.child is cluster
+            for row in x.parent.positions
+        ]
+        moves = np.array([np.isin(range(len(self.effects)), row) for _, row in parents])
+        places = np.array([np.tile(row[x.parent_of], cluster.width) for x, row in parents])
 
-    `shared` is the curvature between the effects (width, components) and whitened coordinates.
-    """
-    components, width, _ = information.shape
-    root = np.linalg.cholesky(np.eye(width) + prior_root.T @ information @ prior_root)
-    whitened = np.linalg.solve(root, prior_root.T @ shared.transpose(1, 0, 2)).transpose(1, 0, 2)
-    vectors, values, _ = np.linalg.svd(
-        whitened.reshape(width * components, -1), full_matrices=False
-    )
-    split = vectors.reshape(width, components, -1)
-    # No direction can be wider than the prior.
-    widest = (np.linalg.solve(root.transpose(0, 2, 1), split.transpose(1, 0, 2)) ** 2).sum(
-        axis=(0, 1)
-    )
-    ratio = np.minimum(1 / np.maximum(1 - values**2, 1e-15), 1 / widest)
-    kept = ratio > WORTH_STRETCHING
-    growth = (ratio - 1)[:, None] * (split**2).sum(axis=1).T / (prior_root**2).sum(axis=1)
-    return vectors[:, kept], growth[kept]
+        def by_effect(columns: Array) -> Any:
+            which, rows = np.nonzero(places >= 0)
+            return sparse.csr_array(
+                (columns[rows, which], (rows, places[which, rows])), others.shape
+            )
+
+        forces = np.hstack([mixed, others @ moves.T])
+        followed = own.solve(own.whitening.T @ forces)
+        count, white = mixed.shape[1], own.whitening.T @ others
+        self.hessian -= mixed.T @ (own.whitening @ followed[:, :count])
+        self.mixed -= (white.T @ followed[:, :count]).T
+        following = by_effect(followed[:, count:])
+        taken = white.T @ following
+        among = self.among - taken - taken.T + following.T @ own.precision @ following
+        self.among, self.mixed = rest @ among @ rest, self.mixed @ rest
+        mean = own.whitening @ (own.whitening.T @ pull.ravel())
+        self.gradient -= others.T @ (mean - own.selection @ self.effects)
+        forces -= own.between @ (own.whitening @ followed)
+        coupling, by_parents = forces[:, :count], by_effect(forces[:, count:])
+        pull = pull + (coupling @ self.coordinates + by_parents @ self.effects).reshape(pull.shape)
+        none = np.empty((pull.size, 0)), np.empty((0, cluster.width))
+        return Site(cluster, own.information.transpose(1, 2, 0), pull, *none, coupling, by_parents)

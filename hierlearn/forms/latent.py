@@ -3,10 +3,11 @@
 Each component of effects is standardised by its approximate posterior given the hyperparameters. So
 a well-informed level is centred and a poorly informed one is not, and that choice follows the
 group SD as it moves. The coefficients are standardised given the effects, which sweeps the
-effects' mean into the intercept. This is a change of variables with its Jacobian: a poor
-approximation makes sampling slower, never wrong.
+effects' mean into the intercept. Nested effects come last, given all of these. This is a change of
+variables with its Jacobian: a poor approximation makes sampling slower, never wrong.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,12 +53,18 @@ SELF_AVERAGING = 300  # coordinates, from which one pair of points gives a stead
 class _Standardisation:
     """Between a cluster's part of the point and its effects, at given hyperparameters."""
 
-    def __init__(self, model: Model, site: Site, scales: Scales) -> None:
-        self.site = site
+    def __init__(
+        self, model: Model, site: Site, scales: Scales, free: Operand, effects: Operand
+    ) -> None:
+        """Only a nested site reads the `free` coordinates, and its parents among the `effects`."""
+        self.site, pull = site, operands(site.pull)
+        if site.coupling is not None:
+            taken = product(site.coupling, free) + product(site.parents, effects)
+            pull = pull - site.cluster.split(taken)
         self.prior_root = site.cluster.root(model, scales.roots)
         variances: Any = (self.prior_root * self.prior_root).sum(axis=1)
         self.root = posterior_root(self.prior_root, operands(site.information))
-        self.shift = solve_lower(self.root, self.prior_root.T @ operands(site.pull))
+        self.shift = solve_lower(self.root, self.prior_root.T @ pull)
         self.stretch = (
             apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
         )
@@ -97,7 +104,7 @@ class Latent(Form):
 
     def __init__(self, joint: Joint, laplace: Laplace, leading: Array) -> None:
         self.joint, self.laplace, self.model = joint, laplace, joint.model
-        self.hyperparameters = self.model.hyperparameters
+        self.hyperparameters, self.variate_count = joint.hyperparameters, joint.variate_count
         self._sizes = [site.cluster.positions.size for site in laplace.sites]
         self.size = joint.bounds[1] + sum(self._sizes)
         self.steps = joint.steps[: len(leading)]
@@ -105,9 +112,8 @@ class Latent(Form):
         self.mode = np.pad(leading, (0, self.size - len(leading)))
 
     @classmethod
-    def search(cls, model: Model) -> Self:
+    def search(cls, joint: Joint) -> Self:
         """Alternate between approximating the likelihood and climbing the variational bound."""
-        joint = Joint(model)
         form = best = cls._approached(joint)._settled()
         for _ in range(MOST_ROUNDS):
             previous, form = form, form._approximated_at(form.mode)
@@ -185,24 +191,39 @@ class Latent(Form):
     def state(self, leading: Operand, rest: Operand, variates: Operand = 0.0) -> State:
         model, laplace = self.model, self.laplace
         values, terms = constrain_all(self.hyperparameters, leading)
-        scales = model.scales(values)
-        parts = []
-        for site, part in zip(
-            laplace.sites, self._parts(rest, model.coordinate_count), strict=True
-        ):
-            rows, cluster_terms = _Standardisation(model, site, scales).effects(part)
-            parts += site.cluster.scatter(rows)
-            terms += cluster_terms
-        effects = assemble(model.effect_count, parts) if parts else 0.0
-        free = product(laplace.root, segment(rest, 0, model.coordinate_count)) + data(
-            laplace.centre
-        )
-        free = free - product(laplace.sweep, effects)
-        terms.append((float(np.linalg.slogdet(laplace.root)[1]), 1))
-        coordinates, given_terms = self.joint.given_effects(scales, free, effects)
+        scales = self.joint.g_priors.scales(values)
+        pending = list(zip(laplace.sites, self._parts(rest, model.coordinate_count), strict=True))
+        parts: list[tuple[Array, Operand]] = []
+
+        def so_far() -> Operand:
+            return assemble(model.effect_count, parts) if parts else 0.0
+
+        def add(site: Site, part: Operand, free: Operand = 0.0) -> None:
+            rows, cluster_terms = _Standardisation(model, site, scales, free, so_far()).effects(
+                part
+            )
+            parts.extend(site.cluster.scatter(rows))
+            terms.extend(cluster_terms)
+
+        while pending and pending[0][0].coupling is None:
+            add(*pending.pop(0))
+        free = product(laplace.root, segment(rest, 0, model.coordinate_count))
+        free = free + data(laplace.centre) - product(laplace.sweep, so_far())
+        terms.append((laplace.log_volume, 1))
+        for site, part in pending:
+            add(site, part, free)
+        coordinates, given_terms = self.joint.given_effects(scales, free, effects := so_far())
         sizes = [len(values), model.coordinate_count, model.effect_count]
         joint = concatenate([leading, free, effects], sizes)
+        if self.variate_count:
+            effects = self.joint.completed(scales, coordinates, effects, variates)
+        values |= dict.fromkeys(self.joint.g_priors.names, 1.0)  # until `expand` draws them
         return State(terms + given_terms, values, coordinates, effects, joint)
+
+    def expand(self, points: Array, rng: np.random.Generator) -> Draws:
+        draws = super().expand(points, rng)
+        gs = self.joint.g_priors.draw(draws, rng)
+        return replace(draws, hyperparameters=draws.hyperparameters | gs)
 
     @cached_property
     def density(self) -> Program:
@@ -216,15 +237,11 @@ class Latent(Form):
         model, laplace, (low, high) = self.model, self.laplace, self.joint.bounds
         end = high + model.effect_count
         source = inputs(end + sum(self._sizes))
-        scales = model.scales(constrain_all(self.hyperparameters, source)[0])
-        effects = segment(source, high, model.effect_count)
-        moved = (
-            segment(source, low, high - low)
-            - data(laplace.centre)
-            + product(laplace.sweep, effects)
-        )
+        scales = self.joint.g_priors.scales(constrain_all(self.hyperparameters, source)[0])
+        free, effects = segment(source, low, high - low), segment(source, high, model.effect_count)
+        moved = free - data(laplace.centre) + product(laplace.sweep, effects)
         parts = [segment(source, 0, low), product(np.linalg.inv(laplace.root), moved)] + [
-            _Standardisation(model, site, scales).part(effects, padding)
+            _Standardisation(model, site, scales, free, effects).part(effects, padding)
             for site, padding in zip(laplace.sites, self._parts(source, end), strict=True)
         ]
         program = Program(

@@ -33,14 +33,10 @@ class LinearPredictor:
         self.fixed = fixed = predictor.placed.matrices.fixed
         left = np.ones(fixed.shape[1], dtype=bool)
         self.absorbed: list[Array] = []
-        for effects, slopes in zip(self.group_terms, self.slopes, strict=True):
-            by_level = np.zeros((effects.positions.shape[1], len(left)))
-            by_level[effects.codes] = fixed
-            joins = left & (slopes[:, 0] == 1).all()
-            for rows in row_chunks(*fixed.shape):
-                joins &= (by_level[effects.codes[rows]] == fixed[rows]).all(axis=0)
-            self.absorbed.append(by_level * joins if joins.any() else by_level[:, :0])
-            left &= ~joins
+        for effects in self.group_terms:
+            by_level = effects.absorbed(fixed) * left
+            self.absorbed.append(by_level if by_level.any() else by_level[:, :0])
+            left &= ~by_level.any(axis=0)
         # Apart from the numbers, the columns of factors have few distinct rows.
         is_indicator = np.ones(len(left), dtype=bool)
         for rows in row_chunks(*fixed.shape):

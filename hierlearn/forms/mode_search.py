@@ -129,7 +129,7 @@ def _starts(form: Form, rng: np.random.Generator, is_first: bool) -> Array:
     )
     if not is_first:
         return points
-    variances, inflated = len(model.hyperparameters), count // 4
+    variances, inflated = len(form.hyperparameters), count // 4
     grows = rng.random((inflated, variances)) < np.linspace(1, 0.4, inflated)[:, None]
     points[:inflated, :variances] += INFLATION * form.steps[:variances] * grows
     return np.vstack([form.likeliest(), points])

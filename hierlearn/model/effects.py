@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.predictor import GroupDesign, Grouping
 from hierlearn.model.covariance import Covariance, correlation_names, sd_name
 from hierlearn.model.predictor import Predictor
@@ -53,6 +53,15 @@ class Effects:
         """The root mean square of each working column, or 1 where that is 0."""
         squares = np.average(self.slopes**2, axis=0, weights=self.predictor.trials)
         return np.sqrt(np.where(squares > 0, squares, 1.0))
+
+    def absorbed(self, columns: Array) -> Array:
+        """Each level's value of the columns that can join its intercept, and 0 for the others."""
+        by_level = np.zeros((self.positions.shape[1], columns.shape[1]))
+        by_level[self.codes] = columns
+        joins = np.full(columns.shape[1], (self.slopes[:, 0] == 1).all())
+        for rows in row_chunks(*columns.shape):
+            joins &= (by_level[self.codes[rows]] == columns[rows]).all(axis=0)
+        return np.asarray(by_level * joins)
 
     @property
     def names(self) -> list[str]:

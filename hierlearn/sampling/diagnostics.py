@@ -1,24 +1,19 @@
 """Whether the chains can be trusted."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from heapq import nlargest
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
-from arviz_stats.base import array_stats
 
-from hierlearn.arrays import Array, row_chunks
+from hierlearn.arrays import Array
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
+from hierlearn.sampling.mixing import per_parameter, slowest_effects
 from hierlearn.sampling.tempering import ModeWeights
 
 HIGHEST_R_HAT = 1.01
 LOWEST_ESS = 400
 HIGHEST_MODE_ERROR = 0.05
-STRETCHES = 20  # of each chain
-SUSPECTS = 2  # by each of three measures
 
 
 def fixed_rows(model: Model) -> set[str]:
@@ -36,77 +31,6 @@ def fixed_rows(model: Model) -> set[str]:
     }
     steady = {name for name, draws in named.items() if np.ptp(draws) <= 1e-14 * np.abs(draws).max()}
     return (steady | coefficients) - moved
-
-
-def per_parameter(
-    named: Mapping[str, Array], fixed: Collection[str], chains: int, statistic: str
-) -> "pd.Series[float]":
-    """ess_bulk, ess_tail or r_hat for each parameter.
-
-    One that is fixed has mixed perfectly, and any other that never moved has not mixed at all.
-    """
-    perfect = 1.0 if statistic == "r_hat" else float(len(next(iter(named.values()))))
-    result = pd.Series(perfect, index=list(named), name=statistic)
-    frozen = [name not in fixed and not np.ptp(draws) > 0 for name, draws in named.items()]
-    result[frozen] = np.inf if statistic == "r_hat" else 1.0
-    free = [name not in fixed and np.ptp(draws) > 0 for name, draws in named.items()]
-    if not any(free):
-        return result
-    stacked = np.array(list(named.values()))[free].reshape(sum(free), chains, -1)
-    # ArviZ takes a parameter for a constant if its range is tiny in absolute terms.
-    stacked = (stacked - stacked[:, :1, :1]) / np.ptp(stacked, axis=(1, 2), keepdims=True)
-    if statistic == "r_hat":
-        halves = (
-            stacked[..., : stacked.shape[2] // 2 * 2].reshape(len(stacked), 2, -1)
-            if chains == 1
-            else stacked
-        )
-        with np.errstate(all="ignore"):  # a chain that never moved
-            result[free] = array_stats.rhat(halves)
-    elif statistic == "ess_tail":
-        result[free] = array_stats.ess(stacked, method="tail", prob=(0.05, 0.95))
-    else:
-        result[free] = array_stats.ess(stacked, method="bulk")
-    return result
-
-
-def _slowest_effects(draws: Draws, chains: int) -> dict[str, Array]:
-    """The effects whose stretches of draws differ most, in their means or in their spreads.
-
-    That takes one pass, where the full diagnostics of thousands would outlast the fit.
-    """
-    length, found = draws.count // chains, []
-    for number, levels in enumerate(draws.effects):
-        each = levels.reshape(-1, chains, length)
-        for rows in row_chunks(len(each), draws.count):
-            squares = each[rows] - each[rows].mean(axis=(1, 2), keepdims=True)
-            scores = [_unevenness(squares, STRETCHES), _unevenness(squares, 2)]
-            np.square(squares, out=squares)
-            squares -= squares.mean(axis=(1, 2), keepdims=True)
-            scores.append(_unevenness(squares, STRETCHES))
-            found += [
-                (score, number, rows.start + i) for i, score in enumerate(zip(*scores, strict=True))
-            ]
-    worst = {
-        suspect[1:]
-        for k in range(3)
-        for suspect in nlargest(SUSPECTS, found, key=lambda suspect: suspect[0][k])
-    }
-    return {
-        f"effect {number} {place}": draws.effects[number].reshape(-1, draws.count)[place]
-        for number, place in worst
-    }
-
-
-def _unevenness(centred: Array, stretches: int) -> Array:
-    """The variance of the means of each chain's stretches, over that of the draws."""
-    stretches = min(stretches, centred.shape[2])
-    kept = centred[..., : centred.shape[2] // stretches * stretches]
-    means = kept.reshape(len(kept), kept.shape[1], stretches, -1).mean(axis=3)
-    total = np.einsum("ecd,ecd->e", centred, centred)
-    return np.divide(
-        (means**2).sum(axis=(1, 2)), total, out=np.full(len(total), np.inf), where=total > 0
-    )
 
 
 class Attempt(NamedTuple):
@@ -164,11 +88,8 @@ class Diagnostics:
     @classmethod
     def of(cls, model: Model, draws: Draws, diverging: Array) -> Self:
         chains, fixed = len(diverging), fixed_rows(model)
-        named = draws.named(model) | _slowest_effects(draws, chains)
-        r_hat, bulk, tail = (
-            per_parameter(named, fixed, chains, name).to_numpy()
-            for name in ("r_hat", "ess_bulk", "ess_tail")
-        )
+        named = draws.named(model) | slowest_effects(draws, chains)
+        bulk, tail, r_hat = per_parameter(named, fixed, chains).to_numpy().T
         return cls(int(diverging.sum()), float(r_hat.max()), float(bulk.min()), float(tail.min()))
 
     @property
