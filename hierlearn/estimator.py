@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hierlearn.analysis import summaries
 from hierlearn.analysis.attributes import coefficient_means, importances
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array
 from hierlearn.callers import called_from
 from hierlearn.comparison.table import compare
 from hierlearn.design.formula import Formula
@@ -35,11 +35,16 @@ from hierlearn.io.datatree import inference_data
 from hierlearn.io.header import Header
 from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.model.reading import ReadingRules
-from hierlearn.model.tracing import Quantity
-from hierlearn.prediction.answers import estimates, intervals, predictive_draws, standard_deviations
+from hierlearn.prediction.answers import (
+    estimates,
+    intervals,
+    parameter_means,
+    predictive_draws,
+    probabilities,
+    standard_deviations,
+)
 from hierlearn.prediction.population import EffectsMode, Population
-from hierlearn.prediction.predictive import log_densities, summarise
-from hierlearn.prediction.query import Query
+from hierlearn.prediction.predictive import log_densities
 from hierlearn.priors import Prior, with_prior
 from hierlearn.resolution.definition import Definition
 from hierlearn.sampling.diagnostics import Diagnostics
@@ -80,7 +85,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         value is kept, and gets a second run only if the chains disagree grossly. Separate modes
         are searched for either way.
     n_jobs : int or None, default None
-        Chains to run at once. None uses all cores, or one inside a parallel joblib loop.
+        Chains to run at once, and threads for predictions. None uses all cores, or one inside
+        a parallel joblib loop.
     random_state : int, RandomState, Generator or None, default None
         An integer gives the same draws every time.
     verbose : bool or None, default None
@@ -483,16 +489,6 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """
         return pymc_model(self._posterior.model)
 
-    def _summarise(
-        self,
-        query: Query,
-        effects: EffectsMode,
-        reduce: Callable[[Arrays, Arrays], Array],
-        quantity: Quantity = "distribution",
-    ) -> Array:
-        population = Population.of(self._posterior, effects)
-        return summarise(population, query.table, quantity, reduce)
-
     def predict(self, X: Any, effects: EffectsMode = "fitted", return_std: bool = False) -> Any:
         """The posterior predictive mean in the response column's units, or the likeliest class.
 
@@ -609,12 +605,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         (56, 2)
         """
         query = read_query(self, X, effects=effects, counted=False)
-        response = self._response
-        return query.aligned(
-            self._summarise(
-                query, effects, lambda distribution, _: response.probabilities(distribution)
-            )
-        )
+        return query.aligned(probabilities(Population.of(self._posterior, effects), query.table))
 
     @available_if(_has_classes)
     def predict_log_proba(self, X: Any, effects: EffectsMode = "fitted") -> Array:
@@ -704,12 +695,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         ['probability']
         """
         query = read_query(self, X, effects=effects, counted=False)
-
-        def means(described: Arrays, _: Arrays) -> Array:
-            return np.column_stack([draws.mean(axis=1) for draws in described.values()])
-
-        names = self._posterior.model.graph("describe").outputs
-        found = dict(zip(names, self._summarise(query, effects, means, "describe").T, strict=True))
+        found = parameter_means(Population.of(self._posterior, effects), query.table)
         return summaries.naming_success(query.frame(found), self._posterior.model)
 
     def log_density(self, X: Any, y: Any = None, effects: EffectsMode = "fitted") -> Array:

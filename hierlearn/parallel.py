@@ -1,16 +1,22 @@
 """Cores and jobs, which hold back inside someone else's parallel loop."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 from hierlearn.callers import called_from
 from hierlearn.progress import progress_bar
+
+REUSED_BYTES = 30_000_000
 
 
 def available_cores(n_jobs: int | None) -> int:
@@ -65,6 +71,28 @@ def on_one_blas_thread[**P, T](function: Callable[P, T]) -> Callable[P, T]:
             return function(*arguments, **options)
 
     return limited
+
+
+def in_threads[S, T](
+    function: Callable[[S], T], chunks: Iterable[S], n_jobs: int | None
+) -> Iterator[T]:
+    """Like `map`, for work in NumPy or the machine. Only a few results are held at a time."""
+    # Once glibc has freed a block this large it reuses smaller ones. Until then it maps each
+    # array afresh, and the page faults cost several times the arithmetic.
+    np.empty(REUSED_BYTES, dtype=np.uint8)
+    chunks = list(chunks)
+    # The first fills the caches, so graphs and programs are built once and by one thread.
+    yield from map(function, chunks[:1])
+    if len(chunks) < 3 or (cores := available_cores(n_jobs)) == 1:
+        yield from map(function, chunks[1:])
+        return
+    pending: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(cores) as pool:
+        for chunk in chunks[1:]:
+            pending.append(pool.submit(copy_context().run, function, chunk))
+            if len(pending) > 2 * cores:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def run_jobs[T](

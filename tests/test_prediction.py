@@ -1,5 +1,8 @@
 """Predictions and reports, against the draws worked out by hand."""
 
+from copy import copy
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -121,6 +124,27 @@ def test_a_rows_prediction_does_not_depend_on_its_batch(kind, fits):
             [np.asarray(method(rows.iloc[[i]]), float) for i in range(len(rows))]
         )
         np.testing.assert_allclose(np.asarray(method(rows), float), alone, rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::hierlearn.ReliabilityWarning")
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_threads_change_no_result(kind, fits, monkeypatch):
+    monkeypatch.setattr("hierlearn.prediction.population.NUMBERS_PER_CHUNK", 20_000)
+    model, data = copy(fits[kind][0]), fits[kind][1]
+    rows, found = pd.concat([data.head(16), data.tail(16).assign(subject=-1)]), []
+    for threads in (1, 3):
+        settings = replace(model.posterior_.settings, n_jobs=threads)
+        model.posterior_ = replace(model.posterior_, settings=settings)
+        found.append(
+            [
+                *model.predict(rows, return_std=True),
+                model.predict_interval(rows).to_numpy(),
+                model.predict_draws(rows, "response"),
+                model.log_density(data),
+                hl.loo(model, max_refits=0).pointwise,
+            ]
+        )
+    np.testing.assert_equal(*found)
 
 
 def test_an_unseen_fixed_level_names_the_column_and_the_level():

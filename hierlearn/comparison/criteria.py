@@ -8,16 +8,19 @@ import numpy as np
 
 from hierlearn.arrays import Array
 from hierlearn.comparison import pointwise
+from hierlearn.comparison.conditional import Conditional, Scored
 from hierlearn.comparison.exact import exact_densities, is_affordable
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.integrated import integrated_densities
 from hierlearn.comparison.leverage import must_be_refitted
+from hierlearn.comparison.local_parameters import find_local
 from hierlearn.comparison.results import Dic, Elpd
 from hierlearn.forms.choice import collapsed_form
 from hierlearn.forms.collapsed import Collapsed
 from hierlearn.model.draws import Draws
 from hierlearn.parallel import on_one_blas_thread, run_jobs
-from hierlearn.prediction.predictive import log_likelihood
+from hierlearn.prediction.population import Population
+from hierlearn.prediction.predictive import log_likelihood, log_mean
 from hierlearn.progress import progress_bar
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.schedule import sample_posterior
@@ -27,7 +30,7 @@ FEWEST_EFFECTIVE_DRAWS = 5  # behind a refit's estimate for one unit: an error o
 
 
 def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]]:
-    return held.given_effects(posterior.model, posterior.draws, np.arange(len(held)))
+    return held.given_effects(Population.of(posterior), np.arange(len(held)))
 
 
 @on_one_blas_thread
@@ -104,15 +107,13 @@ def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, num
 def _result(
     posterior: Posterior,
     held: HeldOut,
+    fitted: Array,
     elpd: Array,
     copies: Array,
     refits: list[_Refit],
     meter: pointwise.ErrorMeter,
     problem: str | None = None,
 ) -> Elpd:
-    fitted = np.concatenate(
-        [pointwise.log_mean(densities) for _, densities in _fitted(posterior, held)]
-    )
     problem = next(
         filter(None, [posterior.problem, problem, *(refit.problem for refit in refits)]), None
     )
@@ -120,20 +121,37 @@ def _result(
     return Elpd(elpd, copies, p, held.unit, error, len(refits), problem=problem)
 
 
+def _first_pass(posterior: Posterior, held: HeldOut) -> Iterator[Scored]:
+    """All sets under all of the fit's draws. That is not sound if more must be integrated out."""
+    model, every = posterior.model, np.arange(len(held))
+    if model.is_linear_normal and held.is_single:
+        return Population.of(posterior).each(Conditional(model, posterior.draws), every)
+    is_sound = np.full(len(held), not model.is_linear_normal)
+    is_sound[list(find_local(model, held, every, None))] = False
+    return (Scored(sets, x, is_sound[sets], log_mean(x)) for sets, x in _fitted(posterior, held))
+
+
 @on_one_blas_thread
 def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | None) -> Elpd:
-    elpd, passed = np.empty(len(held)), np.empty(len(held), dtype=bool)
-    form, verbose = _exact_form(posterior, held), posterior.settings.verbose
-    meter = pointwise.ErrorMeter()
+    model, verbose, meter = posterior.model, posterior.settings.verbose, pointwise.ErrorMeter()
+    fitted, elpd = np.empty((2, len(held)))
+    passed, form = np.zeros(len(held), dtype=bool), None
+
+    def leave_out(sets: Array, densities: Array) -> None:
+        elpd[sets], passed[sets], influence = pointwise.loo_terms(densities)
+        meter.add(influence, held.copies[sets] * passed[sets])
+        bar.update(int(passed[sets].sum()))
+
     with progress_bar(len(held), "Leaving out", verbose) as bar:
-        for sets, densities in _held_out_densities(
-            posterior, form, posterior.draws, held, np.arange(len(held))
-        ):
-            elpd[sets], passed[sets], influence = pointwise.loo_terms(densities)
-            meter.add(influence, held.copies[sets] * passed[sets])
-            bar.update(len(sets))
+        for sets, densities, is_sound, fitted_here in _first_pass(posterior, held):
+            fitted[sets] = fitted_here
+            leave_out(sets[is_sound], densities if is_sound.all() else densities[is_sound])
+        if len(rest := np.flatnonzero(~passed)):
+            form = _exact_form(posterior, held)
+            for chunk in _held_out_densities(posterior, form, posterior.draws, held, rest):
+                leave_out(*chunk)
     if form is None:
-        passed[must_be_refitted(posterior.model, held)] = False
+        passed[must_be_refitted(model, held)] = False
     failed = np.flatnonzero(~passed)
     refits, problem = [], None
     if len(failed) > most_refits:
@@ -146,7 +164,7 @@ def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | Non
         jobs = [(posterior, held, np.array([n]), weights - held.weights(n), n) for n in failed]
         refits = run_jobs(_refit, jobs, "Refitting", verbose, n_jobs)
         elpd[failed] = [refit.elpd[0] for refit in refits]
-    return _result(posterior, held, elpd, held.copies, refits, meter, problem)
+    return _result(posterior, held, fitted, elpd, held.copies, refits, meter, problem)
 
 
 def kfold(
@@ -162,4 +180,5 @@ def kfold(
     for (_, test), result in zip(folds, results, strict=True):
         total[test > 0] += result.elpd * test[test > 0]
     elpd, copies = total / np.maximum(times, 1), np.minimum(times, held.copies)
-    return _result(posterior, held, elpd, copies, results, pointwise.ErrorMeter())
+    fitted = np.concatenate([log_mean(densities) for _, densities in _fitted(posterior, held)])
+    return _result(posterior, held, fitted, elpd, copies, results, pointwise.ErrorMeter())

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hierlearn.arrays import Array
+from hierlearn.comparison.conditional import row_densities
 from hierlearn.comparison.held_out import HeldOut
-from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.engine.program import Program
 from hierlearn.engine.values import concatenate, inputs, segment
 from hierlearn.forms.collapsed import Collapsed
@@ -90,12 +90,4 @@ def _row_densities(
     mean = next(each)
     variance = sum(((moved - mean) ** 2 for moved in each), np.zeros(mean.shape)).T
     residual = model.data["y"][rows] - mean.T
-    known = model.known_sds
-    noise = (draws.scalars[str(model.residual_sd)] if known is None else known[rows, None]) ** 2
-    if inside:
-        share = np.maximum(1 - variance / noise, 1e-14)
-        residual, variance = residual / share, noise / share
-    else:
-        variance = variance + noise
-    densities = -(residual**2 / variance + np.log(variance)) / 2 - HALF_LOG_TWO_PI
-    return np.asarray(densities + model.data["log_jacobian"][rows])
+    return row_densities(model, draws, rows, residual, variance, inside)

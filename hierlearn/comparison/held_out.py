@@ -11,7 +11,6 @@ from scipy import sparse
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.errors import ComparisonError, listing, suggestion
-from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import Evaluation
@@ -62,21 +61,21 @@ class HeldOut:
         """How many times these sets together count each unit."""
         return np.asarray(self.members.T @ np.bincount(np.ravel(sets), minlength=len(self)))
 
-    def given_effects(
-        self, model: Model, draws: Draws, sets: Array
-    ) -> Iterator[tuple[Array, Array]]:
+    def given_effects(self, population: Population, sets: Array) -> Iterator[tuple[Array, Array]]:
         """Chunks of sets, with their log likelihoods under each draw."""
-        evaluation = Evaluation(Population(model, draws, 0), model.layout, "log_density")
-        slots = model.layout.rows.shape[1]
-        for chunk in evaluation.population.chunks(len(sets), slots):
+        evaluation = Evaluation(population, population.model.layout, "log_density")
+        slots = evaluation.layout.rows.shape[1]
+
+        def of_sets(chosen: Array) -> tuple[Array, Array]:
             if self.is_single:
-                yield sets[chunk], evaluation(sets[chunk])["log_density"][:, 0]
-                continue
-            members = self.members[sets[chunk]].tocsc()
+                return chosen, evaluation(chosen)["log_density"][:, 0]
+            members = self.members[chosen].tocsc()
             units, total = np.flatnonzero(np.diff(members.indptr)), 0.0
-            for part in evaluation.population.chunks(len(units), slots):
+            for part in population.chunks(len(units), slots):
                 total += members[:, units[part]] @ evaluation(units[part])["log_density"][:, 0]
-            yield sets[chunk], np.asarray(total)
+            return chosen, np.asarray(total)
+
+        return population.each(of_sets, sets, slots)
 
 
 def by_columns(by: Any) -> list[str]:

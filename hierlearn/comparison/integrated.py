@@ -12,12 +12,11 @@ from scipy.linalg import solve_triangular
 from hierlearn.arrays import Array
 from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.local_parameters import LocalParameter, find_local
-from hierlearn.comparison.pointwise import log_mean
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.model.draws import Draws
 from hierlearn.prediction.kernel import Kernel
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import Evaluation
+from hierlearn.prediction.predictive import Evaluation, log_mean
 from hierlearn.sampling.posterior import Posterior
 
 DRAWS = 1000
@@ -31,7 +30,7 @@ def integrated_densities(
     """As `exact_densities`. The full `posterior` only says where to put the points."""
     model = posterior.model
     local = find_local(model, held, sets, weights)
-    yield from held.given_effects(model, draws, sets[~np.isin(sets, list(local))])
+    yield from held.given_effects(Population(model, draws, 0), sets[~np.isin(sets, list(local))])
     if local:
         integrator = _Integrator(posterior, draws.thinned(DRAWS), inside=weights is None)
         for number, local_parameters in local.items():

@@ -61,11 +61,6 @@ def effective_share(influence: Array) -> Array:
     return np.asarray(1 / (1 + np.einsum("us,us->u", influence, influence) / influence.shape[1]))
 
 
-def log_mean(log_values: Array) -> Array:
-    top = log_values.max(axis=-1, keepdims=True)
-    return np.asarray(np.log(np.exp(log_values - top).mean(axis=-1)) + top[..., 0])
-
-
 def waic_terms(log_densities: Array) -> tuple[Array, Array, Array]:
     """Each unit's elpd, its effective number of parameters, and the draws' influence."""
     squares = np.square(log_densities - log_densities.mean(axis=1, keepdims=True))

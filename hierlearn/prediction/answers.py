@@ -54,6 +54,22 @@ def estimates(posterior: Posterior, table: pd.DataFrame, effects: EffectsMode) -
     return summarise(population, table, "distribution", response.estimate)
 
 
+def probabilities(population: Population, table: pd.DataFrame) -> Array:
+    """Rows by classes."""
+    response = population.model.family.response
+    return summarise(population, table, "distribution", lambda x, _: response.probabilities(x))
+
+
+def parameter_means(population: Population, table: pd.DataFrame) -> dict[str, Array]:
+    """Of all that the family describes, in each row."""
+
+    def means(described: Arrays, _: Arrays) -> Array:
+        return np.column_stack([draws.mean(axis=1) for draws in described.values()])
+
+    names = population.model.graph("describe").outputs
+    return dict(zip(names, summarise(population, table, "describe", means).T, strict=True))
+
+
 def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any) -> list[Array]:
     """Quantiles of each row's expected value, or of a new response."""
     check_choice("kind", kind, KINDS)

@@ -29,6 +29,13 @@ class Kernel:
         self.model, self.scalars, self.running = model, scalars, running
         self.graph = model.graph(quantity)
         self._each_slot = running or quantity != "log_density"
+        inputs_by_id = {id(x): name for name, x in self.graph.parameters.items()}
+        # If all outputs are parameters as they stand, no program is needed.
+        self._passed = {
+            name: inputs_by_id[id(x)]
+            for name, x in self.graph.outputs.items()
+            if id(x) in inputs_by_id
+        }
         self._programs: dict[Any, Program] = {}
 
     def __call__(
@@ -38,6 +45,12 @@ class Kernel:
         if not known["observed"].any():  # then no response was read, and none matters
             known = {**dict.fromkeys(self.graph.data, known["observed"]), **known}
         lanes = next(iter(parameters.values())).shape[2]
+        if len(self._passed) == len(self.graph.outputs):
+            every = {**self.scalars, **parameters}
+            return {
+                name: np.broadcast_to(every[source], (units, slots, lanes))
+                for name, source in self._passed.items()
+            }
         given = {name: parameters[name] for name in self.graph.parameters if name in parameters}
         cases = [name for name in self.model.case_names(known) if name in self.graph.data]
         varying = [name for name in self.graph.data if name not in cases]

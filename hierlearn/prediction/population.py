@@ -1,6 +1,6 @@
 """Draws of the linear predictors on any layout, with unseen groups integrated over."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -17,6 +17,7 @@ from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
 from hierlearn.model.placement import Placed
 from hierlearn.model.predictor import Predictor
+from hierlearn.parallel import in_threads
 from hierlearn.sampling.posterior import Posterior
 
 type EffectsMode = Literal["fitted", "average", "typical"]
@@ -50,13 +51,13 @@ class Population:
     absorbs: bool = True
     recalls_series: bool = True
     forgotten: frozenset[int] = frozenset()
+    n_jobs: int | None = 1
     _shocks: dict[int, Array] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, posterior: Posterior, effects_mode: EffectsMode = "fitted", **options: Any) -> Self:
-        return cls(
-            posterior.model, posterior.draws, posterior.settings.seed, effects_mode, **options
-        )
+        seed, options = posterior.settings.seed, {"n_jobs": posterior.settings.n_jobs} | options
+        return cls(posterior.model, posterior.draws, seed, effects_mode, **options)
 
     @property
     def lanes(self) -> int:
@@ -119,6 +120,11 @@ class Population:
         step = max(1, NUMBERS_PER_CHUNK // (slots * self.lanes))
         return (slice(start, start + step) for start in range(0, units, step))
 
+    def each[T](self, function: Callable[[Array], T], units: Array, slots: int = 1) -> Iterator[T]:
+        """A function of each chunk of units. Where effects are drawn, they must come in order."""
+        chunks = (units[chunk] for chunk in self.chunks(len(units), slots))
+        return in_threads(function, chunks, 1 if self.independent else self.n_jobs)
+
     def _repeated(self, draws: Array) -> Array:
         return draws if self.replicates == 1 else np.repeat(draws, self.replicates, axis=-1)
 
@@ -161,7 +167,9 @@ class Population:
                     (slopes * known[:, None]).T, self.draws.effects[effects.number], strict=True
                 ):
                     by_row = table[codes * known]
-                    values += by_row if (slope == 1).all() else by_row * slope[:, None]
+                    if (slope != 1).any():
+                        by_row *= slope[:, None]
+                    values += by_row
             if not known.all():
                 unknown.append((effects, slopes * ~known[:, None], codes))
         values = self._repeated(values)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from hierlearn.arrays import Array, Arrays, row_chunks
 from hierlearn.design.distinct import distinct_rows
@@ -50,6 +50,11 @@ class Evaluation:
     def chunks(self) -> Iterator[slice]:
         return self.population.chunks(*self.layout.rows.shape)
 
+    def each[T](self, function: Callable[[Array], T]) -> Iterator[T]:
+        """A function of each chunk of all units."""
+        units, slots = self.layout.rows.shape
+        return self.population.each(function, np.arange(units), slots)
+
     def known(self, units: slice | Array) -> dict[str, Array]:
         return {name: numbers[units] for name, numbers in self.data.items()}
 
@@ -74,6 +79,14 @@ class Evaluation:
             for effects in self.population.model.effects
             if (placed := self.placed[effects.predictor.name])
         )
+
+
+def log_mean(log_values: Array) -> Array:
+    """Along the last axis; several times faster than SciPy's `logsumexp`."""
+    top = np.nan_to_num(log_values.max(axis=-1, keepdims=True), posinf=0, neginf=0)
+    scaled = log_values - top
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(np.exp(scaled, out=scaled).mean(axis=-1)) + top[..., 0])
 
 
 def _one_slot(arrays: Arrays) -> Arrays:
@@ -125,11 +138,13 @@ def summarise(
     rng = np.random.default_rng(population.seed)
     if hidden is None and layout.trial is None and not population.independent:
         kinds, examples = evaluation.distinct()
-        each = (examples[chunk] for chunk in population.chunks(len(examples), 1))
-        found = [reduce(*map(_one_slot, (evaluation(x), evaluation.known(x)))) for x in each]
-        return np.asarray(np.concatenate(found)[kinds])
-    rows, results = [], []
-    for units in evaluation.chunks():
+
+        def of_rows(units: Array) -> Array:
+            return reduce(_one_slot(evaluation(units)), _one_slot(evaluation.known(units)))
+
+        return np.asarray(np.concatenate(list(population.each(of_rows, examples)))[kinds])
+
+    def of_units(units: Array) -> Array:
         more = {}
         if hidden is not None:
             below = softmax(hidden(units)["hidden_states"], axis=1).cumsum(axis=1)[:, :-1]
@@ -141,9 +156,10 @@ def summarise(
             _one_slot(each) if asked.shape[1] == 1 else {name: x[asked] for name, x in each.items()}
             for each in (evaluation(units, **more), evaluation.known(units))
         )
-        results.append(reduce(outputs, context))
-        rows.append(layout.rows[units][asked])
-    return np.asarray(np.concatenate(results)[np.argsort(np.concatenate(rows))])
+        return reduce(outputs, context)
+
+    results = np.concatenate(list(evaluation.each(of_units)))
+    return np.asarray(results[np.argsort(layout.rows[layout.rows >= 0])])
 
 
 @on_one_blas_thread
@@ -166,14 +182,14 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
         population = replace(population, replicates=replicates, independent=wide)
         evaluation = Evaluation(population, layout, "log_density", running=True)
     result, asked = np.empty(len(table)), layout.asked
-    for units in evaluation.chunks():
+
+    def of_units(units: Array) -> Array:
         joint = evaluation(units)["log_density"]
         if joint.shape[1] > 1:
             joint = (np.diff(joint, axis=1, prepend=0) * asked[units, :, None]).cumsum(axis=1)
-        marginal = logsumexp(joint, axis=2) - np.log(population.lanes)
-        result[layout.rows[units][asked[units]]] = np.diff(marginal, axis=1, prepend=0)[
-            asked[units]
-        ]
+        return np.asarray(np.diff(log_mean(joint), axis=1, prepend=0)[asked[units]])
+
+    result[layout.rows[asked]] = np.concatenate(list(evaluation.each(of_units)))
     return result
 
 
