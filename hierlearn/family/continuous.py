@@ -2,14 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import ndtr, ndtri
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
@@ -18,12 +16,19 @@ from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError
 from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.mixture import FEW_DRAWS, log_probability
+from hierlearn.family.mixture import log_probability
 from hierlearn.family.outcome import LOGARITHMS, Outcome
-from hierlearn.family.quantiles import quantile
+from hierlearn.family.quantiles import normal_quantile
 from hierlearn.family.response import Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
+
+
+def median_draw(draws: Array) -> Array:
+    """Rows by 1. A scalar's draws, which all rows share in memory, are sorted only once."""
+    is_shared = draws.ndim > 1 and not draws.strides[0]
+    median = np.median(draws[:1] if is_shared else draws, axis=-1, keepdims=True)
+    return np.broadcast_to(median, (*draws.shape[:-1], 1))
 
 
 def centre_and_spread(
@@ -128,7 +133,7 @@ class Continuous(Response):
         if not (self.is_logged and self.is_normal):
             return self._plain_mean(distribution)
         # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
-        variance = np.median(distribution["sd"], axis=-1, keepdims=True) ** 2
+        variance = median_draw(distribution["sd"]) ** 2
         return self.to_column(distribution["mean"] + self._stretch * variance / 2)
 
     def exact_mean(self, distribution: Arrays) -> Array:
@@ -143,7 +148,7 @@ class Continuous(Response):
         if self.outcome.logarithm is None:
             return distribution["sd"] ** 2
         shift, stretch = self.outcome.logarithm
-        sd = stretch * np.median(distribution["sd"], axis=-1, keepdims=True)
+        sd = stretch * median_draw(distribution["sd"])
         return np.asarray((self.mean(distribution) + shift) ** 2 * np.expm1(sd**2))
 
     def _plain_mean(self, distribution: Arrays) -> Array:
@@ -157,13 +162,6 @@ class Continuous(Response):
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         if not self.is_normal:
             return super().quantile(distribution, context, probability)
-        mean, sd = distribution["mean"], distribution["sd"]
-        unit = np.sqrt(mean.var(axis=1) + np.mean(sd, axis=1) ** 2)
-
-        def cdf(y: Array, rows: Array, step: int = 1) -> Array:
-            z = (y[:, None] - mean[rows, ::step]) / sd[rows, ::step]
-            return np.asarray(ndtr(z).mean(axis=1))
-
-        rough = partial(cdf, step=1 + mean.shape[1] // FEW_DRAWS)
-        start = mean.mean(axis=1) + ndtri(probability) * unit
-        return self.to_column(quantile(cdf, rough, probability, start, unit))
+        return self.to_column(
+            normal_quantile(distribution["mean"], distribution["sd"], probability)
+        )

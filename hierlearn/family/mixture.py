@@ -1,7 +1,8 @@
 """A PyMC distribution for each row and draw: its means, random values and each row's quantiles."""
 
+import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,11 +17,10 @@ from pytensor.tensor.random.type import RandomGeneratorType
 
 from hierlearn.arrays import Array, Arrays
 from hierlearn.engine.lowering import lower
-from hierlearn.engine.values import as_numbers, data
+from hierlearn.engine.values import Operand, as_numbers, data, inputs, take
+from hierlearn.family.averages import Terms, averages
 from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.quantiles import count_quantile, quantile
-
-FEW_DRAWS = 64  # they say roughly where to look
+from hierlearn.family.quantiles import count_quantile, few_draws, quantile, summed_quantile
 
 type Dist = Callable[[Tensors, Tensors], Tensor]  # from parameters and data
 
@@ -33,11 +33,14 @@ def log_probability(variable: Tensor, value: Tensor) -> Tensor:
     return pt.switch(pt.eq(pt.floor(value), value), density, -np.inf)
 
 
-def random_values(variable: Tensor, rng: np.random.Generator) -> Array:
+def random_values(
+    variable: Tensor, rng: np.random.Generator, given: Mapping[Tensor, Array] | None = None
+) -> Array:
     """By PyMC's own generator. `pm.draw` would spend a tenth of a second on rewrites first."""
     sources = [x for x in graph_inputs([variable]) if isinstance(x.type, RandomGeneratorType)]
     generators = map(np.random.default_rng, rng.integers(2**63, size=len(sources)))
-    return np.asarray(_performed([variable], dict(zip(sources, generators, strict=True)))[0])
+    known = {**dict(zip(sources, generators, strict=True)), **(given or {})}
+    return np.asarray(_performed([variable], known)[0])
 
 
 def _performed(outputs: list[Tensor], known: dict[Tensor, Any]) -> list[Any]:
@@ -61,66 +64,119 @@ def _performed(outputs: list[Tensor], known: dict[Tensor, Any]) -> list[Any]:
     return list(map(value, outputs))
 
 
-@lru_cache(maxsize=128)
-def _traced(dist: Dist, parameters: tuple[str, ...], context: tuple[str, ...]) -> tuple[Any, ...]:
-    inputs = [{name: pt.dscalar(name) for name in names} for names in (parameters, context)]
-    return dist(*inputs), *inputs
+_tracing = threading.RLock()  # PyTensor builds graphs under global settings
 
 
 @lru_cache(maxsize=128)
-def _cdf(variable: Tensor) -> tuple[Tensor, Tensor]:
-    value = pt.dscalar("value")
-    return pt.exp(pm.logcdf(variable, value)), value
+def _traced(
+    dist: Dist, parameters: tuple[str, ...], context: tuple[str, ...], whole: bool
+) -> tuple[Any, ...]:
+    """The variable and its inputs: for one row and draw, or `whole` for all of them."""
+    kinds = (pt.dmatrix, pt.dcol) if whole else (pt.dscalar, pt.dscalar)
+    with _tracing:
+        first = {name: kinds[0](name) for name in parameters}
+        second = {name: kinds[1](name) for name in context}
+        return dist(first, second), [*first.values(), *second.values()]
+
+
+@lru_cache(maxsize=128)
+def _mean(variable: Tensor) -> Tensor:
+    with _tracing:
+        return mean(variable)
+
+
+@lru_cache(maxsize=128)
+def _cdf(variable: Tensor, *arguments: Tensor) -> tuple[Terms, bool]:
+    """As a function of the arguments and a value, and whether the machine has its operations."""
+    with _tracing:
+        value = pt.dscalar("value")
+        output = pt.exp(pm.logcdf(variable, value))
+
+    def terms(*operands: Operand) -> list[Operand]:
+        return [lower([output], dict(zip([*arguments, value], operands, strict=True)))[0].item()]
+
+    source = inputs(len(arguments) + 1)
+    try:
+        terms(*(take(source, place) for place in range(source.size)))
+    except NotImplementedError:
+        return terms, False
+    return terms, True
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """`parameters` are rows by draws, and `context` has a number for each row."""
+    """`parameters` are rows by draws, and `context` has a number for each row.
+
+    `own_cdf` stands in for PyMC's, which is several times slower. It takes parameters and values.
+    """
 
     dist: Dist
     parameters: Arrays
     context: Arrays
+    own_cdf: Callable[[Arrays, Array], Array] | None = None
 
     @property
     def _shape(self) -> tuple[int, ...]:
         return next(iter(self.parameters.values())).shape
 
-    @property
-    def _graph(self) -> tuple[Any, ...]:
-        return _traced(self.dist, tuple(self.parameters), tuple(self.context))
+    def _graph(self, whole: bool = False) -> tuple[Any, ...]:
+        return _traced(self.dist, tuple(self.parameters), tuple(self.context), whole)
 
-    def _evaluate(self, output: Tensor, rows: Any, by_row: Mapping[Tensor, Array]) -> Array:
-        _, parameters, context = self._graph
-        by_row = {**by_row, **{x: self.context[name][rows] for name, x in context.items()}}
-        givens = {x: self.parameters[name][rows] for name, x in parameters.items()}
-        shape = next(iter(givens.values())).shape
-        givens |= {x: np.broadcast_to(numbers[:, None], shape) for x, numbers in by_row.items()}
-        (result,) = lower([output], {x: data(numbers) for x, numbers in givens.items()})
-        return as_numbers(result.item(), shape)
+    @property
+    def _columns(self) -> list[Array]:
+        """The numbers for the graph's inputs."""
+        return [*self.parameters.values(), *(x[:, None] for x in self.context.values())]
+
+    def __getitem__(self, rows: Array) -> "Mixture":
+        if np.array_equal(rows, np.arange(self._shape[0])):
+            return self
+        parameters, context = (
+            {name: x[rows] for name, x in each.items()} for each in (self.parameters, self.context)
+        )
+        return replace(self, parameters=parameters, context=context)
 
     def means(self) -> Array:
+        variable, arguments = self._graph()
         try:
-            expected = mean(self._graph[0])
+            expected = _mean(variable)
         except NotImplementedError as error:
             raise NotImplementedError(f"{error} Give the response a method mean().") from None
-        return self._evaluate(expected, slice(None), {})
+        numbers = map(data, np.broadcast_arrays(*self._columns))
+        (result,) = lower([expected], dict(zip(arguments, numbers, strict=True)))
+        return as_numbers(result.item(), self._shape)
 
     def draw(self, rng: np.random.Generator) -> Array:
-        parameters = {name: pt.as_tensor(x) for name, x in self.parameters.items()}
-        context = {name: pt.as_tensor(x[:, None]) for name, x in self.context.items()}
-        return random_values(self.dist(parameters, context), rng).reshape(self._shape)
+        variable, arguments = self._graph(whole=True)
+        given = dict(zip(arguments, self._columns, strict=True))
+        return random_values(variable, rng, given).reshape(self._shape)
 
     def cdf(self, values: Array, rows: Array) -> Array:
         """Of these rows at a value for each, averaged over the draws."""
-        output, value = _cdf(self._graph[0])
-        return np.asarray(self._evaluate(output, rows, {value: values}).mean(axis=1))
+        if self.own_cdf:
+            return self.own_cdf(self[rows].parameters, values)
+        variable, arguments = self._graph()
+        terms, is_lowered = _cdf(variable, *arguments)
+        columns = [*self[rows]._columns, values[:, None]]
+        if is_lowered:
+            return np.asarray(averages(terms, *columns)[0])
+        numbers = np.broadcast_arrays(*columns)
+        return np.asarray(as_numbers(terms(*map(data, numbers))[0], numbers[0].shape).mean(axis=1))
 
     def quantile(self, probability: float) -> Array:
-        some = {name: x[:, :: 1 + x.shape[1] // FEW_DRAWS] for name, x in self.parameters.items()}
-        rough = Mixture(self.dist, some, self.context)
+        some = {name: few_draws(x) for name, x in self.parameters.items()}
+        rough = replace(self, parameters=some)
         sample = rough.draw(np.random.default_rng(0))
         low, start, high = np.quantile(sample, [0.25, probability, 0.75], axis=1)
-        if self._graph[0].dtype.startswith("int"):
+        if self._graph()[0].dtype.startswith("int"):
             start = count_quantile(rough.cdf, probability, start.round())
             return count_quantile(self.cdf, probability, start).astype(int)
         return quantile(self.cdf, rough.cdf, probability, start, high - low)
+
+    def summed_quantile(
+        self, probability: float, log_first: Array, constant: Array, varying: Array
+    ) -> Array:
+        """The same, for counts whose probabilities follow Panjer's recursion."""
+        found = summed_quantile(log_first, constant, varying, probability)
+        if len(rows := np.flatnonzero(found < 0)):
+            found[rows] = self[rows].quantile(probability)
+        return found

@@ -154,6 +154,11 @@ class Ratings(Response):
         """Places by rows by draws."""
         return np.asarray(np.exp([distribution[str(place)] for place in range(len(self.scale))]))
 
+    def _mean_chances(self, distribution: Arrays) -> Array:
+        """Places by rows."""
+        logs = (distribution[str(place)] for place in range(len(self.scale)))
+        return np.array([np.exp(each).mean(axis=1) for each in logs])
+
     def on_mean_scale(self, values: Array) -> Array:
         labels = self.scale.array()
         points = labels if labels.dtype.kind in "biuf" else np.arange(1, len(labels) + 1)
@@ -170,15 +175,13 @@ class Ratings(Response):
         return np.asarray(self._moment(distribution, 2) - self.mean(distribution) ** 2)
 
     def probabilities(self, distribution: Arrays) -> Array:
-        return np.asarray(
-            self._chances(distribution).mean(axis=2)[np.argsort(self.scale.array())].T
-        )
+        return np.asarray(self._mean_chances(distribution)[np.argsort(self.scale.array())].T)
 
     def estimate(self, distribution: Arrays, context: Arrays) -> Array:
-        return np.asarray(self._chances(distribution).mean(axis=2).argmax(axis=0))
+        return np.asarray(self._mean_chances(distribution).argmax(axis=0))
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
-        below = self._chances(distribution).mean(axis=2).cumsum(axis=0)[:-1]
+        below = self._mean_chances(distribution).cumsum(axis=0)[:-1]
         labels = self.scale.array()
         descending = labels.dtype.kind in "iuf" and labels[0] > labels[-1]
         return np.asarray((below < (1 - probability if descending else probability)).sum(axis=0))

@@ -16,6 +16,7 @@ from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing
 from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.mixture import Mixture
 from hierlearn.family.outcome import COUNTS, Outcome
 from hierlearn.family.response import Response
 
@@ -87,6 +88,23 @@ class _Successes(Response):
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         both = np.exp(distribution["log_success"] + distribution["log_failure"])
         return self.expected(both, context)
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        mixture, log_failure = (
+            Mixture(self.dist, distribution, context),
+            distribution["log_failure"],
+        )
+        if type(self).dist is not _Successes.dist:
+            return mixture.quantile(probability)
+        if self.is_class:
+            return np.asarray(np.exp(log_failure).mean(axis=1) < probability, dtype=int)
+        with np.errstate(over="ignore", invalid="ignore"):
+            trials, odds = (
+                context["trials"][:, None],
+                np.exp(distribution["log_success"] - log_failure),
+            )
+            recursion = trials * log_failure, -odds, (trials + 1) * odds
+        return mixture.summed_quantile(probability, *recursion)
 
     def probabilities(self, distribution: Arrays) -> Array:
         each = [np.exp(distribution[name]).mean(axis=1) for name in ("log_failure", "log_success")]

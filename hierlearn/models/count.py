@@ -20,6 +20,7 @@ from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import LOG, Family, Outcome, Parameter, Response, Tensors
 from hierlearn.family.functions import Tensor
+from hierlearn.family.mixture import Mixture
 from hierlearn.family.successes import whole_numbers
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
 
@@ -72,6 +73,14 @@ class Events(Response):
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         mean = self.mean(distribution)
         return np.asarray(mean + mean**2 / distribution.get("shape", np.inf))
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        mean = self.mean(distribution)
+        recursion = -mean, np.zeros(mean.shape), mean
+        if (shape := distribution.get("shape")) is not None:
+            share = mean / (mean + shape)
+            recursion = -shape * np.log1p(mean / shape), share, (shape - 1) * share
+        return Mixture(self.dist, distribution, context).summed_quantile(probability, *recursion)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from hierlearn.design.formula import Formula
 from hierlearn.design.least_squares import residual_spread
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
+from hierlearn.engine.values import Operand, apply
 from hierlearn.errors import DataError, check_choice, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import (
@@ -32,8 +33,10 @@ from hierlearn.family import (
     Tensors,
     log_ndtr,
 )
-from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread
+from hierlearn.family.averages import averages, normal_cdf
+from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread, median_draw
 from hierlearn.family.functions import Tensor
+from hierlearn.family.mixture import Mixture
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 
 SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
@@ -99,6 +102,16 @@ def _shifted(log_median: Tensor, sd: Tensor, shift: Tensor, size: Tensor) -> Ten
     return pm.LogNormal.dist(log_median, sd, size=size) + shift
 
 
+def _shifted_cdf(mu: Operand, sd: Operand, shift: Operand, time: Operand) -> list[Operand]:
+    above = apply("less", shift, time)
+    return [above * normal_cdf((apply("log", apply("select", above, time - shift, 1.0)) - mu) / sd)]
+
+
+def _ex_gaussian_cdf(mu: Operand, sd: Operand, tau: Operand, time: Operand) -> list[Operand]:
+    z, ratio = (time - mu) / sd, sd / tau
+    return [normal_cdf(z) - apply("exp", ratio * (ratio / 2 - z) + apply("log_ndtr", z - ratio))]
+
+
 @dataclass(frozen=True)
 class ShiftedTimes(Times):
     @property
@@ -118,7 +131,7 @@ class ShiftedTimes(Times):
 
     def mean(self, distribution: Arrays) -> Array:
         # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
-        sd = np.median(distribution["sd"], axis=-1, keepdims=True)
+        sd = median_draw(distribution["sd"])
         return self.exact_mean({**distribution, "sd": sd})
 
     def exact_mean(self, distribution: Arrays) -> Array:
@@ -126,8 +139,14 @@ class ShiftedTimes(Times):
         return np.asarray(distribution["shift"] + np.exp(log))
 
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
-        sd = np.median(distribution["sd"], axis=-1, keepdims=True)
+        sd = median_draw(distribution["sd"])
         return np.asarray((self.mean(distribution) - distribution["shift"]) ** 2 * np.expm1(sd**2))
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        def cdf(p: Arrays, times: Array) -> Array:
+            return np.asarray(averages(_shifted_cdf, p["mu"], p["sd"], p["shift"], times)[0])
+
+        return Mixture(self.dist, distribution, context, cdf).quantile(probability)
 
 
 @dataclass(frozen=True)
@@ -146,6 +165,12 @@ class ExGaussianTimes(Times):
 
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         return np.asarray(distribution["sd"] ** 2 + distribution["tau"] ** 2)
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        def cdf(p: Arrays, times: Array) -> Array:
+            return np.asarray(averages(_ex_gaussian_cdf, p["mu"], p["sd"], p["tau"], times)[0])
+
+        return Mixture(self.dist, distribution, context, cdf).quantile(probability)
 
 
 @dataclass(frozen=True)

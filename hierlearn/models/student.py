@@ -12,7 +12,10 @@ from hierlearn.design.formula import Formula
 from hierlearn.errors import DataError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import Continuous, Family, Outcome, Positive, Tensors
+from hierlearn.family.continuous import median_draw
 from hierlearn.family.functions import Tensor
+from hierlearn.family.mixture import Mixture
+from hierlearn.family.student_cdf import student_cdf
 from hierlearn.models.normal import Normal
 from hierlearn.priors import Prior
 
@@ -31,10 +34,18 @@ class HeavyTailed(Continuous):
         return np.asarray(self.to_column(distribution["mean"]))
 
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
-        nu = np.median(distribution["nu"])  # some of its draws have no variance
+        nu = np.median(median_draw(distribution["nu"]))  # some of its draws have no variance
         return distribution["sd"] ** 2 * (
             nu / (nu - 2) if nu > 2 and not self.is_logged else np.inf
         )
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        mixture = Mixture(self.dist, distribution, context, _cdf)
+        return np.asarray(self.to_column(mixture.quantile(probability)))
+
+
+def _cdf(distribution: Arrays, values: Array) -> Array:
+    return student_cdf(distribution["nu"], distribution["mean"], distribution["sd"], values)
 
 
 @dataclass(frozen=True)
