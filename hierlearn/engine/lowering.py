@@ -1,10 +1,11 @@
 """Translates a PyTensor graph into Values.
 
-A tensor becomes a NumPy array of objects. Its axes are the graph's own and are unrolled; the
-lanes inside each Value (rows, series or draws) are an axis that the graph never sees.
+A tensor becomes a NumPy array of objects. Its axes are the graph's own; the lanes inside
+each Value (rows, series or draws) are an axis that the graph never sees.
 """
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -25,7 +26,8 @@ from pytensor.tensor.special import LogSumExp
 
 from hierlearn.arrays import Array
 from hierlearn.engine.scalar_ops import ON_NUMBERS, refusal, scalar_function
-from hierlearn.engine.values import Operand, Value, apply
+from hierlearn.engine.tensors import UNROLLED, Step, Unrolled, tensor, varies
+from hierlearn.engine.values import Operand, apply
 
 # These only move entries, so their own NumPy code serves for arrays of objects too. So many of
 # their first inputs are entries; the rest are shapes or indices, which must be known.
@@ -55,12 +57,9 @@ def mark_primitive[T: Variable[Any, Any]](result: T, op: str, *operands: Any) ->
     return result
 
 
-def tensor(content: Any) -> Array:
-    """An array of objects from an operand, or from nested lists of them."""
-    return np.array(content, dtype=object)
-
-
-def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[Array]:
+def lower(
+    outputs: Sequence[Any], givens: Mapping[Any, Any], algebra: Unrolled = UNROLLED
+) -> list[Array]:
     """The outputs as arrays of operands, given the same for the graph's inputs."""
     known = {variable: tensor(content) for variable, content in givens.items()}
 
@@ -70,17 +69,17 @@ def lower(outputs: Sequence[Any], givens: Mapping[Any, Any]) -> list[Array]:
                 result = np.asarray(variable.data, dtype=float).astype(object)
             elif hasattr(variable.tag, "primitive"):
                 op, operands = variable.tag.primitive
-                result = _map(partial(apply, op), [visit(x) for x in operands])
+                result = algebra.map(partial(apply, op), *map(visit, operands))
             elif variable.owner is None:
                 raise KeyError(f"No value was given for {variable}.")
             elif (branch := _only_branch(variable, visit)) is not None:
                 result = branch
             else:
-                result = _perform(variable, [visit(x) for x in variable.owner.inputs])
+                result = _perform(variable, [visit(x) for x in variable.owner.inputs], algebra)
             known[variable] = tensor(result)
         return known[variable]
 
-    return [visit(output) for output in outputs]
+    return [algebra.operands(visit(output)) for output in outputs]
 
 
 def _only_branch(variable: Any, visit: Callable[[Any], Array]) -> Array | None:
@@ -89,44 +88,39 @@ def _only_branch(variable: Any, visit: Callable[[Any], Array]) -> Array | None:
         return None
     condition, *branches = variable.owner.inputs
     truths = visit(condition)
-    known = {None if isinstance(truth, Value) else bool(truth) for truth in truths.flat}
+    known = {None if varies(truth) else bool(truth) for truth in truths.flat}
     if known not in ({True}, {False}) or condition.broadcastable != variable.broadcastable:
         return None
     return np.broadcast_to(visit(branches[known == {False}]), truths.shape)
 
 
-def _map(function: Callable[..., Operand], operands: list[Array]) -> Any:
-    if all(x.ndim == 0 for x in operands):
-        return function(*[x.item() for x in operands])
-    with np.errstate(all="ignore"):
-        return np.frompyfunc(function, len(operands), 1)(*operands)
-
-
-def _reduce(step: Callable[..., Operand], operand: Array, axes: Any, empty: Any) -> Array:
+def _reduce(step: Step, operand: Array, axes: Any, empty: Any, algebra: Unrolled) -> Array:
     for axis in sorted(range(operand.ndim) if axes is None else axes, reverse=True):
-        start = {} if operand.shape[axis] else {"initial": float(empty)}
-        with np.errstate(all="ignore"):
-            operand = tensor(np.frompyfunc(step, 2, 1).reduce(operand, axis=axis, **start))
+        entries = np.moveaxis(operand, axis, 0)
+        if not len(entries):
+            entries = np.full((1, *entries.shape[1:]), float(empty), dtype=object)
+        operand = algebra.reduce(step, entries)
     return operand
 
 
-def _perform(result: Any, operands: list[Array]) -> Any:
+def _perform(result: Any, operands: list[Array], algebra: Unrolled) -> Any:
     op, first = result.owner.op, operands[0]
     match op:
         case Elemwise():
-            return _map(scalar_function(op.scalar_op, result), operands)
+            return algebra.map(scalar_function(op.scalar_op, result), *operands)
         case _ if type(op).__name__ in ON_NUMBERS:
-            return _map(scalar_function(op, result), operands)
+            return algebra.map(scalar_function(op, result), *operands)
         case CAReduce():
             empty = getattr(op.scalar_op, "identity", math.nan)
             empty = abs(empty) if result.dtype == "bool" else empty  # that of AND has all bits set
-            return _reduce(scalar_function(op.scalar_op, result), first, op.axis, empty)
+            return _reduce(scalar_function(op.scalar_op, result), first, op.axis, empty, algebra)
         case LogSumExp():
-            return _reduce(ON_NUMBERS["LogAddExp"], first, op.axis, -math.inf)
+            return _reduce(ON_NUMBERS["LogAddExp"], first, op.axis, -math.inf, algebra)
         case CumOp():
-            return (np.cumsum if op.mode == "add" else np.cumprod)(first, axis=op.axis)
+            step, axis = operator.add if op.mode == "add" else operator.mul, op.axis
+            return algebra.accumulate(step, first.swapaxes(0, axis)).swapaxes(0, axis)
         case Dot() | Blockwise(core_op=Dot()):
-            return first @ operands[1]
+            return algebra.operands(first) @ algebra.operands(operands[1])
         case DimShuffle():
             kept = first.transpose([*op.shuffle, *op.drop])
             return kept.reshape([1 if axis == "x" else first.shape[axis] for axis in op.new_order])
@@ -137,30 +131,34 @@ def _perform(result: Any, operands: list[Array]) -> Any:
         case basic.ScalarFromTensor() | basic.TensorFromScalar() | SpecifyShape():
             return first
         case CheckAndRaise():
-            return _checked(op, first, [x.item() for x in operands[1:]])
+            return _checked(op, first, [algebra.operands(x).item() for x in operands[1:]], algebra)
         case OpFromGraph():
             givens = dict(zip(op.inner_inputs, operands, strict=True))
-            return lower([op.inner_outputs[result.index]], givens)[0]
+            return lower([op.inner_outputs[result.index]], givens, algebra)[0]
         case _ if type(op) in MOVES:
-            return _moved(result.owner, operands)
+            return _moved(result.owner, operands, algebra)
     raise refusal(op)
 
 
-def _checked(op: Any, value: Array, conditions: list[Operand]) -> Any:
+def _checked(op: Any, value: Array, conditions: list[Operand], algebra: Unrolled) -> Any:
     """As in PyMC, a density is 0 where its parameters fail their check."""
-    if any(not isinstance(x, Value) and not x for x in conditions):
+    if any(not varies(x) and not x for x in conditions):
         raise FailedCheckError(op.msg)
     passed = ON_NUMBERS["Mul"](*conditions)
     failure = -math.inf if getattr(op, "can_be_replaced_by_ninf", False) else math.nan
-    return _map(lambda x: apply("select", passed, x, failure), [value])
+    return algebra.map(lambda *x: apply("select", *x, failure), tensor(passed), value)
 
 
-def _moved(node: Any, operands: list[Array]) -> Any:
+def _moved(node: Any, operands: list[Array], algebra: Unrolled) -> Any:
     count = MOVES[type(node.op)]
-    if any(isinstance(x, Value) for index in operands[count:] for x in index.flat):
+    if any(varies(x) for index in operands[count:] for x in index.flat):
         raise refusal(f"{node.op} with an index or shape that varies")
     pairs = zip(operands[count:], node.inputs[count:], strict=True)
     indices, results = [index.astype(x.dtype)[()] for index, x in pairs], [[None]]
-    node.op.perform(node, [*operands[:count], *indices], results)
+    # Two sets of entries may be added. With one more axis, NumPy takes no scalar for an entry.
+    entries = [algebra.operands(x) if count == 2 else x for x in operands[:count]]
+    is_scalar = count == 2 and entries[1].ndim == 0
+    node.op.perform(node, [*(x[..., None] if is_scalar else x for x in entries), *indices], results)
     moved = np.asarray(results[0][0])
+    moved = moved[..., 0] if is_scalar else moved
     return moved if moved.dtype == object else moved.astype(float).astype(object)

@@ -35,6 +35,11 @@ class Layout:
         return np.asarray(self.rows.max(axis=1))
 
     @property
+    def lengths(self) -> Array:
+        """Each unit's slots up to its last observed one. Later ones do not change its density."""
+        return np.asarray(self.observed.shape[1] - self.observed[:, ::-1].argmax(axis=1))
+
+    @property
     def asked(self) -> Array:
         """Which slots hold a row of the first table."""
         return (self.rows >= 0) & (self.rows < len(self.tables[0]))

@@ -34,7 +34,9 @@ def _bends_down(heights: Array) -> bool:
 def _has_concave_likelihood(model: Model, typical: Draws) -> bool:
     """Tried along random lines, for some of the units, with the scalars of one typical draw."""
     rng = np.random.default_rng(0)
-    units = rng.permutation(len(model.weights))[:UNITS]
+    lengths = model.layout.lengths
+    slots = int(np.median(lengths))  # a few long series would take most of the time
+    units = rng.permutation(np.flatnonzero(lengths <= slots))[:UNITS]
     shape = (len(units), *STEPS.shape)
     parameters: dict[str, Any] = {name: float(value[0]) for name, value in typical.scalars.items()}
     for predictor in model.predictors:
@@ -44,7 +46,9 @@ def _has_concave_likelihood(model: Model, typical: Draws) -> bool:
         parameters[predictor.name] = [data(middle[..., None] + start + direction * STEPS)]
     outputs = model.graph("log_density").lower(
         parameters.__getitem__,
-        lambda name: [data(np.repeat(slot, STEPS.size)) for slot in model.data[name][units].T],
-        model.layout.rows.shape[1],
+        lambda name: [
+            data(np.repeat(slot, STEPS.size)) for slot in model.data[name][units, :slots].T
+        ],
+        slots,
     )
     return _bends_down(as_numbers(outputs["log_density"].item(), shape))

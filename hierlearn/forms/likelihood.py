@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierlearn.arrays import Array, Arrays, row_chunks
+from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.distinct import distinct_rows
+from hierlearn.engine.tensors import UNROLLED, Packed
 from hierlearn.engine.values import Operand, Summand, data, product, take
 from hierlearn.family import Continuous
 from hierlearn.model.model import Model
@@ -15,6 +17,8 @@ from hierlearn.model.predictor import Predictor
 
 FEW_COLUMNS = 2  # up to here, multiplying each column in passing beats a matrix product
 MANY_COLUMNS = 12  # from here, it pays to multiply only the distinct rows
+# In the time that one slot of one unit takes, building the program included.
+SLOT_OVERHEAD, PACKED_LANE, PACKED_OVERHEAD = 30, 3, 600
 
 
 class LinearPredictor:
@@ -113,8 +117,42 @@ def _summarised(model: Model, designs: list[Array], known: dict[str, Array]) -> 
     return units, np.tile(totals / 2, 2), {name: x[units] for name, x in known.items()} | pairs
 
 
+class _Batch(NamedTuple):
+    """Units that share their instructions, with their weights and their data in so many slots."""
+
+    units: Array
+    weights: Array
+    known: dict[str, Array]
+    slots: int
+
+
+def _unrolled_cost(units: Any, slots: int) -> Any:
+    return slots * (units + SLOT_OVERHEAD)
+
+
+def _packed_cost(units: Any, slots: int) -> Any:
+    return slots * units * PACKED_LANE + PACKED_OVERHEAD
+
+
+def _by_length(members: Array, lengths: Array) -> list[tuple[int, Array]]:
+    """The cheapest way to part these units into batches, each padded to its longest."""
+    lengths = lengths[members]
+    distinct, counts = np.unique(lengths, return_counts=True)
+    shorter = np.append(0, counts.cumsum())
+    # For the units of the first k lengths: their least cost, and the lengths of their batches.
+    least, ends = [0.0], [[0]]
+    for k, slots in enumerate(distinct.tolist(), start=1):
+        units = shorter[k] - shorter[:k]
+        costs = least + np.minimum(_unrolled_cost(units, slots), _packed_cost(units, slots))
+        least.append(costs.min())
+        ends.append([*ends[costs.argmin()], slots])
+    return [
+        (high, members[(low < lengths) & (lengths <= high)]) for low, high in pairwise(ends[-1])
+    ]
+
+
 class Likelihood:
-    """The distinct units of a model, case by case, with their weights."""
+    """The distinct units of a model, in batches of one case and of similar length."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -132,11 +170,13 @@ class Likelihood:
         keys = [model.data[name][units, 0] for name in model.case_names(model.data)]
         keys += [predictor.placed.index[units, 0] < 0 for predictor in model.predictors]
         cases = distinct_rows(keys)[0] if len(units) else units
-        self.cases = [
-            (units[cases == case], weights[chosen], {name: x[chosen] for name, x in known.items()})
-            for case in np.unique(cases)
-            for chosen in [order[cases == case]]
-        ]
+        lengths = model.layout.lengths[units]
+        self.batches = []
+        for case in np.unique(cases):
+            for slots, members in _by_length(np.flatnonzero(cases == case), lengths):
+                chosen = order[members]
+                own = {name: x[chosen, :slots] for name, x in known.items()}
+                self.batches.append(_Batch(units[members], weights[chosen], own, slots))
 
     def terms(
         self, scalars: Mapping[str, Operand], coordinates: Operand, effects: Operand
@@ -146,18 +186,20 @@ class Likelihood:
             for name, predictor in self.predictors.items()
         }
 
-        def parameter(units: Array, name: str) -> Any:
-            if name in scalars:
-                return scalars[name]
-            index = self.predictors[name].predictor.placed.index[units]
-            return [bound[name](rows) if rows[0] >= 0 else 0.0 for rows in index.T]
+        def term(batch: _Batch) -> Summand:
+            units, weights, known, slots = batch
+            is_packed = _packed_cost(len(units), slots) < _unrolled_cost(len(units), slots)
+            algebra = Packed(len(units)) if is_packed else UNROLLED
 
-        def columns(known: Arrays, name: str) -> list[Operand]:
-            return [data(column) for column in known[name].T]
+            def parameter(name: str) -> Any:
+                if name in scalars:
+                    return scalars[name]
+                index = self.predictors[name].predictor.placed.index[units, :slots]
+                return algebra.entries(bound[name], index) if index[0, 0] >= 0 else [0.0]
 
-        terms: list[Summand] = []
-        slots = self.model.layout.rows.shape[1]
-        for units, weights, known in self.cases:
-            outputs = self.graph.lower(partial(parameter, units), partial(columns, known), slots)
-            terms.append((outputs["log_density"].item() * data(weights), len(units)))
-        return terms
+            outputs = self.graph.lower(
+                parameter, lambda name: algebra.entries(data, known[name]), slots, algebra
+            )
+            return outputs["log_density"].item() * data(weights), len(units)
+
+        return list(map(term, self.batches))

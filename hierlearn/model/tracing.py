@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from hierlearn.arrays import Array
 from hierlearn.engine.lowering import lower
+from hierlearn.engine.tensors import UNROLLED, Unrolled
 from hierlearn.engine.values import Operand
 from hierlearn.family import IDENTITY, Continuous, Family, Link, Parameter, Rows
 from hierlearn.family.units import Units
@@ -30,9 +31,10 @@ class Graph(NamedTuple):
 
     def lower(
         self,
-        parameter: Callable[[str], Sequence[Operand] | Operand],
-        data: Callable[[str], Sequence[Operand]],
+        parameter: Callable[[str], Sequence[Operand] | Array | Operand],
+        data: Callable[[str], Sequence[Operand] | Array],
         slots: int,
+        algebra: Unrolled = UNROLLED,
     ) -> dict[str, Array]:
         """The outputs for one unit of `slots` slots. An input of one slot stands for all."""
 
@@ -43,7 +45,8 @@ class Graph(NamedTuple):
 
         givens = {x: per_slot(x, parameter(name)) for name, x in self.parameters.items()}
         givens |= {x: per_slot(x, data(name)) for name, x in self.data.items()}
-        return dict(zip(self.outputs, lower(list(self.outputs.values()), givens), strict=True))
+        outputs = lower(list(self.outputs.values()), givens, algebra)
+        return dict(zip(self.outputs, outputs, strict=True))
 
 
 @lru_cache(maxsize=128)

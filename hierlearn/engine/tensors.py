@@ -1,0 +1,116 @@
+"""Arithmetic on arrays of operands: an instruction for each entry, or one for all of them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hierlearn.arrays import Array
+from hierlearn.engine.values import Operand, Value, assemble, data, segment, take
+
+type Step = Callable[..., Operand]
+
+
+@dataclass(slots=True)
+class Entry:
+    """The lanes of a vector that belong to one entry of a packed tensor."""
+
+    vector: Value
+    place: int
+
+
+def varies(entry: Any) -> bool:
+    return isinstance(entry, Value | Entry)
+
+
+def tensor(content: Any) -> Array:
+    """An array of objects from an operand, or from nested lists of them."""
+    return np.array(content, dtype=object)
+
+
+class Unrolled:
+    """Each entry is an operand, with instructions of its own. That suits many lanes."""
+
+    def entries(self, function: Callable[[Array], Operand], table: Array) -> Array:
+        """An entry for each column of a table whose rows are the lanes."""
+        return tensor([function(column) for column in table.T])
+
+    def operands(self, entries: Array) -> Array:
+        return entries
+
+    def map(self, function: Step, *tensors: Array) -> Array:
+        if all(x.ndim == 0 for x in tensors):
+            return tensor(function(*[x.item() for x in tensors]))
+        with np.errstate(all="ignore"):
+            return tensor(np.frompyfunc(function, len(tensors), 1)(*tensors))
+
+    def reduce(self, step: Step, entries: Array) -> Array:
+        """Along the first axis, as is `accumulate`."""
+        with np.errstate(all="ignore"):
+            return tensor(np.frompyfunc(step, 2, 1).reduce(entries))
+
+    def accumulate(self, step: Step, entries: Array) -> Array:
+        return tensor(np.frompyfunc(step, 2, 1).accumulate(entries))
+
+
+UNROLLED = Unrolled()
+
+
+@dataclass(frozen=True)
+class Packed(Unrolled):
+    """The entries lie end to end in one vector. That suits long axes with few `lanes`."""
+
+    lanes: int
+
+    def entries(self, function: Callable[[Array], Operand], table: Array) -> Array:
+        return self._split(function(table.T.ravel()), table.shape[1:])
+
+    def operands(self, entries: Array) -> Array:
+        def operand(x: Any) -> Any:
+            return segment(x.vector, x.place * self.lanes, self.lanes) if type(x) is Entry else x
+
+        return super().map(operand, entries)
+
+    def map(self, function: Step, *tensors: Array) -> Array:
+        if not any(varies(entry) for x in tensors for entry in x.flat):
+            return super().map(function, *tensors)  # shapes and indices must stay known
+        alike = np.broadcast_arrays(*tensors)
+        return self._split(function(*map(self._joined, alike)), alike[0].shape)
+
+    def reduce(self, step: Step, entries: Array) -> Array:
+        while len(entries) > 1:
+            odd = entries[len(entries) // 2 * 2 :]
+            entries = np.concatenate([self.map(step, entries[:-1:2], entries[1::2]), odd])
+        return tensor(entries[0])
+
+    def accumulate(self, step: Step, entries: Array) -> Array:
+        """Brent and Kung's scan, whose work is linear and whose depth is logarithmic."""
+        result = entries.copy()
+        if len(entries) > 1:
+            result[1::2] = self.accumulate(step, self.map(step, entries[:-1:2], entries[1::2]))
+            result[2::2] = self.map(step, result[1:-1:2], entries[2::2])
+        return self.map(lambda x: x, result)  # in one vector again
+
+    def _split(self, vector: Operand, shape: tuple[int, ...]) -> Array:
+        if isinstance(vector, Value) and vector.size > self.lanes:
+            return tensor([Entry(vector, k) for k in range(np.prod(shape))]).reshape(shape)
+        return np.full(shape, vector, dtype=object)
+
+    def _joined(self, entries: Array) -> Operand:
+        numbers, moves = np.zeros(entries.size), defaultdict(list)
+        for target, entry in enumerate(entries.flat):
+            if isinstance(entry, Entry):
+                moves[entry.vector].append((target, entry.place))
+            elif isinstance(entry, Value):
+                moves[entry].append((target, 0))
+            else:
+                numbers[target] = entry
+        known, parts = data(np.repeat(numbers, self.lanes)), []
+        for vector, pairs in moves.items():
+            targets, places = np.array(pairs).T[..., None] * self.lanes + np.arange(self.lanes)
+            if len(pairs) == entries.size:
+                return take(vector, places)
+            parts.append((targets, take(vector, places)))
+        return assemble(entries.size * self.lanes, parts) + known if parts else known
