@@ -10,7 +10,8 @@ import numpy as np
 from hierlearn.comparison.importance import importance_sample
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.forms.choice import collapsed_form
+from hierlearn.forms.choice import choose_form
+from hierlearn.forms.concavity import is_log_concave
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
@@ -40,14 +41,9 @@ def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
         nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
         marginal = MarginalLikelihood(log_likelihood(model, nothing), 0.0)
         return Evidence(model, marginal, lambda: nothing, math.inf)
-    form, rng = collapsed_form(model), np.random.default_rng(seed)
-    # A given prior may part the posterior into modes, which only a fit looks for.
-    if (
-        form
-        and form.size
-        and not model.has_given_priors
-        and (found := importance_sample(form, rng))
-    ):
+    form, rng = choose_form(model), np.random.default_rng(seed)
+    may_have_modes = model.has_given_priors or not is_log_concave(form)  # only a fit looks for them
+    if form.size and not may_have_modes and (found := importance_sample(form, rng)):
         count = settings.draws * settings.chains
 
         def draws() -> Draws:
@@ -55,7 +51,7 @@ def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
 
         effective = 1 / (1 / found.effective + 1 / count)
         return Evidence(model, MarginalLikelihood(*found.estimate), draws, effective)
-    return Evidence.of(sample_posterior(model, replace(settings, seed=seed, verbose=False)))
+    return Evidence.of(sample_posterior(model, replace(settings, seed=seed, verbose=False), form))
 
 
 def has_these_priors(posterior: Posterior, model: Model) -> bool:

@@ -1,4 +1,4 @@
-"""A posterior of few parameters by importance sampling, where only its integral and bulk matter."""
+"""A nearly normal posterior by importance sampling, where only its integral and bulk matter."""
 
 import warnings
 from typing import NamedTuple
@@ -8,15 +8,16 @@ from arviz_stats.base import array_stats
 from scipy.special import logsumexp
 from scipy.stats import multivariate_t
 
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.arrays import Array
 from hierlearn.comparison.bridge import Estimate
 from hierlearn.forms.form import Form
 from hierlearn.forms.preconditioner import Preconditioner
 
-MOST_PARAMETERS = 24
+MOST_LEADING, MOST_PARAMETERS = 40, 3000
 TAILS = 6  # degrees of freedom: the logs of SDs and of g have exponential tails
 SIZES = (1000, 4000, 12000)  # the first round only shapes the proposal
-GOOD_SE, HIGHEST_SE, HIGHEST_PARETO_K = 0.015, 0.03, 0.6
+GOOD_SE, HIGHEST_SE, HIGHEST_PARETO_K = 0.015, 0.05, 0.6
 
 
 class Weighted(NamedTuple):
@@ -32,21 +33,30 @@ class Weighted(NamedTuple):
 
 
 def importance_sample(form: Form, rng: np.random.Generator) -> Weighted | None:
-    """From a Student t that is moved to match the moments; None if its weights are too uneven."""
-    if form.size > MOST_PARAMETERS:
+    """None if the weights are too uneven.
+
+    The hyperparameters and coefficients come from a Student t that is moved to match their
+    moments. Effects, which the form has standardised given those, come from a standard normal.
+    """
+    count = min(form.size, len(form.hyperparameters) + form.model.coordinate_count)
+    if count > MOST_LEADING or form.size > MOST_PARAMETERS:
         return None
     preconditioner = Preconditioner.fit(form)
-    mean, shape = np.zeros(form.size), np.eye(form.size)
+    mean, shape = np.zeros(count), np.eye(count)
     for size in SIZES:
-        proposal = multivariate_t(mean, shape, TAILS, seed=rng)
-        points = proposal.rvs(size).reshape(size, -1)
+        proposal, points = multivariate_t(mean, shape, TAILS, seed=rng), np.empty((size, form.size))
+        leading, rest = np.split(points, [count], axis=1)
+        leading[:], rest[:] = proposal.rvs(size).reshape(size, -1), rng.standard_normal(rest.shape)
+        logs = np.vecdot(rest, rest) / 2 + HALF_LOG_TWO_PI * rest.shape[1] - proposal.logpdf(leading)
         with np.errstate(all="ignore"):
-            logs = preconditioner.density(points)[:, 0] - proposal.logpdf(points)
+            logs += preconditioner.density(points)[:, 0]
+        import os
         logs = np.nan_to_num(logs, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         weights = np.exp(logs - (total := logsumexp(logs)))
         effective = 1 / (weights @ weights)
         se = np.sqrt(max(1 / effective - 1 / size, 0))
-        if not effective > 3 * form.size:
+        if os.environ.get("V"): print("   ",type(form).__name__,form.size,count,size,round(effective),round(total-np.log(size),3))
+        if not effective > 3 * count:
             return None
         if size > SIZES[0] and se <= (HIGHEST_SE if size == SIZES[-1] else GOOD_SE):
             with warnings.catch_warnings(action="ignore"):
@@ -54,8 +64,8 @@ def importance_sample(form: Form, rng: np.random.Generator) -> Weighted | None:
             if k <= HIGHEST_PARETO_K or weights.max() < 10 / size:
                 estimate = Estimate(float(total - np.log(size)), float(se))
                 return Weighted(preconditioner.to_form(points), weights, estimate)
-        trust = effective / (effective + 5 * form.size)
-        covariance = np.cov(points.T, aweights=weights).reshape(shape.shape)
-        mean = mean + trust * (weights @ points - mean)
+        trust = effective / (effective + 5 * count)
+        covariance = np.cov(leading.T, aweights=weights).reshape(shape.shape)
+        mean = mean + trust * (weights @ leading - mean)
         shape = shape + trust * (0.85 * covariance - shape)
     return None

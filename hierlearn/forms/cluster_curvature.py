@@ -10,6 +10,7 @@ from hierlearn.arrays import Array
 from hierlearn.forms.clusters import Cluster
 
 WORTH_STRETCHING = 1.3  # a ratio of variances
+MOST_TIES = 40  # for each effect. Many are each weak, and cost more to undo than they harm.
 
 
 class ClusterCurvature:
@@ -39,6 +40,13 @@ class ClusterCurvature:
         entries = np.reshape(np.broadcast_arrays(order[:, :, None], order[:, None, :]), (2, -1))
         self.whitening = sparse.csr_array(((prior_root @ self._inverse_root).ravel(), entries))
         self.precision = sparse.eye_array(size) + self.whitening.T @ self.between @ self.whitening
+
+    @property
+    def ties(self) -> Any:
+        """Strictly lower triangular, so that x - ties @ x, which undoes `between`, keeps volume."""
+        if self.between.nnz > MOST_TIES * self.between.shape[0]:
+            return sparse.csr_array(self.between.shape)
+        return sparse.tril(self.precision, -1)
 
     def solve(self, columns: Array) -> Array:
         """The inverse of the `precision` times each column, to a few digits."""

@@ -20,6 +20,7 @@ class Site:
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
     the posterior variance exceeds a lone component's, by the share `growth` @ prior variances.
+    `ties` are what joins the components, once they are standardised.
 
     A nested cluster comes after the coefficients instead. Its pull is less by `coupling` @ those
     and by `parents` @ the vector of all effects.
@@ -30,6 +31,7 @@ class Site:
     pull: Array
     directions: Array
     growth: Array
+    ties: Any
     coupling: Array | None = None
     parents: Any = None
 
@@ -91,7 +93,7 @@ class _Quadratic:
     def site(self, cluster: Cluster, root: Array) -> Site:
         own, pull, mixed = self._own(cluster)
         information = own.information.transpose(1, 2, 0)
-        return Site(cluster, information, pull, *own.confounded(mixed @ root))
+        return Site(cluster, information, pull, *own.confounded(mixed @ root), own.ties)
 
     def take_out(self, cluster: Cluster) -> Site:
         """A nested cluster's site. In what remains, its effects follow all others."""
@@ -129,4 +131,4 @@ class _Quadratic:
         coupling, by_parents = forces[:, :count], by_effect(forces[:, count:])
         pull = pull + (coupling @ self.coordinates + by_parents @ self.effects).reshape(pull.shape)
         none = np.empty((pull.size, 0)), np.empty((0, cluster.width))
-        return Site(cluster, own.information.transpose(1, 2, 0), pull, *none, coupling, by_parents)
+        return Site(cluster, own.information.transpose(1, 2, 0), pull, *none, own.ties, coupling, by_parents)

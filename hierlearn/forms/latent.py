@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse.linalg import spsolve_triangular
 
 from hierlearn.arrays import Array, row_chunks
 from hierlearn.constants import HALF_LOG_TWO_PI
@@ -75,7 +76,7 @@ class _Standardisation:
 
     def effects(self, part: Operand) -> tuple[Array, list[Summand]]:
         """The effects, and their log prior with the Jacobian."""
-        cluster = self.site.cluster
+        cluster, part = self.site.cluster, part - product(self.site.ties, part)
         standardised = solve_transposed(
             self.root, self.shift + cluster.split(self._stretched(part, self.stretch))
         )
@@ -88,7 +89,7 @@ class _Standardisation:
         return self.prior_root @ standardised, terms
 
     def part(self, effects: Operand, padding: Operand) -> Operand:
-        """The inverse of `effects`. Padding has no draws, so it takes standard normal variates."""
+        """The inverse of `effects`, but for ties. Padding has no draws, so it takes variates."""
         cluster = self.site.cluster
         real = cluster.positions >= 0
         rows = [take(effects, np.maximum(places, 0)) for places in cluster.positions]
@@ -252,4 +253,8 @@ class Latent(Form):
             joint = self.joint.points_of(draws[rows])
             variates = rng.standard_normal((len(joint), sum(self._sizes)))
             points[rows] = program(np.hstack([joint, variates]))[:, 1:]
+        for site, end in zip(laplace.sites, high + np.cumsum(self._sizes), strict=True):
+            if site.ties.nnz:
+                tied = points[:, end - site.ties.shape[0] : end].T
+                tied[:] = spsolve_triangular(-site.ties.tocsr(), tied, unit_diagonal=True)
         return points
