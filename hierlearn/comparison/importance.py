@@ -8,9 +8,9 @@ from arviz_stats.base import array_stats
 from scipy.special import logsumexp
 from scipy.stats import multivariate_t
 
-from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.arrays import Array
 from hierlearn.comparison.bridge import Estimate
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.forms.form import Form
 from hierlearn.forms.preconditioner import Preconditioner
 
@@ -18,6 +18,7 @@ MOST_LEADING, MOST_PARAMETERS = 40, 3000
 TAILS = 6  # degrees of freedom: the logs of SDs and of g have exponential tails
 SIZES = (1000, 4000, 12000)  # the first round only shapes the proposal
 GOOD_SE, HIGHEST_SE, HIGHEST_PARETO_K = 0.015, 0.05, 0.6
+WORTH_GOOD_SE = 10_000  # the cost of a point, up to which the last round takes some milliseconds
 
 
 class Weighted(NamedTuple):
@@ -47,18 +48,20 @@ def importance_sample(form: Form, rng: np.random.Generator) -> Weighted | None:
         proposal, points = multivariate_t(mean, shape, TAILS, seed=rng), np.empty((size, form.size))
         leading, rest = np.split(points, [count], axis=1)
         leading[:], rest[:] = proposal.rvs(size).reshape(size, -1), rng.standard_normal(rest.shape)
-        logs = np.vecdot(rest, rest) / 2 + HALF_LOG_TWO_PI * rest.shape[1] - proposal.logpdf(leading)
+        logs = (
+            np.vecdot(rest, rest) / 2 + HALF_LOG_TWO_PI * rest.shape[1] - proposal.logpdf(leading)
+        )
         with np.errstate(all="ignore"):
             logs += preconditioner.density(points)[:, 0]
-        import os
+
         logs = np.nan_to_num(logs, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         weights = np.exp(logs - (total := logsumexp(logs)))
         effective = 1 / (weights @ weights)
         se = np.sqrt(max(1 / effective - 1 / size, 0))
-        if os.environ.get("V"): print("   ",type(form).__name__,form.size,count,size,round(effective),round(total-np.log(size),3))
         if not effective > 3 * count:
             return None
-        if size > SIZES[0] and se <= (HIGHEST_SE if size == SIZES[-1] else GOOD_SE):
+        can_improve = size < SIZES[-1] and preconditioner.density.cost < WORTH_GOOD_SE
+        if size > SIZES[0] and se <= (GOOD_SE if can_improve else HIGHEST_SE):
             with warnings.catch_warnings(action="ignore"):
                 k = array_stats.psislw(-logs.clip(logs.max() - 700))[1]
             if k <= HIGHEST_PARETO_K or weights.max() < 10 / size:

@@ -35,7 +35,9 @@ class ClusterCurvature:
         self.between.eliminate_zeros()
         self.information = _positive(blocks, steps[cluster.positions.T])
         inner = np.eye(cluster.width) + prior_root.T @ self.information @ prior_root
-        self._inverse_root = np.linalg.inv(np.linalg.cholesky(inner)).mT
+        self._inverse_root = np.linalg.inv(np.linalg.cholesky(inner[:, ::-1, ::-1])).mT[
+            :, ::-1, ::-1
+        ]
         order = np.arange(size).reshape(cluster.positions.shape).T
         entries = np.reshape(np.broadcast_arrays(order[:, :, None], order[:, None, :]), (2, -1))
         self.whitening = sparse.csr_array(((prior_root @ self._inverse_root).ravel(), entries))

@@ -131,4 +131,6 @@ class _Quadratic:
         coupling, by_parents = forces[:, :count], by_effect(forces[:, count:])
         pull = pull + (coupling @ self.coordinates + by_parents @ self.effects).reshape(pull.shape)
         none = np.empty((pull.size, 0)), np.empty((0, cluster.width))
-        return Site(cluster, own.information.transpose(1, 2, 0), pull, *none, own.ties, coupling, by_parents)
+        return Site(
+            cluster, own.information.transpose(1, 2, 0), pull, *none, own.ties, coupling, by_parents
+        )

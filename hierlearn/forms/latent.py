@@ -64,8 +64,12 @@ class _Standardisation:
             pull = pull - site.cluster.split(taken)
         self.prior_root = site.cluster.root(model, scales.roots)
         variances: Any = (self.prior_root * self.prior_root).sum(axis=1)
-        self.root = posterior_root(self.prior_root, operands(site.information))
-        self.shift = solve_lower(self.root, self.prior_root.T @ pull)
+        # Factored from the last row up, the effects' root is triangular. Any other would turn
+        # with the correlations, away from the directions to be stretched.
+        self.root = posterior_root(self.prior_root[:, ::-1], operands(site.information))[
+            ::-1, ::-1
+        ].T
+        self.shift = solve_transposed(self.root, self.prior_root.T @ pull)
         self.stretch = (
             apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
         )
@@ -77,7 +81,7 @@ class _Standardisation:
     def effects(self, part: Operand) -> tuple[Array, list[Summand]]:
         """The effects, and their log prior with the Jacobian."""
         cluster, part = self.site.cluster, part - product(self.site.ties, part)
-        standardised = solve_transposed(
+        standardised = solve_lower(
             self.root, self.shift + cluster.split(self._stretched(part, self.stretch))
         )
         each = (
@@ -96,7 +100,7 @@ class _Standardisation:
         standardised = solve_lower(self.prior_root, np.array(rows, dtype=object)) * operands(real)
         standardised = standardised + cluster.split(padding) * operands(~real)
         return self._stretched(
-            cluster.join(self.root.T @ standardised - self.shift), 1.0 / self.stretch
+            cluster.join(self.root @ standardised - self.shift), 1.0 / self.stretch
         )
 
 
