@@ -14,6 +14,9 @@ from hierlearn.forms.optimisation import Smoothed
 from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
+from hierlearn.parallel import in_threads
+
+CACHE_SHARE = 8  # smaller chunks than usual, which are transposed while still in the cache
 
 
 class State(NamedTuple):
@@ -112,13 +115,22 @@ class Form(ABC):
             source, total([], *named, *zip((state.coordinates, state.effects), sizes, strict=True))
         )
 
-    def expand(self, points: Array, rng: np.random.Generator) -> Draws:
+    def expand(self, points: Array, rng: np.random.Generator, n_jobs: int | None = 1) -> Draws:
         """Draws of all parameters, from draws of the point."""
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
-        for rows in row_chunks(len(points), program.result_size):
-            variates = rng.standard_normal((len(points[rows]), self.variate_count))
+        chunks = list(row_chunks(len(points), CACHE_SHARE * program.result_size))
+
+        def fill(job: tuple[slice, int]) -> None:
+            rows, own = job[0], np.random.default_rng(job[1])
+            variates = own.standard_normal((len(points[rows]), self.variate_count))
             results[:, rows] = program(np.hstack([points[rows], variates]))[:, 1:].T
+
+        list(
+            in_threads(
+                fill, zip(chunks, rng.integers(2**63, size=len(chunks)), strict=True), n_jobs
+            )
+        )
         return Draws.from_working(self.model, results)
 
     def _unconstrained(self, values: dict[str, Array], count: int) -> Array:

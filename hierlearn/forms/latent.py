@@ -225,8 +225,8 @@ class Latent(Form):
         values |= dict.fromkeys(self.joint.g_priors.names, 1.0)  # until `expand` draws them
         return State(terms + given_terms, values, coordinates, effects, joint)
 
-    def expand(self, points: Array, rng: np.random.Generator) -> Draws:
-        draws = super().expand(points, rng)
+    def expand(self, points: Array, rng: np.random.Generator, n_jobs: int | None = 1) -> Draws:
+        draws = super().expand(points, rng, n_jobs)
         gs = self.joint.g_priors.draw(draws, rng)
         return replace(draws, hyperparameters=draws.hyperparameters | gs)
 

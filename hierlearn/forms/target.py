@@ -104,6 +104,6 @@ class Target:
         """The sampler's points for these draws."""
         return self.preconditioner.from_form(self.form.locate(draws, rng))
 
-    def draws(self, points: Array, rng: np.random.Generator) -> Draws:
+    def draws(self, points: Array, rng: np.random.Generator, n_jobs: int | None) -> Draws:
         """The model's parameters at the sampler's points, which it overwrites."""
-        return self.form.expand(self.preconditioner.to_form(points), rng)
+        return self.form.expand(self.preconditioner.to_form(points), rng, n_jobs)

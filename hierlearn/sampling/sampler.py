@@ -64,7 +64,7 @@ class Sampler:
             points, found = self.run(
                 target.density, start.points[mode], replace(run, draws=int(counts[mode]))
             )
-            draws.append(target.draws(points, self.rng))
+            draws.append(target.draws(points, self.rng, self.settings.n_jobs))
             statistics.append(found)
         if start.weights is None:
             return draws[0], statistics[0]
