@@ -5,11 +5,15 @@ It exits with 1 if a target is missed. Nothing else should run on the machine me
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import geometric_mean, median
+
+from tests.benchmarks import designs
 
 VERBAGG = "r2 ~ Anger + Gender + btype + situ + (1|id) + (1|item)"
 CASES = [
@@ -28,6 +32,20 @@ OTHER_RESPONSES = [
     ("wine", "rating ~ temp + contact + (1|judge)", "cumulative"),
     ("stroop20", "rt_ms ~ congruency + (1|subject)", "exgaussian"),
 ]
+STAR = "exp + birthy + yrs + gr + cltype + hdeg + clad + trace + ses + schtype + sx + eth + birthq"
+NAMING = "log(rt) ~ task*stimulus*frequency + (stimulus*frequency|id) + (task|item)"
+AGAINST_LME4 = [
+    *(case for case in CASES if case[0] not in ("penicillin", "cbpp")),
+    ("cbpp", "cbind(incidence, size - incidence) ~ factor(period) + (1|herd)", "binomial"),
+    ("star", f"y ~ {STAR} + (1|sch) + (1|tch) + (1|id)", "gaussian"),
+    ("naming", NAMING, "gaussian"),
+    ("pupils", "y ~ year + (year|school) + (year|pupil)", "gaussian"),
+    ("wards", "y ~ age + treated + (1|region) + (treated|hospital) + (1|ward)", "gaussian"),
+]
+SUBJECTS = dict.fromkeys(("normal", "binomial", "student", "count", "ordinal", "response_time"), 20)
+SUBJECTS |= {"recognition": 10, "learning": 8, "mass_at_chance": 20}  # in a small study
+SHARES_OF_THE_FIT = {"predict": 0.5, "predict_interval": 1, "loo": 2, "log_ml": 2, "term_tests": 4}
+FIRST_RELEASE = "8099206"
 missed = []
 
 
@@ -66,6 +84,60 @@ def times_bambi(case, low):
 
 def bambi():
     target("geometric mean", geometric_mean([times_bambi(case, 5) for case in CASES]), low=120)
+
+
+def lme4():
+    if not shutil.which("Rscript"):
+        print("lme4: skipped, for want of Rscript")
+        return
+    ratios = []
+    for name, formula, family in AGAINST_LME4:
+        ours = show(name, run("refits", "hierlearn", name, formula, family, 3, 1))
+        with tempfile.NamedTemporaryFile(suffix=".csv") as table:
+            designs.read(name).to_csv(table.name, index=False)
+            command = ["Rscript", Path(__file__).with_name("lme4.R"), table.name, formula, family]
+            theirs = show(f"{name}, lme4", {"seconds": float(subprocess.check_output(command))})
+        ratios.append(ours["seconds"] / theirs["seconds"])
+        target(f"{name}, times lme4's time", ratios[-1], high=5)
+        target(f"{name}, converged", ours["converged"], low=1)
+    target("geometric mean", geometric_mean(ratios), high=1.5)
+
+
+def _hold_calls(name, found):
+    for call in (call for call in SHARES_OF_THE_FIT if call in found):
+        target(f"{name}, {call} over the fit", found[call], high=SHARES_OF_THE_FIT[call])
+
+
+def calls():
+    for name, *model in (case for case in AGAINST_LME4 if case[0] not in ("insteval", "star")):
+        repeats = 4 if name in ("sleepstudy", "lexdec", "scotssec", "cbpp") else 1
+        _hold_calls(name, show(name, run("calls_on_real_data", name, *model, repeats)))
+    for kind, small in SUBJECTS.items():
+        has_targets = kind in ("normal", "binomial")
+        for subjects in (small, 10 * small):
+            name, tests_terms = f"{kind}, {subjects} subjects", has_targets or subjects == small
+            found = show(name, run("calls_on_simulated_data", kind, subjects, tests_terms))
+            _hold_calls(name, found if has_targets else {})
+
+
+def columns():
+    few, many = (show(f"{n} predictors", run("predictors", 300, n, 5)) for n in (5, 50))
+    target("50 predictors over 5", many["seconds"] / few["seconds"], high=10)
+    most = show("1,000 predictors", run("predictors", 3000, 1000, 1))
+    target("1,000 predictors, seconds", most["seconds"], high=120)
+    target("1,000 predictors, converged", most["converged"], low=1)
+
+
+def series():
+    short, long = (show(f"one series of {n}", run("long_series", n)) for n in (10, 1000))
+    target("twice the rows, half in one series", long["seconds"] / short["seconds"], high=3)
+    now = show("series effects", run("series_effects"))
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "hierlearn"])
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join([folder, os.getcwd()])}
+        before = show("series effects, first release", run("series_effects", **paths))
+    target("times the first release's speed", before["seconds"] / now["seconds"], low=5)
 
 
 def responses():
@@ -118,15 +190,14 @@ def criteria():
 
 
 def scaling():
-    for kind, subjects in (("normal", 2000), ("binomial", 200), ("recognition", 20)):
+    larger = {"normal": 2000, "binomial": 200}
+    for kind, subjects in (SUBJECTS | larger).items():
         small, large = (
-            show(f"{kind}, {n} subjects", run("crossed", kind, n))
+            show(f"{kind}, {n} subjects", run("simulated", kind, n))
             for n in (subjects, 10 * subjects)
         )
         target(f"{kind}, time for ten times the data", large["seconds"] / small["seconds"], high=15)
-        target(f"{kind}, R-hat", large["r_hat"], high=1.01)
-        target(f"{kind}, ESS", large["ess"], low=400)
-        target(f"{kind}, divergences", large["divergences"], high=0)
+        target(f"{kind}, converged", large["converged"], low=1)
         target(f"{kind}, gigabytes", large["gigabytes"], high=4)
 
 
@@ -143,12 +214,11 @@ def cores():
     target("parallel folds over parallel chains", outer["seconds"] / inner["seconds"], high=1.15)
 
 
-SECTIONS = {
-    own.__name__: own
-    for own in (bambi, responses, startup, plain, criteria, scaling, refits, questions, cores)
-}
+SECTIONS = (lme4, bambi, responses, calls, columns, series, scaling)
+SECTIONS += (startup, plain, criteria, refits, questions, cores)
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or SECTIONS:
-        SECTIONS[section]()
+    by_name = {section.__name__: section for section in SECTIONS}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
     sys.exit(f"Missed: {missed}" if missed else 0)

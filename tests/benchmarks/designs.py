@@ -57,11 +57,9 @@ def series(rng, longest):
 def crossed(rng, kind, subjects):
     """Fifty rows a subject, from 200 items, with a response for this kind of estimator."""
     rows = 50 * subjects
-    table = pd.DataFrame(
-        {"s": rng.integers(subjects, size=rows), "i": rng.integers(200, size=rows)}
-    )
-    table["x"] = rng.normal(size=rows)
-    mean = 0.3 * table.x + _effects(rng, table.s, 0.8) + _effects(rng, table.i, 0.5)
+    subject, item = rng.integers(subjects, size=rows), rng.integers(200, size=rows)
+    table = pd.DataFrame({"subject": subject, "item": item, "x": rng.normal(size=rows)})
+    mean = 0.3 * table.x + _effects(rng, subject, 0.8) + _effects(rng, item, 0.5)
     responses = {
         "normal": lambda: rng.normal(mean),
         "student": lambda: mean + rng.standard_t(4, rows),

@@ -15,9 +15,9 @@ RATINGS = "rating ~ lag + (1|subject) + (1|item)"
 
 
 def read(name):
-    from tests import shared
+    from tests.benchmarks import designs
 
-    return shared.repeated_arithmetic() if name == "alphabet_arithmetic" else shared.data(name)
+    return designs.read(name)
 
 
 def timed(function):
@@ -47,10 +47,11 @@ def fit(estimator, data):
         "ess": estimator.summary().ess_bulk.min(),
         "divergences": found.divergences,
         "r_hat": found.max_r_hat,
+        "converged": found.converged,
     }
 
 
-def with_hierlearn(data, formula, family, seed, n_jobs=2):
+def estimator(formula, family):
     import hierlearn as hl
 
     model = {
@@ -61,7 +62,11 @@ def with_hierlearn(data, formula, family, seed, n_jobs=2):
         "cumulative": hl.HierarchicalOrdinal(link="logit"),
         "exgaussian": hl.HierarchicalResponseTime(distribution="exgaussian"),
     }.get(family, hl.HierarchicalBinomial())
-    return fit(model.set_params(formula=formula, random_state=seed, n_jobs=n_jobs), data)
+    return model.set_params(formula=formula)
+
+
+def with_hierlearn(data, formula, family, seed, n_jobs=2):
+    return fit(estimator(formula, family).set_params(random_state=seed, n_jobs=n_jobs), data)
 
 
 def with_bambi(data, formula, family, seed):
@@ -175,31 +180,83 @@ def criteria(process, seed, pointwise):
     return result
 
 
-def crossed(kind, subjects):
-    """Fifty rows a subject, from 200 items."""
+def _warm(model, data):
+    """Traces the model's graphs, as any earlier fit in a process would have."""
+    from sklearn.base import clone
+
+    return clone(model).set_params(draws=20, tune=20, chains=1, target_accept=0.8).fit(data)
+
+
+def simulated(kind, subjects):
+    from tests.benchmarks.calls import study
+
+    _warm(*study(kind, 4))
+    return fit(*study(kind, subjects))
+
+
+def _over_the_fit(model, data, calls, repeats):
+    """Medians over seeds, of which the first is dropped if there are several."""
+    runs = []
+    for seed in range(repeats):
+        seconds = fit(model.set_params(random_state=seed), data)["seconds"]
+        shares = {name: timed(call)[1]["seconds"] / seconds for name, call in calls().items()}
+        runs.append({"fit_seconds": seconds} | shares)
+    return medians(runs[repeats > 1 :])
+
+
+def calls_on_real_data(name, formula, family, repeats):
+    from tests.benchmarks.calls import main_calls
+
+    model, data = estimator(formula, family), read(name)
+    return _over_the_fit(model, data, lambda: main_calls(model, data), repeats)
+
+
+def calls_on_simulated_data(kind, subjects, with_term_tests):
+    from tests.benchmarks.calls import all_calls, study
+
+    def calls(model, data, with_term_tests):
+        return {
+            k: v for k, v in all_calls(model, data).items() if with_term_tests or k != "term_tests"
+        }
+
+    model, data = study(kind, 4)
+    for call in calls(_warm(model, data), data, False).values():
+        call()
+    model, data = study(kind, subjects)
+    return _over_the_fit(model, data, lambda: calls(model, data, with_term_tests), 1)
+
+
+def _refitted(model, data, repeats):
+    _warm(model, data.head(200).filter(data.columns[-7:]) if repeats == 1 else data)
+    return medians([fit(model.set_params(random_state=seed), data) for seed in range(repeats)])
+
+
+def predictors(rows, columns, repeats):
     import numpy as np
-    import pandas as pd
+
+    from tests.benchmarks import designs
+
+    data = designs.predictors(np.random.default_rng(0), rows, columns)
+    return _refitted(estimator("y ~ . + (1|g)", "gaussian"), data, repeats)
+
+
+def long_series(longest):
+    import numpy as np
 
     import hierlearn as hl
+    from tests.benchmarks import designs
 
-    rng = np.random.default_rng(0)
-    if kind == "recognition":
-        data = hl.datasets.make_recognition(subjects, 200, random_state=rng)
-        return fit(
-            hl.DualProcessRecognition("rating ~ 1 + (1|subject) + (1|item)", random_state=0), data
-        )
-    rows = 50 * subjects
-    data = pd.DataFrame({"s": rng.integers(subjects, size=rows), "i": rng.integers(200, size=rows)})
-    data["x"] = rng.normal(size=rows)
-    mean = 0.3 * data.x + rng.normal(0, 0.8, subjects)[data.s] + rng.normal(0, 0.5, 200)[data.i]
-    data["y"] = rng.normal(mean) if kind == "normal" else rng.logistic(mean) > 0
-    estimator = hl.HierarchicalNormal if kind == "normal" else hl.HierarchicalBinomial
-    model = estimator("y ~ x + (1|s) + (1|i)", random_state=0)
-    result = fit(model, data)
-    if rows == 1_000_000:
-        waic, times = timed(lambda: hl.waic(model))
-        result |= {"elpd_waic": waic.elpd, "waic_seconds": times["seconds"]}
-    return result
+    data = designs.series(np.random.default_rng(0), longest)
+    return _refitted(hl.EstesLearning("log(rt) ~ 1 + (1|learner)"), data, 3)
+
+
+def series_effects():
+    """Written out, so that it is the same model in the first release."""
+    import hierlearn as hl
+
+    own = dict.fromkeys(["start", "end", "rate"], "~ 1 + (1|subject) + (1|subject:item)")
+    model = hl.EstesLearning("log(rt) ~ 1", series=["subject", "item"], **own)
+    return _refitted(model, hl.datasets.make_learning(8, 6, 20, random_state=0), 3)
 
 
 def many_refits():
