@@ -13,6 +13,7 @@ from hierlearn.forms.joint import Joint
 from hierlearn.model.draws import Draws
 from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
+from hierlearn.model.reported import loadings
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.rows import ParameterRows
@@ -63,11 +64,7 @@ def reliability(
     built, draws = posterior.model, posterior.draws.thinned(DRAWS)
     check_choice("group", group, dict.fromkeys(e.design.grouping.name for e in built.effects))
     weights = _weights(built, term, group)
-    loadings: dict[int, Array] = {}
-    for effects, each in weights.items():
-        row = np.tensordot(each, draws.root_of(effects), axes=1)
-        loadings[effects.covariance_number] = loadings.get(effects.covariance_number, 0.0) + row
-    true = sum((row**2).sum(axis=0) for row in loadings.values())
+    true = sum((row**2).sum(axis=0) for row in loadings(weights, draws.roots).values())
     shares = true / (true + _error_variance(built, draws, weights, term))
     return pd.Series({key: x[0] for key, x in describe(shares[None], level).items()}, name=term)
 

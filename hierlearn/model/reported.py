@@ -108,6 +108,15 @@ def _in_columns(ours: Array, coding: Coding, theirs: Array, their_coding: Coding
     return matrix if (errors <= 1e-8 * np.abs(theirs).max(axis=0)).all() else None
 
 
+def loadings(weights: Parts, roots: Sequence[Array]) -> dict[int, Array]:
+    """Of a weighted sum of effects, on the variates of each covariance block that it draws on."""
+    found: dict[int, Array] = {}
+    for part, weight in weights.items():
+        number = part.covariance_number
+        found[number] = found.get(number, 0.0) + np.tensordot(weight, roots[number][part.span], 1)
+    return found
+
+
 class _Column(NamedTuple):
     """One reported effect. `loadings` are its rows of the roots of the blocks that it draws on."""
 
@@ -128,12 +137,8 @@ class _Column(NamedTuple):
 def _columns(predictor: ReportedPredictor, roots: Sequence[Array]) -> Iterator[_Column]:
     for term, parts in predictor.groups.items():
         for place in range(len(term.basis)):
-            loadings: dict[int, Array] = {}
-            for part, matrix in parts.items():
-                number = part.covariance_number
-                row = np.tensordot(matrix[place], roots[number][part.span], axes=1)
-                loadings[number] = loadings.get(number, 0.0) + row
-            yield _Column(predictor, term, place, loadings)
+            weights = {part: matrix[place] for part, matrix in parts.items()}
+            yield _Column(predictor, term, place, loadings(weights, roots))
 
 
 def combined_rows(
