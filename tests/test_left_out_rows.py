@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import hierlearn as hl
 from hierlearn.comparison.conditional import Conditional
+from hierlearn.prediction.population import Population
 from tests.helpers import SEED, draws, normal
 
 WIDE = hl.Prior("Normal", mu=0, sigma=100)
@@ -60,8 +61,7 @@ def by_dense_algebra(model, data):
 def test_own_effects_are_integrated_out(right, rows, groups, options):
     data = table(rows, groups, 2.0).assign(x=lambda t: t.x.mask(t.index < 3, 0))
     model = normal(f"y ~ {right}", data, priors=PRIORS, **options)
-    posterior = model.posterior_
-    assert Conditional(posterior.model, posterior.draws)(np.arange(rows)).is_sound.mean() > 0.8
+    assert Conditional(Population.of(model.posterior_))(np.arange(rows)).is_sound.mean() > 0.8
     result, expected = hl.loo(model), by_dense_algebra(model, data)
     np.testing.assert_allclose(result.pointwise, expected, atol=0.12)
     assert result.elpd == pytest.approx(expected.sum(), abs=0.3) and result.reliable
@@ -71,7 +71,7 @@ def test_own_effects_are_integrated_out(right, rows, groups, options):
 def test_a_row_with_leverage_on_a_coefficient_takes_the_exact_route():
     data = table(40, 5, 1.0).assign(x=lambda t: t.x.mask(t.index == 0, 60))
     model = normal("y ~ x + (1|item)", data, priors=PRIORS)
-    scored = Conditional(model.posterior_.model, model.posterior_.draws)(np.arange(40))
+    scored = Conditional(Population.of(model.posterior_))(np.arange(40))
     assert not scored.is_sound[0] and scored.is_sound[1:].mean() > 0.9
     result = hl.loo(model)
     np.testing.assert_allclose(result.pointwise, by_dense_algebra(model, data), atol=0.1)

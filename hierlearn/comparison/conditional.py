@@ -5,7 +5,6 @@ in which it pulls its own effects. Integrating along it removes most of the row'
 makes the importance weights even, and needs no decomposition of the whole model.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,13 @@ from scipy.linalg import block_diag
 
 from hierlearn.arrays import Array, row_chunks, spaced
 from hierlearn.constants import HALF_LOG_TWO_PI
+from hierlearn.forms.cross_products import effect_columns
 from hierlearn.model.draws import Draws
+from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
-from hierlearn.prediction.predictive import log_mean
+from hierlearn.parallel import in_threads
+from hierlearn.prediction.population import Population
+from hierlearn.prediction.predictive import Evaluation, log_mean
 
 # The leverage that stays in the draws is the weights' Pareto k. From 0.5 they have no variance.
 HIGHEST_LEVERAGE, USUAL_DRAWS = 0.3, 250
@@ -59,82 +62,84 @@ def _noise(model: Model, draws: Draws, rows: Array) -> Array:
     return (draws.scalars[str(model.residual_sd)] if known is None else known[rows, None]) ** 2
 
 
-class Conditional:
-    """Effects are in working coding, and `places` holds each row's own among all of them."""
+def _prior_precision(draws: Draws, term: Effects) -> Array:
+    """Columns by columns by draws, in working coding."""
+    inverse = np.linalg.inv(np.linalg.solve(term.basis, draws.root_of(term).transpose(2, 0, 1)))
+    return np.ascontiguousarray((inverse.mT @ inverse).transpose(1, 2, 0))
 
-    def __init__(self, model: Model, draws: Draws) -> None:
-        (predictor,) = model.predictors
-        self.model, self.draws, matrices = model, draws, predictor.placed.matrices
-        self.fixed, self.coefficients = matrices.fixed, draws.coefficients[predictor.name]
-        self.target = model.data["y"][:, 0] - matrices.offset
-        none = np.empty((len(self.target), 0), int)
-        self.places = np.hstack([none, *(term.positions.T[term.codes] for term in model.effects)])
-        slopes = np.hstack([none, *(term.slopes for term in model.effects)], dtype=float)
-        self.columns, self.effects = self._spread(slopes), draws.working_effects(model)
-        weighted = (self.columns * model.precisions[:, None]).T.tocsr()
-        gram = (weighted @ self.columns).sorted_indices()
+
+class Conditional:
+    """Scores chunks of the training rows. Effects are in working coding."""
+
+    def __init__(self, population: Population) -> None:
+        self.model, self.draws = model, draws = population.model, population.draws
+        self.evaluation = Evaluation(population, model.layout, "distribution")
+        columns = effect_columns(model)
+        weighted = (columns[:, :-1] * model.precisions[:, None]).T.tocsr()
+        gram = (weighted @ columns[:, :-1]).sorted_indices()
         scale = draws.scalars[name] ** -2 if (name := model.residual_sd) else np.ones(draws.count)
-        # Of the log posterior in the effects; `_add_priors` completes it.
-        self.gradient = (weighted @ self.fixed) @ -self.coefficients
-        self.gradient += (weighted @ self.target)[:, None]
-        self.gradient -= gram @ self.effects
-        self.gradient *= scale
-        precisions, typical = self._add_priors()
-        self.precisions = np.vstack([scale, *precisions])
+        priors = [_prior_precision(draws, term) for term in model.effects]
+        self.precisions = np.vstack([scale, *(x.reshape(-1, draws.count) for x in priors)])
+        self.gradient = self._gradient(weighted, gram, scale, priors)
+        # The stiffest draws rule this mean, so directions avoid effects whose SD may be 0.
+        stiffness = block_diag(np.empty((0, 0)), *((x / scale).mean(axis=2) for x in priors))
+        self.directions, self.loadings = self._aim(columns, gram, stiffness)
         # Leverage can be near 1 in a few draws alone, as where sigma approaches 0. So those with
         # each effect's lowest and highest precision against the noise are checked by themselves.
-        ratios = [x / scale for each in precisions for x in each[:: math.isqrt(len(each)) + 1]]
+        ratios = [x / scale for each in priors for x in each.diagonal().T]
         order = np.argsort(np.reshape(ratios, (-1, draws.count)), axis=1)
         self.rare = np.vstack([order[:, :RARE_DRAWS], order[:, -RARE_DRAWS:]])
         self.usual = spaced(np.arange(draws.count), USUAL_DRAWS)
-        self._aim(slopes, gram, block_diag(np.empty((0, 0)), *typical) / np.median(scale))
 
-    def _spread(self, values: Array) -> Any:
-        """Sparse rows by all effects, from a value for each of a row's own."""
-        ends = np.arange(len(values) + 1) * values.shape[1]
-        shape = (len(values), self.model.effect_count)
-        return sparse.csr_array((values.ravel(), self.places.ravel(), ends), shape)
+    def _gradient(self, weighted: Any, gram: Any, scale: Array, priors: list[Array]) -> Array:
+        """Of the log posterior, as effects by draws."""
+        model, (predictor,) = self.model, self.model.predictors
+        matrices = predictor.placed.matrices
+        pull = weighted @ (model.data["y"][:, 0] - matrices.offset)
+        against = weighted @ matrices.fixed
+        gradient = np.empty((model.effect_count, self.draws.count))
 
-    def _add_priors(self) -> tuple[list[Array], list[Array]]:
-        """Returns each term's prior precision, as entries by draws, and a typical one."""
-        precisions, typical = [], []
-        for term in self.model.effects:
-            root = np.linalg.solve(term.basis, self.draws.root_of(term).transpose(2, 0, 1))
-            inverse = np.linalg.inv(root)
-            precision = np.einsum("sca,scb->abs", inverse, inverse)
-            span = slice(term.start, term.start + term.positions.size)
-            effects = self.effects[span].reshape(*term.positions.shape, -1)
-            self.gradient[span] -= np.einsum("abs,bjs->ajs", precision, effects).reshape(
-                term.positions.size, -1
-            )
-            precisions.append(precision.reshape(-1, len(root)))
-            sizes = np.einsum("sab,sab->s", root, root)  # their mean need not exist
-            shape = np.einsum("sac,sbc,s->ab", root, root, 1 / sizes) / len(root)
-            typical.append(np.linalg.inv(shape * np.median(sizes)))
-        return precisions, typical
+        def fill(chunk: slice) -> None:
+            draws = self.draws[chunk]
+            effects = draws.working_effects(model)
+            part = pull[:, None] - against @ draws.coefficients[predictor.name] - gram @ effects
+            part *= scale[chunk]
+            for term, prior in zip(model.effects, priors, strict=True):
+                for places, entries in zip(term.positions, prior[..., chunk], strict=True):
+                    part[term.positions] -= entries[:, None] * effects[places]
+            gradient[:, chunk] = part
 
-    def _aim(self, slopes: Array, gram: Any, prior: Array) -> None:
-        """Directions that move each row's predictor by 1, and their `loadings` on `precisions`."""
-        count, width = slopes.shape
-        directions, curvature = np.zeros(slopes.shape), np.full(count, RIGID)
+        chunks = row_chunks(self.draws.count, 8 * model.effect_count)  # to stay in the caches
+        list(in_threads(fill, chunks, self.evaluation.population.n_jobs))
+        return gradient
+
+    def _aim(self, columns: Any, gram: Any, prior: Array) -> tuple[Any, Array]:
+        """Directions that move each row's predictor by 1, and their loadings on `precisions`.
+
+        A row's direction solves the equations of its own effects, with all others held still.
+        """
+        count, width = shape = columns.shape[0], len(prior)
+        places, slopes = columns.indices.reshape(shape), columns.data.reshape(shape)
+        directions, curvature = np.zeros(shape), np.full(count, RIGID)
         moved = np.flatnonzero(slopes.any(axis=1))
         for rows in (moved[chunk] for chunk in row_chunks(len(moved), width**2)):
-            places = self.places[rows]
-            pairs = np.repeat(places, width, axis=1).ravel(), np.tile(places, width).ravel()
+            pairs = np.repeat(places[rows], width).ravel(), np.tile(places[rows], width).ravel()
             local = gram[pairs].reshape(-1, width, width)
             pulled = np.linalg.solve(local + prior, slopes[rows, :, None])[..., 0]
             directions[rows] = pulled = pulled / np.vecdot(pulled, slopes[rows])[:, None]
             curvature[rows] = np.einsum("ia,iab,ib->i", pulled, local, pulled)
         ends = np.cumsum([len(term.positions) for term in self.model.effects], dtype=int)
         products = (x[:, :, None] * x[:, None] for x in np.split(directions, ends, axis=1))
-        self.loadings = np.column_stack([curvature, *(x.reshape(count, -1) for x in products)])
-        self.directions = self._spread(directions)
+        entries = directions.ravel(), columns.indices, columns.indptr
+        return (
+            sparse.csr_array(entries, (count, self.model.effect_count)),
+            np.column_stack([curvature, *(x.reshape(count, -1) for x in products)]),
+        )
 
     def __call__(self, rows: Array) -> Scored:
         model, draws = self.model, self.draws
-        residual = self.fixed[rows] @ -self.coefficients
-        residual += self.target[rows, None]
-        residual -= self.columns[rows] @ self.effects
+        (linear,) = self.evaluation.parameters(rows).values()
+        residual = model.data["y"][rows] - linear[:, 0]
         fitted = log_mean(row_densities(model, draws, rows, residual, 0.0, inside=False))
         variance = 1 / (self.loadings[rows] @ self.precisions)
         residual -= variance * (self.directions[rows] @ self.gradient)

@@ -125,7 +125,8 @@ def _first_pass(posterior: Posterior, held: HeldOut) -> Iterator[Scored]:
     """All sets under all of the fit's draws. That is not sound if more must be integrated out."""
     model, every = posterior.model, np.arange(len(held))
     if model.is_linear_normal and held.is_single:
-        return Population.of(posterior).each(Conditional(model, posterior.draws), every)
+        population = Population.of(posterior)
+        return population.each(Conditional(population), every)
     is_sound = np.full(len(held), not model.is_linear_normal)
     is_sound[list(find_local(model, held, every, None))] = False
     return (Scored(sets, x, is_sound[sets], log_mean(x)) for sets, x in _fitted(posterior, held))
