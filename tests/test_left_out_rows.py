@@ -82,3 +82,9 @@ def test_leverage_that_only_draws_with_a_tiny_sigma_have_is_noticed():
     data = table(120, 20, 2.0).assign(item=lambda t: t.g, g=np.arange(120))
     model = normal("y ~ x + (1|g) + (1|item)", data, priors=PRIORS)
     assert hl.loo(model).elpd == pytest.approx(by_dense_algebra(model, data).sum(), abs=0.2)
+
+
+def test_the_only_rows_of_levels_that_their_prior_holds_need_no_refit():
+    data = table(30, 5, 0.1).assign(site=np.maximum(np.arange(30) - 26, 0))
+    result = hl.loo(normal("y ~ C(site)", data, prior_scale=0.01))
+    assert result.reliable and not result.refits

@@ -137,6 +137,7 @@ def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | Non
     model, verbose, meter = posterior.model, posterior.settings.verbose, pointwise.ErrorMeter()
     fitted, elpd = np.empty((2, len(held)))
     passed, form = np.zeros(len(held), dtype=bool), None
+    is_sole = np.isin(np.arange(len(held)), must_be_refitted(model, held))
 
     def leave_out(sets: Array, densities: Array) -> None:
         elpd[sets], passed[sets], influence = pointwise.loo_terms(densities)
@@ -145,14 +146,14 @@ def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | Non
 
     with progress_bar(len(held), "Leaving out", verbose) as bar:
         for sets, densities, is_sound, fitted_here in _first_pass(posterior, held):
-            fitted[sets] = fitted_here
-            leave_out(sets[is_sound], densities if is_sound.all() else densities[is_sound])
+            fitted[sets], kept = fitted_here, is_sound & ~is_sole[sets]
+            leave_out(sets[kept], densities if kept.all() else densities[kept])
         if len(rest := np.flatnonzero(~passed)):
             form = _exact_form(posterior, held)
             for chunk in _held_out_densities(posterior, form, posterior.draws, held, rest):
                 leave_out(*chunk)
     if form is None:
-        passed[must_be_refitted(model, held)] = False
+        passed[is_sole] = False
     failed = np.flatnonzero(~passed)
     refits, problem = [], None
     if len(failed) > most_refits:
