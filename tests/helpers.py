@@ -109,9 +109,7 @@ def small(kind):
         return hl.HierarchicalResponseTime("rt ~ cond + (1|subject)"), data
     if kind == "recognition":
         data = hl.datasets.make_recognition(5, 30, n_ratings=4, random_state=SEED)
-        # Five people cannot inform correlations, and such a fit may warn: see docs/limits.md.
-        options = {"ratings": [1, 2, 3, 4], "correlated": False}
-        return hl.DualProcessRecognition("rating ~ 1 + (1|subject)", **options), data
+        return hl.DualProcessRecognition("rating ~ 1 + (1|subject)", ratings=[1, 2, 3, 4]), data
     if kind == "learning":
         data = hl.datasets.make_learning(6, 2, 8, rate=0.3, random_state=SEED)
         return hl.EstesLearning(

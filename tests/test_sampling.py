@@ -202,23 +202,26 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
 
 
 @pytest.mark.parametrize(
-    ("found", "steps", "expected"),
+    ("found", "steps", "target", "expected"),
     [
-        (Diagnostics(0, 1.001, 700), 10, None),
-        (Diagnostics(0, 1.02, 500), 10, (6, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.2, 20), 10, (10, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.2, 20), 1e5, (4, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(3, 1.001, 3000), 10, (1, 0.95, 0.125)),
-        (Diagnostics(3, np.nan, np.nan), 10, (20, 0.95, 0.125)),
+        (Diagnostics(0, 1.001, 700), 10, 0.8, None),
+        (Diagnostics(0, 1.001, 450), 10, 0.8, (5, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.02, 500), 10, 0.8, (4, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.02, 500), 10, 0.95, (4, 0.975, 0.2)),
+        (Diagnostics(0, 1.2, 20), 10, 0.8, (20, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.2, 20), 1e5, 0.8, (8, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(3, 1.2, 20), 1e5, 0.8, (2, 0.95, 0.15)),
+        (Diagnostics(3, 1.001, 3000), 10, 0.8, (1, 0.95, 0.2)),
+        (Diagnostics(3, np.nan, np.nan), 10, 0.8, (20, 0.95, 0.15)),
     ],
 )
 def test_the_second_run_answers_what_went_wrong_within_its_budget(
-    found, steps, expected, sleep_fit
+    found, steps, target, expected, sleep_fit
 ):
-    statistics = {"n_steps": np.full(4000, steps), "step_size": 0.5}
+    statistics = {"n_steps": np.full(4000, steps), "step_size": 0.6}
     first = replace(sleep_fit.posterior_, diagnostics=found, statistics=statistics)
-    run = schedule.second_run(nuts.Run(1000, 200, 4, 0.8), first, SimpleNamespace(cost=1000))
-    assert (run and (run.thin, round(run.target_accept, 2), run.largest_step)) == expected
+    run = schedule.second_run(nuts.Run(1000, 200, 4, target), first, SimpleNamespace(cost=1000))
+    assert (run and (run.thin, run.target_accept, run.largest_step)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("options", [{"chains": 1, "draws": 2000}, {"draws": 4, "tune": 2}])

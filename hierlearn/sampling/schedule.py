@@ -26,9 +26,8 @@ SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coord
 SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
-SMALL_STEP = 0.2
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, AMPLE_ESS, WANTED_ESS, MOST_THINNING = 500, 900, 3000, 10
+MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 2000, 20
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -90,29 +89,17 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     if not (diverged or is_slow or may_have_modes):
         return None
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
-    wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
-    room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
-    thin = int(max(1, min(wanted, MOST_THINNING, budget / (2 * spent), room)))
-    step = float(np.median(first.statistics["step_size"]))
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
-    # run of a hard posterior has more chances to diverge, so it too takes smaller steps.
-    is_careful, is_cheap = (
-        is_free and run.target_accept >= CAREFUL_TARGET,
-        4 * thin * spent < MOST_WORK,
-    )
-    has_long_tail = is_slow and (
-        8 * thin * spent < MOST_WORK if diverged else is_careful and is_cheap and step < SMALL_STEP
-    )
-    is_hard = is_careful and (is_cheap or thin * found.least_ess > 2 * AMPLE_ESS)
-    if has_long_tail:  # which smaller steps alone would not get through
-        thin = min(2 * thin, room)
-    elif is_hard and not is_cheap:  # it has draws to spare, which pay for the smaller steps
-        thin = -(-thin // 2)
-    if diverged or (is_hard and not has_long_tail):
-        is_affordable = diverged and (has_long_tail or 4 * thin * spent < nuts.QUICK_WORK)
-        run = replace(run, largest_step=step / (4 if is_affordable else 2))
+    # run of a hard posterior goes further into its tails, so it too takes smaller steps.
+    if diverged or (is_free and run.target_accept >= CAREFUL_TARGET):
+        step = float(np.median(first.statistics["step_size"]))
+        times = 4 if diverged and is_slow else 3
+        run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
+    wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
+    room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
+    thin = int(max(1, min(wanted, MOST_THINNING, budget / spent, room)))
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
     steps = 2 * budget / nuts.work(density, np.array(run.chains * run.draws * thin))
     depth = int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
