@@ -25,6 +25,7 @@ from hierlearn.engine.values import (
 )
 from hierlearn.forms.form import Form
 from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.forms.tail import Tail
 from hierlearn.model.draws import Draws
 
 FEWEST_TO_LEARN_FROM = 50
@@ -60,11 +61,15 @@ class Partition:
 
 @dataclass(frozen=True)
 class Target:
-    """The part of `partition` that belongs to `mode`, in a preconditioner's coordinates."""
+    """The part of `partition` that belongs to `mode`, in a preconditioner's coordinates.
+
+    Any long `tail` in those is shortened.
+    """
 
     preconditioner: Preconditioner
     partition: Partition | None = None
     mode: int = 0
+    tail: Tail | None = None
 
     @classmethod
     def fit(
@@ -77,21 +82,26 @@ class Target:
     ) -> Self:
         """With coordinates that suit draws from it."""
         points = form.locate(draws, rng) if draws.count >= FEWEST_TO_LEARN_FROM else None
-        return cls(Preconditioner.fit(form, points), partition, mode)
+        preconditioner, count = Preconditioner.fit(form, points), len(form.hyperparameters)
+        if points is None:
+            return cls(preconditioner, partition, mode)
+        coefficients = slice(count, count + form.model.coordinate_count)
+        tail = Tail.find(preconditioner.from_form(points), coefficients)
+        return cls(preconditioner, partition, mode, tail)
 
     @property
     def form(self) -> Form:
         return self.preconditioner.form
 
     def terms(self, point: Operand) -> list[Summand]:
+        point, jacobian = self.tail.apply(point) if self.tail else (point, 0.0)
         state = self.preconditioner.state(point)
-        if self.partition is None:
-            return state.terms
-        return [*state.terms, (self.partition.log_weight(self.mode, state.joint), 1)]
+        weight = self.partition.log_weight(self.mode, state.joint) if self.partition else 0.0
+        return [*state.terms, (jacobian + weight, 1)]
 
     @cached_property
     def density(self) -> Program:
-        if self.partition is None:
+        if not (self.partition or self.tail):
             return self.preconditioner.density
         point = inputs(self.form.size)
         return Program(point, total(self.terms(point)), differentiable=True)
@@ -102,8 +112,10 @@ class Target:
 
     def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         """The sampler's points for these draws."""
-        return self.preconditioner.from_form(self.form.locate(draws, rng))
+        points = self.preconditioner.from_form(self.form.locate(draws, rng))
+        return self.tail.invert(points) if self.tail else points
 
     def draws(self, points: Array, rng: np.random.Generator, n_jobs: int | None) -> Draws:
-        """The model's parameters at the sampler's points, which it overwrites."""
+        """The model's parameters at the sampler's points, which it may overwrite."""
+        points = self.tail.moved(points) if self.tail else points
         return self.form.expand(self.preconditioner.to_form(points), rng, n_jobs)
