@@ -39,14 +39,15 @@ def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
         return float(guide.value(point)), point
 
     peaks, idle = [climb(form.mode)], 0
-    for number in range(np.clip(form.size // COORDINATES_PER_ROUND, *ROUNDS)):
+    for number in range(ROUNDS[1]):
         known, starts = len(peaks), _starts(form, rng, is_first=number == 0)
         for peak in map(climb, starts[np.isfinite(guide.value(starts))]):
             if _is_sound(form, peak[1]):
                 _note(guide, peak, peaks)
         # The more peaks there are, the likelier is another with a small basin.
         idle = idle + 1 if len(peaks) == known else 0
-        if idle >= min(len(peaks), 3):
+        most = max(ROUNDS[0], form.size // COORDINATES_PER_ROUND, min(len(peaks), MOST_MODES))
+        if idle >= min(len(peaks), 3) or number + 1 >= most:
             break
     if len(peaks) == 1:
         return [form], False
