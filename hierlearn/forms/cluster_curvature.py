@@ -22,7 +22,8 @@ class ClusterCurvature:
     """
 
     def __init__(self, cluster: Cluster, among: Any, steps: Array, prior_root: Array) -> None:
-        places, self.prior_root = cluster.positions.ravel(), prior_root
+        places, self._reversal = cluster.positions.ravel(), cluster.reversal
+        self.prior_root = prior_root = prior_root[:, cluster.reversal]
         size, real = places.size, np.flatnonzero(places >= 0)
         self.selection = sparse.csr_array(
             (np.ones(len(real)), (real, places[real])), (size, len(steps))
@@ -35,9 +36,7 @@ class ClusterCurvature:
         self.between.eliminate_zeros()
         self.information = _positive(blocks, steps[cluster.positions.T])
         inner = np.eye(cluster.width) + prior_root.T @ self.information @ prior_root
-        self._inverse_root = np.linalg.inv(np.linalg.cholesky(inner[:, ::-1, ::-1])).mT[
-            :, ::-1, ::-1
-        ]
+        self._inverse_root = np.linalg.inv(np.linalg.cholesky(inner)).mT
         order = np.arange(size).reshape(cluster.positions.shape).T
         entries = np.reshape(np.broadcast_arrays(order[:, :, None], order[:, None, :]), (2, -1))
         self.whitening = sparse.csr_array(((prior_root @ self._inverse_root).ravel(), entries))
@@ -69,12 +68,13 @@ class ClusterCurvature:
         left, turn = np.linalg.eigh(span.T @ (self.precision @ span) - explained @ explained.T)
         vectors = span @ turn
         split = vectors.reshape(len(self.prior_root), len(self.information), -1)
-        # No direction can be wider than the prior.
-        widest = ((self._inverse_root @ split.transpose(1, 0, 2)) ** 2).sum(axis=(0, 1))
-        ratio = 1 / np.maximum(np.maximum(left, 1e-15), widest)
+        # The prior's precision along each direction, by column. None is wider than that allows.
+        held = ((self._inverse_root @ split.transpose(1, 0, 2)) ** 2).sum(axis=0)[self._reversal].T
+        ratio = 1 / np.maximum(np.maximum(left, 1e-15), held.sum(axis=1))
         kept = ratio > WORTH_STRETCHING
-        growth = (ratio - 1)[:, None] * (split**2).sum(axis=1).T / (self.prior_root**2).sum(axis=1)
-        return vectors[:, kept], growth[kept]
+        shares = held[kept] / held[kept].sum(axis=1, keepdims=True)
+        at_one = np.log(ratio[kept] - 1) - shares @ np.log((self.prior_root**2).sum(axis=1))
+        return vectors[:, kept], np.column_stack([at_one, shares])
 
 
 def _positive(blocks: Array, steps: Array) -> Array:

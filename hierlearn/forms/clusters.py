@@ -78,6 +78,16 @@ class Cluster:
                 result[start:end, start:end] = roots[model.covariance_blocks.index(block)]
         return result
 
+    @property
+    def reversal(self) -> Array:
+        """The width's order with each level's effects reversed.
+
+        With its columns so, a prior root gives a triangular posterior root. Any other would turn
+        with the correlations, away from the directions that are stretched.
+        """
+        widths = np.repeat([len(x.positions) for x in self.members], self.levels_per_component)
+        return np.repeat(2 * widths.cumsum() - widths - 1, widths) - np.arange(self.width)
+
     def split(self, vector: Operand) -> Array:
         """A vector of width times components entries, as one operand for each of the width."""
         places = np.arange(self.positions.size).reshape(self.positions.shape)

@@ -19,7 +19,8 @@ class Site:
     """The likelihood of each of a cluster's components: exp(pull'u - u' information u / 2).
 
     Along `directions` the coefficients can stand in for the effects (their mean, say), so there
-    the posterior variance exceeds a lone component's, by the share `growth` @ prior variances.
+    the posterior variance exceeds a lone component's, by a share whose log is `growth` @ (1, the
+    logs of the prior variances).
     `ties` are what joins the components, once they are standardised.
 
     A nested cluster comes after the coefficients instead. Its pull is less by `coupling` @ those

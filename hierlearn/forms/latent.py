@@ -62,17 +62,14 @@ class _Standardisation:
         if site.coupling is not None:
             taken = product(site.coupling, free) + product(site.parents, effects)
             pull = pull - site.cluster.split(taken)
-        self.prior_root = site.cluster.root(model, scales.roots)
+        self.prior_root = site.cluster.root(model, scales.roots)[:, site.cluster.reversal]
         variances: Any = (self.prior_root * self.prior_root).sum(axis=1)
-        # Factored from the last row up, the effects' root is triangular. Any other would turn
-        # with the correlations, away from the directions to be stretched.
-        self.root = posterior_root(self.prior_root[:, ::-1], operands(site.information))[
-            ::-1, ::-1
-        ].T
-        self.shift = solve_transposed(self.root, self.prior_root.T @ pull)
-        self.stretch = (
-            apply("sqrt", 1.0 + operands(site.growth.T) @ variances) if site.growth.size else 1.0
-        )
+        self.root = posterior_root(self.prior_root, operands(site.information))
+        self.shift = solve_lower(self.root, self.prior_root.T @ pull)
+        self.stretch: Operand = 1.0
+        if site.growth.size:
+            logs = np.array([1.0, *(apply("log", each) for each in variances)], dtype=object)
+            self.stretch = apply("sqrt", 1.0 + apply("exp", operands(site.growth.T) @ logs))
 
     def _stretched(self, vector: Operand, stretch: Operand) -> Operand:
         directions = self.site.directions
@@ -81,7 +78,7 @@ class _Standardisation:
     def effects(self, part: Operand) -> tuple[Array, list[Summand]]:
         """The effects, and their log prior with the Jacobian."""
         cluster, part = self.site.cluster, part - product(self.site.ties, part)
-        standardised = solve_lower(
+        standardised = solve_transposed(
             self.root, self.shift + cluster.split(self._stretched(part, self.stretch))
         )
         each = (
@@ -97,10 +94,13 @@ class _Standardisation:
         cluster = self.site.cluster
         real = cluster.positions >= 0
         rows = [take(effects, np.maximum(places, 0)) for places in cluster.positions]
-        standardised = solve_lower(self.prior_root, np.array(rows, dtype=object)) * operands(real)
+        standardised = solve_lower(
+            self.prior_root[:, cluster.reversal], np.array(rows, dtype=object)
+        )
+        standardised = standardised[cluster.reversal] * operands(real)
         standardised = standardised + cluster.split(padding) * operands(~real)
         return self._stretched(
-            cluster.join(self.root @ standardised - self.shift), 1.0 / self.stretch
+            cluster.join(self.root.T @ standardised - self.shift), 1.0 / self.stretch
         )
 
 
