@@ -124,7 +124,8 @@ def _result(
 def _first_pass(posterior: Posterior, held: HeldOut) -> Iterator[Scored]:
     """All sets under all of the fit's draws. That is not sound if more must be integrated out."""
     model, every = posterior.model, np.arange(len(held))
-    if model.is_linear_normal and held.is_single:
+    # Without variance parameters, the exact route has no Monte Carlo error at all.
+    if model.is_linear_normal and held.is_single and model.hyperparameters:
         population = Population.of(posterior)
         return population.each(Conditional(population), every)
     is_sound = np.full(len(held), not model.is_linear_normal)

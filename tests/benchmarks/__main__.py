@@ -131,13 +131,14 @@ def columns():
 def series():
     short, long = (show(f"one series of {n}", run("long_series", n)) for n in (10, 1000))
     target("twice the rows, half in one series", long["seconds"] / short["seconds"], high=3)
-    now = show("series effects", run("series_effects"))
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "hierlearn"])
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
         paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join([folder, os.getcwd()])}
-        before = show("series effects, first release", run("series_effects", **paths))
-    target("times the first release's speed", before["seconds"] / now["seconds"], low=5)
+        for curve in ("all_at_once", "exponential"):
+            now = show(curve, run("series_effects", curve))
+            before = show(f"{curve}, first release", run("series_effects", curve, **paths))
+            target("times the first release's speed", before["seconds"] / now["seconds"], low=5)
 
 
 def responses():

@@ -250,13 +250,14 @@ def long_series(longest):
     return _refitted(hl.EstesLearning("log(rt) ~ 1 + (1|learner)"), data, 3)
 
 
-def series_effects():
+def series_effects(curve):
     """Written out, so that it is the same model in the first release."""
     import hierlearn as hl
 
     own = dict.fromkeys(["start", "end", "rate"], "~ 1 + (1|subject) + (1|subject:item)")
-    model = hl.EstesLearning("log(rt) ~ 1", series=["subject", "item"], **own)
-    return _refitted(model, hl.datasets.make_learning(8, 6, 20, random_state=0), 3)
+    model = hl.EstesLearning("log(rt) ~ 1", series=["subject", "item"], curve=curve, **own)
+    data = hl.datasets.make_learning(12, 4, curve="exponential", rate_sd=1, random_state=0)
+    return _refitted(model, data, 3)
 
 
 def many_refits():
