@@ -149,10 +149,10 @@ def test_shrinkage_draws_each_person_around_their_own_group():
 def test_seeds_differ_by_their_monte_carlo_error_and_share_their_weight(fit, response, method):
     models = [
         fit(f"{response} ~ x + (1|subject)", experiment(), random_state=10 * SEED + i)
-        for i in range(6)
+        for i in range(8)
     ]
     table = hl.compare(models, method, cv=3 if method == "kfold" else None)
-    np.testing.assert_allclose(table.stacking_weight, 1 / 6)
+    np.testing.assert_allclose(table.stacking_weight, 1 / 8)
     errors = table[f"elpd_{method}_diff_se"].iloc[1:]
     assert (table[f"elpd_{method}_diff"].iloc[1:] > -4 * errors).all()
     assert errors.mean() < 8 * table[f"elpd_{method}"].std()
