@@ -104,7 +104,7 @@ class CrossProducts:
 
     def with_effects(self, columns: Any) -> tuple[Any, Any]:
         """Of the effects inside, and of those outside, with any columns."""
-        found = self.effects.T.tocsr() @ (sparse.diags_array(self.model.precisions) @ columns)
+        found = (self.effects * self.model.precisions[:, None]).T.tocsr() @ columns
         return found[self.inside.ravel()], found[self.outside]
 
     def noise(self, scales: Scales) -> tuple[Operand, Summand]:

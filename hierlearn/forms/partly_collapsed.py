@@ -54,8 +54,9 @@ class PartlyCollapsed(Joint):
         self.variate_count = self.products.inside.size
         among = self.products.outside_outside
         self._halved = sparse.tril(among, -1) + sparse.diags_array(among.diagonal() / 2)
-        self._absorbed, rest = _absorbed(model, self.products.outside)
-        self._inside_rest = self.products.with_effects(rest)[0]
+        fixed = model.predictors[0].placed.matrices.fixed
+        self._absorbed = _absorbed(model, fixed, self.products.outside)
+        self._inside_rest = self.products.with_effects(fixed)[0] * ~self._absorbed.any(axis=0)
         super().__init__(model, [cluster for cluster in clusters if cluster is not largest])
 
     def _parts(self, coordinates: Operand, effects: Operand) -> tuple[Operand, Operand, Operand]:
@@ -97,10 +98,8 @@ class PartlyCollapsed(Joint):
         self, scales: Scales, coordinates: Operand, effects: Operand, variates: Operand
     ) -> Operand:
         assert self.elimination
-        (outside, _, sums), precision = (
-            self._parts(coordinates, effects),
-            self.products.noise(scales)[0],
-        )
+        outside, _, sums = self._parts(coordinates, effects)
+        precision = self.products.noise(scales)[0]
         spread = self.elimination.spread(self.model, scales, precision)[0]
         inside = self.elimination.drawn(spread, sums * precision, variates)
         return assemble(self.model.effect_count, [(self.products.outside, outside), *inside])
@@ -119,11 +118,9 @@ class PartlyCollapsed(Joint):
         return (placing.T @ among @ placing * precision).tocsr()
 
 
-def _absorbed(model: Model, outside: Array) -> tuple[Array, Array]:
-    """The fixed columns that can join the intercepts outside, by effect, and the others by row."""
-    fixed = model.predictors[0].placed.matrices.fixed
+def _absorbed(model: Model, fixed: Array, outside: Array) -> Array:
+    """For each effect outside, its value of the fixed columns that join it as an intercept."""
     by_effect = np.zeros((model.effect_count, fixed.shape[1]))
     for effects in (x for x in model.effects if x.positions[0, 0] in outside):
-        by_effect[effects.positions[0]] = by_level = effects.absorbed(fixed)
-        fixed = fixed * ~by_level.any(axis=0)
-    return by_effect[outside], fixed
+        by_effect[effects.positions[0]] = effects.absorbed(fixed) * ~by_effect.any(axis=0)
+    return np.asarray(by_effect[outside])
