@@ -10,6 +10,7 @@ from scipy.stats import norm
 import hierlearn as hl
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.forms import clusters, partly_collapsed
+from hierlearn.forms.choice import choose_form
 from hierlearn.forms.clusters import find_clusters, single
 from hierlearn.forms.collapsed import Collapsed
 from hierlearn.forms.cross_products import Elimination
@@ -291,3 +292,9 @@ def test_pm_sample_of_the_graph_agrees_with_the_fit(estimator, table):
     for name, row in summary.iterrows():
         assert float(theirs[name].mean()) == pytest.approx(row["mean"], abs=0.2 * row["sd"]), name
         assert float(theirs[name].std()) == pytest.approx(row["sd"], rel=0.15), name
+
+
+def test_one_row_to_a_group_is_collapsed_beside_a_crossed_factor():
+    table = designs.crossed(np.random.default_rng(SEED), "normal", 10).assign(row=range(500))
+    model = hl.HierarchicalNormal("y ~ x + (1|row) + (1|item)")
+    assert choose_form(model.definition.build(table.assign(item=table.item % 60))).pooled

@@ -88,3 +88,17 @@ def test_the_only_rows_of_levels_that_their_prior_holds_need_no_refit():
     data = table(30, 5, 0.1).assign(site=np.maximum(np.arange(30) - 26, 0))
     result = hl.loo(normal("y ~ C(site)", data, prior_scale=0.01))
     assert result.reliable and not result.refits
+
+
+def test_an_outlier_that_is_alone_in_its_group_is_predicted_by_the_tail_of_the_group_sd():
+    rng, g = np.random.default_rng(SEED), np.append(0, np.repeat(np.arange(1, 20), 4))
+    y = rng.normal(rng.normal(0, 0.1, 20)[g]) + 10 * (g == 0)
+    priors = {"Intercept": 0, "sigma": 1, "sd(Intercept|g)": hl.Prior("HalfNormal", sigma=5)}
+    found = hl.loo(normal("y ~ 1 + (1|g)", pd.DataFrame({"y": y, "g": g}), priors=priors))
+    sds, sizes = np.linspace(0, 10, 4001)[:, None], np.bincount(g)
+    groups = stats.norm.logpdf(np.bincount(g, y) / sizes, 0, np.sqrt(sds**2 + 1 / sizes))
+    whole, rest = (
+        special.logsumexp(stats.norm.logpdf(sds[:, 0], 0, 5) + x.sum(axis=1))
+        for x in (groups, groups[:, 1:])
+    )
+    assert found.pointwise[0] == pytest.approx(whole - rest, abs=0.15)

@@ -1,15 +1,17 @@
 """The quick routes to a mixture's quantiles, against SciPy's distribution functions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
+import hierlearn as hl
 from hierlearn.design.syntax import parse
 from hierlearn.family import Continuous, Counts, Outcome
 from hierlearn.models.count import Events
 from hierlearn.models.response_time import ExGaussianTimes, ShiftedTimes
 from hierlearn.models.student import HeavyTailed
-from tests.helpers import SEED
+from tests.helpers import SEED, draws
 
 PLAIN = Outcome.parse(parse("y ~ 1")[0])
 ONES = {"trials": np.ones(6)}
@@ -95,3 +97,27 @@ def test_successes(probability, typical, trials):
     response, each = Counts(Outcome.parse(parse("p(k, n) ~ 1")[0])), trials * np.arange(1.0, 7)
     found = response.quantile(logs, {"trials": each}, probability)
     check_counts(found, stats.binom(each[:, None], special.expit(logits)), probability)
+
+
+def test_a_new_groups_far_tail_has_its_probability():
+    rng, g = np.random.default_rng(SEED), np.repeat(np.arange(8), 6)
+    data = pd.DataFrame({"g": g, "k": rng.poisson(5000 * np.exp(rng.normal(size=8)[g]))})
+    model = hl.HierarchicalCount("k ~ 1 + (1|g)", distribution="poisson", random_state=SEED)
+    centre, sd = (draws(model.fit(data), name) for name in ("Intercept", "sd(Intercept|g)"))
+    for kind in ("response", "mean"):
+        upper = model.predict_interval(pd.DataFrame({"g": [99]}), 0.999, kind=kind).upper.item()
+        assert stats.norm.sf(np.log(upper), centre, sd).mean() == pytest.approx(5e-4, rel=0.15)
+
+
+@pytest.mark.parametrize("shape", [{}, {"shape": np.full((2, 100), 0.5)}])
+def test_counts_beyond_whole_numbers_neither_wrap_around_nor_stop_a_draw(shape):
+    distribution = {"log_mean": np.repeat([[1.0], [60.0]], 100, axis=1)} | shape
+    context = {"trials": np.ones(2)}
+    usual, huge = Events(PLAIN).quantile(distribution, context, 0.975)
+    assert usual == (stats.nbinom(0.5, 0.5 / (0.5 + np.e)) if shape else stats.poisson(np.e)).ppf(
+        0.975
+    )
+    assert huge == np.inf
+    assert (
+        np.median(Events(PLAIN).draw(distribution, context, np.random.default_rng(SEED))[1]) > 1e15
+    )

@@ -1,5 +1,6 @@
 """WAIC, DIC, leave-one-out and k-fold cross-validation of one posterior."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.integrated import integrated_densities
 from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.local_parameters import find_local
+from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import Dic, Elpd
 from hierlearn.forms.choice import collapsed_form
 from hierlearn.forms.collapsed import Collapsed
@@ -26,7 +28,8 @@ from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.schedule import sample_posterior
 
 MOST_REFITS = 50
-FEWEST_EFFECTIVE_DRAWS = 5  # behind a refit's estimate for one unit: an error of about 0.5
+# Behind a refit's estimate for one unit. Its error is then about 0.5, 0.2 and 0.1.
+FEWEST_EFFECTIVE_DRAWS, DOUBTFUL_EFFECTIVE_DRAWS, AMPLE_EFFECTIVE_DRAWS = 5, 25, 100
 
 
 def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]]:
@@ -93,15 +96,27 @@ def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, num
     seed = int(posterior.generator(f"refit {number}").integers(2**31))
     settings = replace(posterior.settings, seed=seed, verbose=False)
     refit = sample_posterior(replace(posterior.model, weights=weights), settings)
-    elpd, problem = np.empty(len(held)), refit.problem
+    elpd, effective, is_heavy = np.empty(len(held)), np.inf, False
     form, meter = _exact_form(posterior, held), pointwise.ErrorMeter()
     for chunk, densities in _held_out_densities(posterior, form, refit.draws, held, sets, weights):
         elpd[chunk], influence = pointwise.log_mean_and_influence(densities)
         meter.add(influence, held.copies[chunk])
-        share = pointwise.effective_share(influence)
-        if not share.min() * densities.shape[1] >= FEWEST_EFFECTIVE_DRAWS:
-            problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
-    return _Refit(elpd[sets], meter.read(), problem and f"In a refit: {problem}")
+        counts = np.nan_to_num(pointwise.effective_share(influence) * densities.shape[1])
+        effective, few = min(effective, counts.min()), counts < DOUBTFUL_EFFECTIVE_DRAWS
+        is_heavy |= not pointwise.loo_terms(-densities[few])[1].all()
+    problem, error = refit.problem, meter.read()
+    is_alone = len(sets) == 1 and (weights + held.weights(sets) == posterior.model.weights).all()
+    if is_alone and effective < AMPLE_EFFECTIVE_DRAWS:
+        # An outlier is predicted by tails that the refit hardly visits. Both integrals are sure.
+        whole, rest = marginal_likelihood(posterior), marginal_likelihood(refit)
+        if whole.reliable and rest.reliable:
+            se = math.hypot(whole.se, rest.se)
+            return _Refit(
+                np.array([whole.value - rest.value]), pointwise.MonteCarloError(se, se), None
+            )
+    if is_heavy or effective < FEWEST_EFFECTIVE_DRAWS:
+        problem = problem or "Too few draws predict some held-out unit at all. Raise draws."
+    return _Refit(elpd[sets], error, problem and f"In a refit: {problem}")
 
 
 def _result(

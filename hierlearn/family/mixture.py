@@ -16,6 +16,7 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from hierlearn.arrays import Array, Arrays
+from hierlearn.design.labels import LARGEST_EXACT_FLOAT
 from hierlearn.engine.lowering import lower
 from hierlearn.engine.values import Operand, as_numbers, data, inputs, take
 from hierlearn.family.averages import Terms, averages
@@ -169,7 +170,9 @@ class Mixture:
         low, start, high = np.quantile(sample, [0.25, probability, 0.75], axis=1)
         if self._graph()[0].dtype.startswith("int"):
             start = count_quantile(rough.cdf, probability, start.round())
-            return count_quantile(self.cdf, probability, start).astype(int)
+            found = count_quantile(self.cdf, probability, start)
+            is_exact = found < LARGEST_EXACT_FLOAT
+            return found.astype(int) if is_exact.all() else np.where(is_exact, found, np.inf)
         return quantile(self.cdf, rough.cdf, probability, start, high - low)
 
     def summed_quantile(
@@ -178,5 +181,7 @@ class Mixture:
         """The same, for counts whose probabilities follow Panjer's recursion."""
         found = summed_quantile(log_first, constant, varying, probability)
         if len(rows := np.flatnonzero(found < 0)):
-            found[rows] = self[rows].quantile(probability)
+            rest = self[rows].quantile(probability)
+            found = found.astype(rest.dtype)
+            found[rows] = rest
         return found

@@ -6,6 +6,7 @@ from hierlearn.forms.form import Form
 from hierlearn.forms.joint import Joint
 from hierlearn.forms.latent import Latent
 from hierlearn.forms.partly_collapsed import PartlyCollapsed, largest_cluster, partial_cost
+from hierlearn.forms.pooled import PooledVariance
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 
@@ -30,6 +31,8 @@ def collapsed_form(model: Model, allowed: float | None = None) -> Collapsed | No
 
 def _break_even(model: Model) -> float | None:
     """The collapsed form's cost at which the partly collapsed one is as quick, if it is as safe."""
+    if PooledVariance.find(model):  # only the collapsed form has coordinates for that ridge
+        return None
     largest, columns = largest_cluster(find_clusters(model, nested=False)), model.coordinate_count
     if model.weights.sum() < ROWS_PER_COLUMN * columns or not (largest or columns > MANY_COLUMNS):
         return None

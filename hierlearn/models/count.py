@@ -28,6 +28,7 @@ UNIT = 0.6  # two conditions' rates then differ by a factor under 1.9 with proba
 # The rate's coefficient of variation, shape^(-1/2), is half-normal: a Poisson is within reach.
 SHAPE_PRIOR = Prior("InverseGamma", alpha=0.5, beta=0.25)
 HUGE_SHAPE = 1e6
+HIGHEST_LOG_MEAN = 39.0  # from which NumPy can still draw a count
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Events(Response):
         return {"value": whole_numbers(table, column(self.outcome.name), remedy)}
 
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
-        mean = pt.exp(distribution["log_mean"])
+        mean = pt.exp(pt.minimum(distribution["log_mean"], HIGHEST_LOG_MEAN))
         if "shape" not in distribution:
             return pm.Poisson.dist(mean)
         return pm.NegativeBinomial.dist(mu=mean, alpha=distribution["shape"])

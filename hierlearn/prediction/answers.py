@@ -15,6 +15,7 @@ from hierlearn.prediction.predictive import summarise
 from hierlearn.sampling.posterior import Posterior
 
 KINDS = ("mean", "response")
+POINTS_IN_A_TAIL, MOST_POINTS = 400, 1_000_000  # for the effects of new groups
 
 
 def predictive_draws(
@@ -82,9 +83,12 @@ def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any)
         means = response.expected(response.exact_mean(distribution), context)
         return np.asarray(np.quantile(means, ends, axis=1).T)
 
+    points = min(MOST_POINTS, round(POINTS_IN_A_TAIL / min(ends)))
     if kind == "mean":
-        return list(summarise(replace(population, absorbs=False), table, "distribution", of_mean).T)
-    return list(map(response.present, summarise(population, table, "distribution", of_response).T))
+        population = replace(population, absorbs=False)
+        return list(summarise(population, table, "distribution", of_mean, points).T)
+    found = summarise(population, table, "distribution", of_response, points)
+    return list(map(response.present, found.T))
 
 
 def standard_deviations(population: Population, table: pd.DataFrame) -> Array:

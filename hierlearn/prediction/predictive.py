@@ -73,8 +73,14 @@ class Evaluation:
             keys += list(np.append(distinct_rows(placed.matrices.columns())[0], -1)[placed.index].T)
         return distinct_rows(keys)
 
-    def has_new_groups(self) -> bool:
-        return any(
+    def samples_effects(self) -> bool:
+        """Whether some effects are unknown, and have no closed form."""
+        population = self.population
+        if population.effects_mode == "typical" or (
+            population.model.residual_sd and population.absorbs
+        ):
+            return False
+        return population.effects_mode == "average" or any(
             (placed.matrices.codes[effects.place] >= effects.positions.shape[1]).any()
             for effects in self.population.model.effects
             if (placed := self.placed[effects.predictor.name])
@@ -124,14 +130,21 @@ def summarise(
     table: pd.DataFrame,
     quantity: Quantity,
     reduce: Callable[[Arrays, Arrays], Array],
+    points: int = 0,
 ) -> Array:
-    """Reduce each row's lanes of a quantity; `reduce` also gets the rows' context."""
+    """Reduce each row's lanes of a quantity; `reduce` also gets the rows' context.
+
+    Unknown effects get about so many `points`, and at least one for each draw.
+    """
     if len(parts := _in_chunks(population, table)) > 1:
-        return np.concatenate([summarise(population, part, quantity, reduce) for part in parts])
+        return np.concatenate([summarise(population, x, quantity, reduce, points) for x in parts])
     model = population.model
     apart = bool(_changing_columns(model, table))
     layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
     evaluation = Evaluation(population, layout, quantity)
+    if (replicates := points // population.draws.count) > 1 and evaluation.samples_effects():
+        population = replace(population, replicates=replicates)
+        evaluation = Evaluation(population, layout, quantity)
     hidden = None
     if "state" in evaluation.kernel.graph.parameters:
         hidden = Evaluation(population, history, "hidden_states")
@@ -172,10 +185,7 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
         raise DataError(f"Column {changing[0]!r} must be constant within each series.")
     layout = model.training.units.arrange(table, population.past)
     evaluation = Evaluation(population, layout, "log_density", running=True)
-    integrates = population.effects_mode == "average" or (
-        population.effects_mode == "fitted" and evaluation.has_new_groups()
-    )
-    if integrates and model.residual_sd is None:
+    if evaluation.samples_effects():
         # A density is sharper than a mean, and a series may meet several new groups.
         wide = any(placed and placed.index.shape[1] > 1 for placed in evaluation.placed.values())
         replicates = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)
