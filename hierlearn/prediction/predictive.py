@@ -141,7 +141,7 @@ def summarise(
     model = population.model
     apart = bool(_changing_columns(model, table))
     layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
-    evaluation = Evaluation(population, layout, quantity)
+    evaluation, given = Evaluation(population, layout, quantity), population
     if (replicates := points // population.draws.count) > 1 and evaluation.samples_effects():
         population = replace(population, replicates=replicates)
         evaluation = Evaluation(population, layout, quantity)
@@ -162,7 +162,9 @@ def summarise(
         if hidden is not None:
             below = softmax(hidden(units)["hidden_states"], axis=1).cumsum(axis=1)[:, :-1]
             shape = (len(below), 1, population.lanes)
-            uniforms = rng.random(shape) if population.independent else population.uniforms[0]
+            # Further points for one row's new group must not change another row's states.
+            shared = np.repeat(given.uniforms[0], population.lanes // given.lanes)
+            uniforms = rng.random(shape) if population.independent else shared
             more["state"] = (below < uniforms).sum(axis=1, keepdims=True).astype(float)
         asked = layout.rows[units] >= 0
         outputs, context = (
