@@ -17,7 +17,7 @@ from hierlearn.forms.preconditioner import Preconditioner
 MOST_LEADING, MOST_PARAMETERS = 40, 3000
 TAILS = 6  # degrees of freedom: the logs of SDs and of g have exponential tails
 SIZES = (1000, 4000, 12000)  # the first round only shapes the proposal
-GOOD_SE, HIGHEST_SE, HIGHEST_PARETO_K = 0.015, 0.05, 0.6
+GOOD_SE, HIGHEST_SE, HIGHEST_PARETO_K = 0.015, 0.03, 0.6
 WORTH_GOOD_SE = 10_000  # the cost of a point, up to which the last round takes some milliseconds
 
 
