@@ -3,23 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from hierlearn.arrays import Array
-from hierlearn.sampling.ratios import log_ratio, variance_of_mean
+from hierlearn.sampling.ratios import Estimate, log_ratio, variance_of_mean
 
 DRAWS_PER_DENSE_COORDINATE = 20
 NUMBERS_PER_CHUNK = 2_000_000
-
-
-class Estimate(NamedTuple):
-    """A log normalising constant; `se` is infinite if the two samples do not overlap."""
-
-    value: float
-    se: float
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierlearn.comparison.importance import importance_sample
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.forms.choice import choose_form
@@ -16,6 +15,7 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.prediction.predictive import log_likelihood
+from hierlearn.sampling.importance import importance_sample
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings

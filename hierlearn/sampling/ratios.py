@@ -11,6 +11,13 @@ from scipy.special import expit
 from hierlearn.arrays import Array
 
 
+class Estimate(NamedTuple):
+    """A log normalising constant; `se` is infinite if the two samples do not overlap."""
+
+    value: float
+    se: float
+
+
 class LogRatio(NamedTuple):
     """Its error is that of the mean of `on_target`, less that of `on_proposal`.
 

@@ -9,10 +9,10 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_t
 
 from hierlearn.arrays import Array
-from hierlearn.comparison.bridge import Estimate
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.forms.form import Form
 from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.sampling.ratios import Estimate
 
 MOST_LEADING, MOST_PARAMETERS = 40, 3000
 TAILS = 6  # degrees of freedom: the logs of SDs and of g have exponential tails
