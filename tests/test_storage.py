@@ -104,7 +104,7 @@ def test_a_saved_model_does_not_notice_a_change_of_defaults(tmp_path, monkeypatc
         "resolution.blocks.DEFAULT_CORRELATION": hl.Prior("LKJ", eta=7),
         "resolution.correlations.WISHART_EXTRA_DEGREES": 8,
         "resolution.competition.NEGLIGIBLE_SHARE": 2,
-        "family.successes.usual_success": lambda _: None,
+        "family.success_labels.usual_success": lambda _: None,
         "models.recognition.STRENGTH_PRIORS": other,
         "models.learning.RATE_PRIORS": other,
         "models.mass_at_chance._person_slopes": lambda *_: None,

@@ -6,16 +6,8 @@ mapping from names to PyTensor tensors.
 
 from hierlearn.family.base import Family, Parameter
 from hierlearn.family.continuous import Continuous
-from hierlearn.family.functions import (
-    IDENTITY,
-    LOG,
-    LOGIT,
-    PROBIT,
-    Link,
-    Tensors,
-    log_ndtr,
-    log_ndtr_between,
-)
+from hierlearn.family.functions import Tensors, log_ndtr, log_ndtr_between
+from hierlearn.family.links import IDENTITY, LOG, LOGIT, PROBIT, Link
 from hierlearn.family.outcome import Outcome
 from hierlearn.family.positive import Positive
 from hierlearn.family.ratings import Ratings

@@ -12,9 +12,10 @@ from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
-from hierlearn.family.functions import IDENTITY, Link, Tensor, Tensors
+from hierlearn.family.counting import whole_numbers
+from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.links import IDENTITY, Link
 from hierlearn.family.response import Response
-from hierlearn.family.successes import whole_numbers
 from hierlearn.family.units import Rows, Units
 from hierlearn.priors import DefaultPriors, Prior
 

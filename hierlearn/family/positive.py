@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 from hierlearn.family.base import Parameter
-from hierlearn.family.functions import LOG, Tensor, Tensors
+from hierlearn.family.functions import Tensor, Tensors
+from hierlearn.family.links import LOG
 from hierlearn.priors import DefaultPriors, Prior
 
 # Two conditions then differ by a factor under 1.5 with probability one half.
-LOG_UNIT = 0.4
+PRIOR_UNIT = 0.4
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Positive:
 
     def parameters(self, typical: float) -> list[Parameter]:
         """Its part of `Family.parameters`, with a prior around a `typical` value."""
-        priors = DefaultPriors.around(math.log(typical), 1.0, LOG_UNIT)
+        priors = DefaultPriors.around(math.log(typical), 1.0, PRIOR_UNIT)
         return [] if self.formula is None else [Parameter(self.name, priors, LOG, self.formula)]
 
     def scalars(self, prior: Prior) -> dict[str, Prior]:

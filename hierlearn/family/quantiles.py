@@ -13,7 +13,7 @@ from hierlearn.family.averages import averages, normal_cdf
 
 FEW_DRAWS = 64  # they say roughly where to look
 SECANT_STEPS, NUDGE = 8, 1e-3
-SETTLED = 1e-5  # a last step, in units. The next would be a thousand times smaller.
+SETTLED = 1e-5  # a last step, over the scale. The next would be a thousand times smaller.
 CUBIC_STEPS, CUBIC_REACH = 4, 0.01  # in SDs: a cubic then misses the probability by under 1e-9
 MOST_SUMMED, LOWEST_LOG = 200, -600.0
 
@@ -24,38 +24,38 @@ def few_draws(draws: Array) -> Array:
     return draws[:, :: 1 + draws.shape[1] // FEW_DRAWS]
 
 
-def quantile(cdf: Cdf, rough: Cdf, probability: float, start: Array, unit: Array) -> Array:
+def quantile(cdf: Cdf, rough: Cdf, probability: float, start: Array, scale: Array) -> Array:
     """From the answer of a cheap and `rough` CDF, whose slope also gives the first step."""
     for each in (rough, cdf):
-        start = _secant(each, rough, probability, start, unit)
+        start = _secant(each, rough, probability, start, scale)
     return start
 
 
-def _secant(cdf: Cdf, rough: Cdf, probability: float, start: Array, unit: Array) -> Array:
+def _secant(cdf: Cdf, rough: Cdf, probability: float, start: Array, scale: Array) -> Array:
     """On normal deviates, which are nearly straight. Rows that do not settle are bracketed."""
     rows, wanted, found = np.arange(len(start)), ndtri(probability), start.copy()
     with np.errstate(all="ignore"):
-        slope = (ndtri(rough(found + NUDGE * unit, rows)) - ndtri(rough(found, rows))) / NUDGE
+        slope = (ndtri(rough(found + NUDGE * scale, rows)) - ndtri(rough(found, rows))) / NUDGE
         excess = ndtri(cdf(found, rows)) - wanted
         for _ in range(SECANT_STEPS):
             step = np.clip(np.nan_to_num(-excess / slope, nan=1.0), -1, 1)
-            found[rows] += step * unit[rows]
+            found[rows] += step * scale[rows]
             moving = ~((np.abs(step) <= SETTLED) & (np.abs(excess) <= NUDGE))
             if not len(rows := rows[moving]):
                 return found
             before, excess = excess[moving], ndtri(cdf(found[rows], rows)) - wanted
             slope = (excess - before) / step[moving]
-    found[rows] = _bracketed(cdf, probability, start, unit, rows)
+    found[rows] = _bracketed(cdf, probability, start, scale, rows)
     return found
 
 
-def _bracketed(cdf: Cdf, probability: float, start: Array, unit: Array, rows: Array) -> Array:
+def _bracketed(cdf: Cdf, probability: float, start: Array, scale: Array, rows: Array) -> Array:
     def excess(x: Array, rows: Array) -> Array:
-        return cdf(start[rows] + unit[rows] * x, rows) - probability
+        return cdf(start[rows] + scale[rows] * x, rows) - probability
 
     bracket = bracket_root(excess, -0.5, 0.5, args=(rows,)).bracket
     root = find_root(excess, bracket, args=(rows,), tolerances={"xatol": 1e-9}).x
-    return np.asarray(start[rows] + unit[rows] * root)
+    return np.asarray(start[rows] + scale[rows] * root)
 
 
 def _normal_series(mean: Operand, sd: Operand, value: Operand) -> list[Operand]:
@@ -71,15 +71,15 @@ def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
     """Of a mixture of normals. Most are so near one normal that a single pass corrects that."""
     centre = mean.mean(axis=1)
     spread = mean - centre[:, None]
-    unit = np.sqrt((np.vecdot(spread, spread) + np.vecdot(sd, sd)) / mean.shape[1])
-    start = centre + ndtri(probability) * unit
+    scale = np.sqrt((np.vecdot(spread, spread) + np.vecdot(sd, sd)) / mean.shape[1])
+    start = centre + ndtri(probability) * scale
     rows, found = np.arange(len(mean)), start.copy()
     for _ in range(CUBIC_STEPS):
         below, slope, second, third, sharpness = averages(_normal_series, mean, sd, found[rows])
         with np.errstate(all="ignore"):
             move, second, third = (probability - below) / slope, second / slope, third / slope
             found[rows] += move * (1 - move * (second - move * (2 * second**2 - third)))
-            unsure = ~(np.abs(move) <= CUBIC_REACH * np.minimum(sharpness**-0.25, unit[rows]))
+            unsure = ~(np.abs(move) <= CUBIC_REACH * np.minimum(sharpness**-0.25, scale[rows]))
         rows, mean, sd = rows[unsure], mean[unsure], sd[unsure]
         if not len(rows):
             return np.asarray(found)
@@ -87,7 +87,7 @@ def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
     def cdf(values: Array, some: Array) -> Array:
         return np.asarray(averages(_normal_series, mean[some], sd[some], values)[0])
 
-    found[rows] = _bracketed(cdf, probability, start[rows], unit[rows], np.arange(len(rows)))
+    found[rows] = _bracketed(cdf, probability, start[rows], scale[rows], np.arange(len(rows)))
     return np.asarray(found)
 
 

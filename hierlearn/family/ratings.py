@@ -13,7 +13,8 @@ from hierlearn import limits
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
-from hierlearn.family.functions import PROBIT, Link, Tensor, Tensors, log_ndtr_between
+from hierlearn.family.functions import Tensor, Tensors, log_ndtr_between
+from hierlearn.family.links import PROBIT, Link
 from hierlearn.family.outcome import Outcome
 from hierlearn.family.response import Response
 

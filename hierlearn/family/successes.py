@@ -1,7 +1,5 @@
 """Successes, as counts or as single trials. The family states `log_success` and `log_failure`."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,55 +9,15 @@ import pymc as pm
 from pymc.distributions.dist_math import binomln
 
 from hierlearn.arrays import Array, Arrays
-from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, listing
+from hierlearn.family.counting import whole_numbers
 from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.outcome import COUNTS, Outcome
 from hierlearn.family.response import Response
-
-PROPORTION_REMEDY = "Turn a proportion into a count by multiplying it by its trials."
-# One of these decides; the weaker words, which may be mere labels, must come as a pair.
-_SUCCESSES = "correct corr accurate hit success successful succeeded passed".split()
-_FAILURES = "wrong error err mistake miss missed fail failed failure timeout omission".split()
-_WEAK_SUCCESSES = (
-    "right pass yes y true t present positive win won accept accepted old seen remembered "
-    "recalled recognised recognized detected solved completed agree"
-).split()
-_WEAK_FAILURES = (
-    "no n false f absent negative lose loss lost reject rejected new forgot forgotten".split()
-)
-_NEGATIONS = ("in", "un", "dis", "no", "non", "not")
-
-
-def _goodness(word: str, other: str) -> int:
-    for prefix in _NEGATIONS:
-        if word == prefix + other and len(other) > 2:
-            return 0 if other in _FAILURES else -2
-    strong = (word in _SUCCESSES) - (word in _FAILURES)
-    return 2 * strong + (word in _WEAK_SUCCESSES) - (word in _WEAK_FAILURES)
-
-
-def usual_success(labels: Sequence[Any]) -> Any:
-    """Of a usual pair such as hit and miss, or of a word and its negation, the good one."""
-    first, second = (re.sub(r"[\W_]", "", str(label)).casefold() for label in labels)
-    lead = _goodness(first, second) - _goodness(second, first)
-    return None if abs(lead) < 2 else labels[lead < 0]
-
-
-def whole_numbers(table: pd.DataFrame, node: Node, remedy: str = PROPORTION_REMEDY) -> Array:
-    """A column or expression that counts something."""
-    numbers = Scope(table).vector(node)
-    whole = np.round(numbers)
-    wrong = (whole < 0) | (np.abs(numbers - whole) > 1e-8)
-    if wrong.any():
-        raise DataError(
-            f"{node.label!r} must count, in whole numbers from 0, but has {numbers[wrong][0]:g}. "
-            f"Correct those rows. {remedy}"
-        )
-    return whole
+from hierlearn.family.success_labels import success_place
 
 
 @dataclass(frozen=True)
@@ -90,19 +48,15 @@ class _Successes(Response):
         return self.expected(both, context)
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
-        mixture, log_failure = (
-            Mixture(self.dist, distribution, context),
-            distribution["log_failure"],
-        )
+        mixture = Mixture(self.dist, distribution, context)
+        log_failure = distribution["log_failure"]
         if type(self).dist is not _Successes.dist:
             return mixture.quantile(probability)
         if self.is_class:
             return np.asarray(np.exp(log_failure).mean(axis=1) < probability, dtype=int)
         with np.errstate(over="ignore", invalid="ignore"):
-            trials, odds = (
-                context["trials"][:, None],
-                np.exp(distribution["log_success"] - log_failure),
-            )
+            trials = context["trials"][:, None]
+            odds = np.exp(distribution["log_success"] - log_failure)
             recursion = trials * log_failure, -odds, (trials + 1) * odds
         return mixture.summed_quantile(probability, *recursion)
 
@@ -245,7 +199,7 @@ class Binary(_Successes):
                 "Recode it to two values, or write p(successes, trials). For ordered classes use "
                 "HierarchicalOrdinal, and for counts without a total, HierarchicalCount."
             )
-        if _success_place(levels, values, success) == 0:
+        if success_place(levels, values, success) == 0:
             levels = Levels(outcome.name, levels.labels[::-1])
         return cls(outcome, levels, values.dtype.kind == "f")
 
@@ -272,26 +226,6 @@ class Binary(_Successes):
 
     def present(self, values: Array) -> Array:
         return np.asarray(self._labels[values.astype(int)])
-
-
-def _success_place(levels: Levels, values: "pd.Series[Any]", success: Any) -> int:
-    if success is not None:
-        place = int(levels.encode(pd.Series([success]).astype("category"))[0])
-        if place > 1:
-            raise DataError(
-                f"success={success!r} is not a value of {levels.name!r}, which has "
-                f"{listing(levels.labels)}."
-            )
-        return place
-    if set(levels.labels) == {0, 1}:
-        return levels.labels.index(1)
-    # pandas sorts the categories of any column, so only another order says something.
-    texts = list(map(str, levels.labels))
-    is_sorted = texts in (sorted(texts), sorted(texts, key=str.casefold))
-    if getattr(values.dtype, "ordered", False) or not is_sorted:
-        return 1
-    usual = usual_success(levels.labels)
-    return 1 if usual is None else levels.labels.index(usual)
 
 
 def learn_successes(outcome: Outcome, table: pd.DataFrame, success: Any) -> Counts | Binary:

@@ -13,7 +13,7 @@ from hierlearn.family.successes import learn_successes
 from hierlearn.priors import DefaultPriors
 
 LINKS = {"logit": LOGIT, "probit": PROBIT}
-UNITS = {LOGIT: 1.0, PROBIT: 0.6}  # the same prior on probabilities under either link
+PRIOR_UNITS = {LOGIT: 1.0, PROBIT: 0.6}  # the same prior on probabilities under either link
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,8 @@ class Binomial(Family):
     link: Link
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        priors = DefaultPriors.around(0, 1.5 * UNITS[self.link], UNITS[self.link])
+        unit = PRIOR_UNITS[self.link]
+        priors = DefaultPriors.around(0, 1.5 * unit, unit)
         return [Parameter("probability", priors, self.link, prefixed=False)]
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:

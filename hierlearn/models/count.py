@@ -19,12 +19,13 @@ from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import LOG, Family, Outcome, Parameter, Response, Tensors
+from hierlearn.family.counting import whole_numbers
 from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
-from hierlearn.family.successes import whole_numbers
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
 
-UNIT = 0.6  # two conditions' rates then differ by a factor under 1.9 with probability one half
+# Two conditions' rates then differ by a factor under 1.9 with probability one half.
+PRIOR_UNIT = 0.6
 # The rate's coefficient of variation, shape^(-1/2), is half-normal: a Poisson is within reach.
 SHAPE_PRIOR = Prior("InverseGamma", alpha=0.5, beta=0.25)
 HUGE_SHAPE = 1e6
@@ -85,7 +86,7 @@ class Events(Response):
 
 
 @dataclass(frozen=True)
-class Count(Family):
+class EventRate(Family):
     is_overdispersed: bool
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
@@ -99,7 +100,7 @@ class Count(Family):
         offset = sum(map(Scope(table).vector, formula.offsets), np.zeros(len(table)))
         centre = math.log(total) - float(logsumexp(offset, b=weights))
         mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=2.0)
-        priors = DefaultPriors(mean, UNIT, centred_on_data=True)
+        priors = DefaultPriors(mean, PRIOR_UNIT, centred_on_data=True)
         return [Parameter("mean", priors, LOG, prefixed=False)]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
@@ -139,7 +140,7 @@ class HierarchicalCount(HierarchicalEstimator):
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("distribution", self.distribution, ("negative_binomial", "poisson"))
-        return Count(Events(outcome), self.distribution == "negative_binomial")
+        return EventRate(Events(outcome), self.distribution == "negative_binomial")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,7 +13,8 @@ from hierlearn.design.formula import Formula, GroupTerm
 from hierlearn.errors import DataError, HierlearnError, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import LOG, Binary, Family, Outcome, Parameter, Tensors, log_ndtr
-from hierlearn.family.successes import learn_successes, usual_success
+from hierlearn.family.success_labels import usual_success
+from hierlearn.family.successes import learn_successes
 from hierlearn.prediction.population import EffectsMode
 from hierlearn.priors import DefaultPriors
 
@@ -25,7 +26,7 @@ SLOPE_PRIORS = DefaultPriors.around(0, 0.5, unit=0.4)
 class AtChance(Family):
     chance: float
     slope: str | None
-    is_implied: bool = False
+    is_implied: bool
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         ability = Parameter("ability", ABILITY_PRIORS, prefixed=False)

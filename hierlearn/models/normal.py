@@ -57,7 +57,7 @@ class Normal(Family):
 
 
 @dataclass(frozen=True)
-class Estimates(Continuous):
+class WithStandardErrors(Continuous):
     """Measurements that come with their standard errors, in the column `se`."""
 
     se: str
@@ -81,7 +81,7 @@ class Estimates(Continuous):
 
 @dataclass(frozen=True)
 class KnownErrors(Family):
-    response: Estimates
+    response: WithStandardErrors
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         centre, spread = self.response.centre_and_spread(table, formula)
@@ -137,5 +137,5 @@ class HierarchicalNormal(HierarchicalEstimator):
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         if self.se is not None:
-            return KnownErrors(Estimates(outcome, self.se))
+            return KnownErrors(WithStandardErrors(outcome, self.se))
         return Normal(Continuous(outcome), Positive("sigma", self.sigma))

@@ -15,7 +15,7 @@ from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import Family, Link, Outcome, Parameter, Ratings, Tensors
 from hierlearn.family.ratings import between_thresholds, scale_placeholder
-from hierlearn.models.binomial import LINKS, UNITS
+from hierlearn.models.binomial import LINKS, PRIOR_UNITS
 from hierlearn.priors import DefaultPriors
 
 
@@ -29,7 +29,7 @@ class Ordinal(Family):
         return tuple(f"threshold[{k}]" for k in range(1, len(self.response.scale)))
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        unit, places = UNITS[self.link], self.response.read(table)["value"].astype(int)
+        unit, places = PRIOR_UNITS[self.link], self.response.read(table)["value"].astype(int)
         priors = DefaultPriors.around(0, 2.5 * unit, unit)
         counts = np.bincount(places, self.frequencies(table), len(self.response.scale)) + 0.5
         guesses = unit * logit(counts.cumsum()[:-1] / counts.sum())

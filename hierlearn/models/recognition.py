@@ -83,8 +83,7 @@ class Recognition(Family):
         return len(self.response.scale) // 2
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        if len(kinds := np.unique(self.covariates(table)["studied"])) < 2:
-            raise self._one_kind(bool(kinds[0]))
+        self._require_both_kinds(table)
         new, old, recollection, old_sd = self.formulas
         parameters = [
             Parameter(
@@ -109,12 +108,13 @@ class Recognition(Family):
             if k != self._anchor
         ]
 
-    def _one_kind(self, studied: bool) -> DataError:
-        kind = "studied (old)" if studied else "new"
-        return DataError(
-            f"By column {self.studied!r}, the data have only {kind} items. Memory is measured by "
-            "the difference, so include both old and new items."
-        )
+    def _require_both_kinds(self, table: pd.DataFrame) -> None:
+        if len(kinds := np.unique(self.covariates(table)["studied"])) < 2:
+            kind = "studied (old)" if kinds[0] else "new"
+            raise DataError(
+                f"By column {self.studied!r}, the data have only {kind} items. Memory is measured "
+                "by the difference, so include both old and new items."
+            )
 
     def _criteria(self, gap: Any) -> dict[int, Any]:
         """From a function that gives each gap's width."""
@@ -155,9 +155,8 @@ class Recognition(Family):
         return {f"criterion[{k}]": zeros + value for k, value in self._criteria(mean_gap).items()}
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
+        self._require_both_kinds(table)  # again, now without the rows whose count is 0
         places, studied = self.response.read(table)["value"], self.covariates(table)["studied"] > 0
-        if studied.all() or not studied.any():
-            raise self._one_kind(bool(studied[0]))
         name = self.response.outcome.name
         self.response.check_varies(table)
         if self.process != "equal_variance" and len(np.unique(places)) < 3:

@@ -3,8 +3,8 @@
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -173,53 +173,83 @@ class ExGaussianTimes(Times):
         return Mixture(self.dist, distribution, context, cdf).quantile(probability)
 
 
+class RoughLognormal(NamedTuple):
+    """The shift that suits all times pooled, and the mean and SD of the logs above it."""
+
+    fastest: float
+    shift: float
+    centre: float
+    spread: float
+
+    @classmethod
+    def learn(cls, response: Times, table: pd.DataFrame, formula: Formula) -> Self:
+        times, outcome = response.read(table)["value"], response.outcome
+        fastest = float(times[weights_of(table) > 0].min())
+
+        def moments(shift: float, formula: Formula) -> tuple[float, float]:
+            return centre_and_spread(_logs_above(shift, times, fastest), table, formula, outcome)
+
+        def misfit(shift: float) -> float:
+            mean, sd = moments(shift, Formula(()))
+            return mean + math.log(sd)
+
+        shift = float(min(SHARES_OF_THE_FASTEST * fastest, key=misfit))
+        return cls(fastest, shift, *moments(shift, formula))
+
+
+def _logs_above(shift: float, times: Array, fastest: float) -> Array:
+    """A row of weight 0 may be faster than the fastest that counts."""
+    return np.asarray(np.log(times.clip(fastest) - shift))
+
+
 @dataclass(frozen=True)
 class ShiftedLognormal(Family):
     response: Times
     sigma: Positive
     shift: Positive
+    rough: RoughLognormal = field(compare=False)  # it sets priors, and has no part in the graphs
 
-    def _rough_logs(self, table: pd.DataFrame) -> tuple[Array, float]:
-        """The logs above the shift that suits all times pooled, and the fastest time."""
-        times, weights = self.response.read(table)["value"], weights_of(table)
-        fastest = float(times[weights > 0].min())
-        candidates = (np.log(times.clip(fastest) - x * fastest) for x in SHARES_OF_THE_FASTEST)
-
-        def misfit(logs: Array) -> float:
-            mean, sd = centre_and_spread(logs, table, Formula(()), self.response.outcome)
-            return mean + math.log(sd)
-
-        return min(candidates, key=misfit), fastest
+    def _logs(self, table: pd.DataFrame) -> Array:
+        return _logs_above(self.rough.shift, self.response.read(table)["value"], self.rough.fastest)
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        logs, fastest = self._rough_logs(table)
-        centre, spread = centre_and_spread(logs, table, formula, self.response.outcome)
+        centre, spread = self.rough.centre, self.rough.spread
         # Wide enough for another shift, which moves the mean of the logs.
         mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=math.hypot(2.5 * spread, 0.5))
-        noise = (
-            self.sigma.name if self.sigma.formula is None else residual_spread(logs, table, formula)
-        )
+        noise: str | float = self.sigma.name
+        if self.sigma.formula is not None:
+            noise = residual_spread(self._logs(table), table, formula)
         priors = DefaultPriors.of_measurement(mean, spread, noise)
         return [
             Parameter("above_shift", priors, LOG, prefixed=False),
             *self.sigma.parameters(0.7 * spread),
-            *self.shift.parameters(fastest / 2),
+            *self.shift.parameters(self.rough.fastest / 2),
         ]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
-        logs, fastest = self._rough_logs(table)
-        spread = centre_and_spread(logs, table, formula, self.response.outcome)[1]
-        below = Prior("Uniform", lower=0.0, upper=fastest)
-        return self.sigma.scalars(half_t(spread)) | self.shift.scalars(below)
+        below = Prior("Uniform", lower=0.0, upper=self.rough.fastest)
+        return self.sigma.scalars(half_t(self.rough.spread)) | self.shift.scalars(below)
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         self.response.check_guesses(table)
-        _warn_of_unequal_spread(
-            self._rough_logs(table)[0], table, formulas["above_shift"], self.sigma
-        )
+        _warn_of_unequal_spread(self._logs(table), table, formulas["above_shift"], self.sigma)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return {"mu": p["above_shift"], "sd": self.sigma.value(p), "shift": self.shift.value(p)}
+
+
+class RoughExGaussian(NamedTuple):
+    """The mean and SD of the times, and the SD that least squares leaves of them."""
+
+    centre: float
+    spread: float
+    noise: float
+
+    @classmethod
+    def learn(cls, response: Times, table: pd.DataFrame, formula: Formula) -> Self:
+        times = response.read(table)["value"]
+        centre, spread = centre_and_spread(times, table, formula, response.outcome)
+        return cls(centre, spread, residual_spread(times, table, formula))
 
 
 @dataclass(frozen=True)
@@ -227,14 +257,10 @@ class ExGaussian(Family):
     response: Times
     sigma: Positive
     tau: Positive
-
-    def _scales(self, table: pd.DataFrame, formula: Formula) -> tuple[float, float, float]:
-        times = self.response.read(table)["value"]
-        centre, spread = centre_and_spread(times, table, formula, self.response.outcome)
-        return centre, spread, residual_spread(times, table, formula)
+    rough: RoughExGaussian = field(compare=False)  # it sets priors, and has no part in the graphs
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        centre, spread, noise = self._scales(table, formula)
+        centre, spread, noise = self.rough
         mean = Prior("Normal", mu=centre - 0.7 * noise, sigma=2.5 * spread)
         return [
             Parameter("mu", DefaultPriors.of_measurement(mean, spread, noise), prefixed=False),
@@ -244,7 +270,7 @@ class ExGaussian(Family):
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         # Each is a part of the noise. At zero the model would be another one, so they avoid it.
-        part = Prior("Gamma", alpha=3.0, beta=4 / self._scales(table, formula)[2])
+        part = Prior("Gamma", alpha=3.0, beta=4 / self.rough.noise)
         return self.sigma.scalars(part) | self.tau.scalars(part)
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
@@ -296,8 +322,11 @@ class HierarchicalResponseTime(HierarchicalEstimator):
         outcome.require((), "a plain column of times")
         sigma = Positive("sigma", self.sigma)
         if self.distribution == "exgaussian":
-            return ExGaussian(ExGaussianTimes(outcome), sigma, Positive("tau", self.tau))
-        return ShiftedLognormal(ShiftedTimes(outcome), sigma, Positive("shift", self.shift))
+            times: Times = ExGaussianTimes(outcome)
+            tau = Positive("tau", self.tau)
+            return ExGaussian(times, sigma, tau, RoughExGaussian.learn(times, table, formula))
+        times, shift = ShiftedTimes(outcome), Positive("shift", self.shift)
+        return ShiftedLognormal(times, sigma, shift, RoughLognormal.learn(times, table, formula))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
