@@ -1,4 +1,4 @@
-"""Every refusal of a formula, table, prior, comparison or saved file."""
+"""Every refusal of a formula, table, prior, comparison or saved file, and their shared wording."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches

@@ -19,7 +19,7 @@ from hierlearn.analysis.given_values import given_draws
 from hierlearn.comparison.criteria import waic
 from hierlearn.forms.joint import Joint
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictive import reduce_lanes
 from tests import shared
 from tests.helpers import SEED, draws, hasty
 
@@ -78,7 +78,7 @@ def test_log_probabilities_stay_exact_far_into_the_tails():
     values = {"new.Intercept": 300, "old.Intercept": -300, "recollection.Intercept": -200}
     given = given_draws(model, values | {f"gap[{k}]": 0 for k in (1, 2, 4, 5)})
     rows = pd.DataFrame({"studied": [False, True]})
-    new, old = summarise(
+    new, old = reduce_lanes(
         Population(model, given, 0),
         rows,
         "distribution",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.analysis.summaries import describe, naming_success
+from hierlearn.analysis.summaries import mean_and_interval, naming_success
 from hierlearn.arrays import Array
 from hierlearn.errors import DataError
 from hierlearn.model.model import Model
@@ -37,6 +37,10 @@ class CellDraws:
     is_logged: bool
     neutral: float = 0.0
 
+    @property
+    def estimable(self) -> Array:
+        return np.asarray(~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1))
+
     def sums(self, index: "pd.Index[Any]", weights: Array) -> "CellDraws":
         # Nothing cancels through a link.
         moves = (weights if self.is_linear else np.abs(weights)) @ self.undetermined
@@ -49,7 +53,7 @@ class CellDraws:
     def ratios(self, index: "pd.Index[Any]", weights: Array, pooled: bool) -> "CellDraws":
         """The product of the cells' powers or, if `pooled`, one side's sum over the other's."""
         used, above, below = weights.any(axis=0), weights.clip(0), (-weights).clip(0)
-        estimable = used & ~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1)
+        estimable = used & self.estimable
         if (self.exact[estimable] <= 0).any() or not (above.any(1) & below.any(1)).all():
             raise DataError(
                 "A ratio needs means that are surely positive, and weights of both signs. Use "
@@ -66,11 +70,11 @@ class CellDraws:
         return CellDraws(self.model, index, exact, steady, moves, False, not self.is_linear, 1.0)
 
     def report(self, level: float, as_draws: bool, is_signed: bool) -> pd.DataFrame:
-        estimable = ~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1)
+        estimable = self.estimable
         if as_draws:
             draws = np.where(estimable, self.exact.T, np.nan)
             return pd.DataFrame(draws, columns=self.index).rename_axis("draw")
-        table = pd.DataFrame(describe(self.exact, level), self.index)
+        table = pd.DataFrame(mean_and_interval(self.exact, level), self.index)
         if self.is_logged:
             table["mean"] = self.steady.mean(axis=1)
             table["sd"] = _clipped(self.exact).std(axis=1, ddof=1)

@@ -12,7 +12,7 @@ from scipy import sparse
 from hierlearn.analysis.cell_draws import CellDraws
 from hierlearn.analysis.given_rows import given_rows
 from hierlearn.analysis.grid import Grid, nested_columns
-from hierlearn.analysis.integration import population_means
+from hierlearn.analysis.population_means import population_means
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
@@ -21,7 +21,7 @@ from hierlearn.family import Series
 from hierlearn.model.model import Model
 from hierlearn.model.tracing import Quantity
 from hierlearn.prediction.population import EffectsMode, Population
-from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.prediction.query import Query
 from hierlearn.sampling.posterior import Posterior
 
@@ -57,13 +57,13 @@ def mean_draws(question: Question) -> CellDraws:
 def slope_draws(question: Question, x: str) -> CellDraws:
     """The derivative of each cell's mean, as a difference between two copies of its rows."""
     model = question.posterior.model
-    plan, units = Grid(model, [x], {}, fitted=True), model.training.units
-    if x in plan.ids or any(plan.uses(x).values()) or plan.table[x].dtype.kind not in "if":
+    grid, units = Grid(model, [x], {}, fitted=True), model.training.units
+    if x in grid.ids or any(grid.uses(x).values()) or grid.table[x].dtype.kind not in "if":
         raise DataError(f"{x!r} enters the model as a factor, so it has no slope. Use contrasts.")
     table, population, index, weights = _rows(question)
-    step: Any = STEP * float(plan.table[x].std() or 1.0)
+    step: Any = STEP * float(grid.table[x].std() or 1.0)
     floor = -np.inf
-    if plan.table[x].min() >= 0 and any(node.kind != "name" for node in plan.uses(x)):
+    if grid.table[x].min() >= 0 and any(node.kind != "name" for node in grid.uses(x)):
         # A log or a root ends at 0, and bends ever more sharply towards it.
         step, floor = (STEP * table[x]).where(table[x] > 0, step).clip(upper=step), 0.0
     lower, upper = (table[x] - step).clip(lower=table[x].clip(upper=floor)), table[x] + step
@@ -92,37 +92,38 @@ def _rows(question: Question) -> _Rows:
     if question.data is None:
         if question.weights is not None:
             raise HierlearnError("Weights for the rows need the rows: pass data= too.")
-        plan = Grid(model, columns, question.at, effects == "fitted")
-        grid = plan.rows().dropna(subset=columns, how="all") if columns else plan.rows()
-        unfollowed = {*plan.ids} - {*plan.followed}
+        grid = Grid(model, columns, question.at, effects == "fitted")
+        labelled = grid.rows().dropna(subset=columns, how="all") if columns else grid.rows()
+        unfollowed = {*grid.ids} - {*grid.followed}
         # The labels are those of the training rows, so their spelling is not in doubt.
-        texts = [name for name in grid if model.training.table[name].dtype.kind == "O"]
-        rows = grid.astype(dict.fromkeys(texts, "category"))
+        texts = [name for name in labelled if model.training.table[name].dtype.kind == "O"]
+        rows = labelled.astype(dict.fromkeys(texts, "category"))
     else:
-        plan = Grid(model, [], {}, fitted=True)
-        grid, shares = given_rows(model, question.data, question.weights, columns, question.at)
-        unfollowed = {*plan.ids} - {*grid.columns}
-        rows = grid.assign(**dict.fromkeys(unfollowed, np.nan))
+        grid = Grid(model, [], {}, fitted=True)
+        labelled, shares = given_rows(model, question.data, question.weights, columns, question.at)
+        unfollowed = {*grid.ids} - {*labelled.columns}
+        rows = labelled.assign(**dict.fromkeys(unfollowed, np.nan))
     population = Population.of(
         posterior,
         effects,
         recalls_series=not unfollowed & {*model.training.units.columns},
-        forgotten=frozenset(n for n, ids in enumerate(plan.groupings) if ids & unfollowed),
+        forgotten=frozenset(n for n, ids in enumerate(grid.groupings) if ids & unfollowed),
     )
     query = Query.read(model.training, rows, drop=True, effects=effects, counted=False)
     if not query.complete.all():
-        gaps = rows[~query.complete].filter(plan.predictors).isna().any()
+        gaps = rows[~query.complete].filter(grid.predictors).isna().any()
         raise DataError(
             f"Some rows to average over lack {listing(gaps.index[gaps])}. Fill those in, or leave "
             "the rows out with dropna()."
         )
     table = query.table
-    trial = replace(population, draws=population.draws[:1])
-    applies = ~np.isnan(summarise(trial, table, quantity, lambda outputs, _: value(outputs))[:, 0])
+    one_draw = replace(population, draws=population.draws[:1])
+    values = reduce_lanes(one_draw, table, quantity, lambda outputs, _: value(outputs))
+    applies = ~np.isnan(values[:, 0])
     if not applies.any():
         raise DataError(f"{question.parameter!r} does not apply to any of those rows.")
     shares = None if shares is None else shares[applies]
-    return _Rows(table[applies], population, *_averaging(model, grid[applies], columns, shares))
+    return _Rows(table[applies], population, *_averaging(model, labelled[applies], columns, shares))
 
 
 def _averaged(question: Question, rows: _Rows, is_slope: bool = False) -> CellDraws:
@@ -160,28 +161,31 @@ def _undetermined(model: Model, table: pd.DataFrame, parameter: str | None) -> A
 
 
 def _averaging(
-    model: Model, grid: pd.DataFrame, columns: list[str], shares: Array | None
+    model: Model, labelled: pd.DataFrame, columns: list[str], shares: Array | None
 ) -> tuple["pd.Index[Any]", Any]:
     """The cells, and the weight of each row in each."""
     source = model.training.table
-    keys = [_order(source[name] if name in source else grid[name], grid[name]) for name in columns]
-    cells, examples = distinct_rows([np.zeros(len(grid)), *keys])
-    shares = _equal_shares(model, grid, cells) if shares is None else shares
+    keys = [
+        _order(source[name] if name in source else labelled[name], labelled[name])
+        for name in columns
+    ]
+    cells, examples = distinct_rows([np.zeros(len(labelled)), *keys])
+    shares = _equal_shares(model, labelled, cells) if shares is None else shares
     weights = shares / np.bincount(cells, shares)[cells]
-    matrix = sparse.csc_array((weights, (cells, np.arange(len(grid)))))
-    labels = [[tidy(label) for label in grid[name].iloc[examples]] for name in columns]
+    matrix = sparse.csc_array((weights, (cells, np.arange(len(labelled)))))
+    labels = [[tidy(label) for label in labelled[name].iloc[examples]] for name in columns]
     if len(columns) > 1:
         return pd.MultiIndex.from_arrays(labels, names=columns), matrix
     return pd.Index(labels[0], name=columns[0]) if columns else pd.Index(["overall"]), matrix
 
 
-def _equal_shares(model: Model, grid: pd.DataFrame, cells: Array) -> Array:
+def _equal_shares(model: Model, labelled: pd.DataFrame, cells: Array) -> Array:
     """Equal for the kinds of row, within those for nests, and within those for rows."""
     nests = sorted(nested_columns(model).values(), key=len)
-    weights, outer = np.ones(len(grid)), cells
-    for names in [[], *nests, list(map(str, grid))]:
-        codes = [pd.factorize(grid[name])[0] for name in sorted(names)]
-        inner, firsts = distinct_rows([outer, grid.index.to_numpy(), *codes])
+    weights, outer = np.ones(len(labelled)), cells
+    for names in [[], *nests, list(map(str, labelled))]:
+        codes = [pd.factorize(labelled[name])[0] for name in sorted(names)]
+        inner, firsts = distinct_rows([outer, labelled.index.to_numpy(), *codes])
         weights, outer = weights / np.bincount(outer[firsts])[outer], inner
     return np.asarray(weights / np.bincount(outer)[outer])
 

@@ -97,11 +97,8 @@ def _planned(planned: Any, cells: Sequence[Cell]) -> Iterator[Contrast]:
             if not (isinstance(weight, Real) and np.isfinite(float(weight))):
                 raise HierlearnError(f"The weight of {label!r} must be a number, not {weight!r}.")
             weights[spelled[text]] = float(weight)
-        if (
-            1e-9
-            < abs(total := sum(weights.values())) / (sum(map(abs, weights.values())) or 1)
-            < 0.1
-        ):
+        total, size = sum(weights.values()), sum(map(abs, weights.values())) or 1
+        if 1e-9 < abs(total) / size < 0.1:
             raise HierlearnError(
                 f"The weights sum to {total:.3g}, so that share of the overall mean would pass for "
                 "an effect. Write them as fractions, such as 1/3, that sum to 0."

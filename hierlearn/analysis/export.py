@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,14 @@ from scipy.stats import norm
 from hierlearn import limits
 from hierlearn.arrays import Array
 from hierlearn.errors import check_choice
-from hierlearn.io.datatree import SAMPLE, inference_data
+from hierlearn.io.datatree import by_chain, inference_data
 from hierlearn.model.densities import log_density
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.model.variables import Variables, variable_name
 from hierlearn.parallel import on_one_blas_thread
+from hierlearn.prediction.answers import random_responses
+from hierlearn.prediction.evaluation import Evaluation
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import Evaluation, summarise
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of
 
@@ -73,12 +73,7 @@ def to_idata(model: Estimator, groups: str | Sequence[str] | None = None) -> xr.
     name, dims = variables.response
 
     def add(group: str, found: dict[str, tuple[tuple[str, ...], Array]], chains: int) -> None:
-        dataset = xr.Dataset(
-            {
-                key: ((*SAMPLE, *axes), np.moveaxis(x, -1, 0).reshape(chains, -1, *x.shape[:-1]))
-                for key, (axes, x) in found.items()
-            }
-        )
+        dataset = xr.Dataset({key: by_chain(axes, x, chains) for key, (axes, x) in found.items()})
         tree[group] = dataset.assign_coords(
             {axis: np.arange(size) + (axis in dims[1:]) for axis, size in dataset.sizes.items()}
         )
@@ -121,11 +116,11 @@ def _log_priors(posterior: Posterior, variables: Variables) -> dict[str, Any]:
 
 def _replicates(population: Population, variables: Variables, rng: np.random.Generator) -> Array:
     """In the shape of the observed variable, with the draws last."""
-    model, response = population.model, population.model.family.response
+    model = population.model
     table, rows = model.training.table, model.layout.rows
     if model.layout.trial is None:
         table = table.iloc[rows[variables.units, 0]]
-    values = summarise(population, table, "distribution", partial(response.draw, rng=rng))
+    values = random_responses(population, table, rng)
     if model.layout.trial is None:
         return values
     return np.where(model.layout.observed[..., None], values[rows], np.nan)

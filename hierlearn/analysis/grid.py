@@ -15,7 +15,6 @@ from hierlearn.design.expressions import LABELLING, Scope
 from hierlearn.design.indicators import exclusive_sets
 from hierlearn.design.labels import Levels
 from hierlearn.errors import DataError, listing, suggestion
-from hierlearn.family import Series
 from hierlearn.model.model import Model
 
 MOST_ROWS = 10_000
@@ -153,8 +152,7 @@ class Grid:
                 raise DataError(f"{name!r} has {values.nunique()} values. Choose some with at=.")
             return sorted(values.unique())
         mean = float(np.average(values, weights=trials[table[name].notna()]))
-        units = self.model.training.units
-        return [round(mean) if isinstance(units, Series) and name == units.trial else mean]
+        return [round(mean) if name == self.model.layout.trial else mean]
 
     def uses(self, name: str) -> dict[Any, bool]:
         """The variables that read a column, and whether each is a factor."""

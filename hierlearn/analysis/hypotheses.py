@@ -20,7 +20,7 @@ FAR = 1e6  # in units of the response's SD
 RARE = 1e-3
 RULE_OF_THREE = 3  # none in n draws puts a probability under 3 / n, with 95% confidence
 
-type Levels = dict[str, tuple[Effects, int, int]]  # a group term, a column of it, and a level
+type NamedEffects = dict[str, tuple[Effects, int, int]]  # a group term, its column, and a level
 
 
 def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[Any]":
@@ -57,7 +57,7 @@ def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[A
         return _of_draws(pd.DataFrame(model), statement)
     posterior = posterior_of(model)
     named = posterior.draws.named(posterior.model)
-    levels = _named_levels(posterior.model, str(statement))
+    levels = _named_effects(posterior.model, str(statement))
     for name, (effects, column, level) in levels.items():
         named[name] = posterior.draws.effects[effects.number][column, level]
     parsed = Statement(statement, named)
@@ -99,7 +99,7 @@ def _of_draws(draws: pd.DataFrame, statement: str) -> "pd.Series[Any]":
     return pd.Series(found | unknown | {"bound": None}, dtype=object, name=statement)
 
 
-def _named_levels(model: Model, statement: str) -> Levels:
+def _named_effects(model: Model, statement: str) -> NamedEffects:
     """The single groups' effects that a statement names."""
     return {
         name: (effects, column, level)
@@ -112,7 +112,7 @@ def _named_levels(model: Model, statement: str) -> Levels:
 
 
 def _prior_probability(
-    posterior: Posterior, statement: Statement, count: int, levels: Levels
+    posterior: Posterior, statement: Statement, count: int, levels: NamedEffects
 ) -> float:
     """NaN, with a warning, where it would rest on an improper prior or one that the data set."""
     model = posterior.model

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.analysis.summaries import describe
+from hierlearn.analysis.summaries import mean_and_interval
 from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.formula import term_label
 from hierlearn.errors import DataError, check_choice
 from hierlearn.forms.joint import Joint
 from hierlearn.model.draws import Draws
-from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
-from hierlearn.model.reported import loadings
+from hierlearn.model.reported import Parts, loadings
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.resolution.centring import Centred
 from hierlearn.resolution.rows import ParameterRows
@@ -21,8 +20,6 @@ from hierlearn.wrappers import Estimator, posterior_of
 
 DRAWS = 1000
 NUDGE = 0.01
-
-type Weights = dict[Effects, Array]  # of each group term's reported effects
 
 
 @on_one_blas_thread
@@ -66,11 +63,13 @@ def reliability(
     weights = _weights(built, term, group)
     true = sum((row**2).sum(axis=0) for row in loadings(weights, draws.roots).values())
     shares = true / (true + _error_variance(built, draws, weights, term))
-    return pd.Series({key: x[0] for key, x in describe(shares[None], level).items()}, name=term)
+    return pd.Series(
+        {key: x[0] for key, x in mean_and_interval(shares[None], level).items()}, name=term
+    )
 
 
-def _weights(model: Model, term: str, group: str) -> Weights:
-    options: dict[str, Weights] = {}
+def _weights(model: Model, term: str, group: str) -> Parts:
+    options: dict[str, Parts] = {}
     for predictor in model.reported:
         for effects, parts in predictor.groups.items():
             if effects.design.grouping.name != group:
@@ -92,7 +91,7 @@ def _weights(model: Model, term: str, group: str) -> Weights:
     return options[term]
 
 
-def _error_variance(model: Model, draws: Draws, weights: Weights, term: str) -> Array:
+def _error_variance(model: Model, draws: Draws, weights: Parts, term: str) -> Array:
     """For each draw, its mean over the levels, from the curvature of each one's likelihood."""
     joint, labels = Joint(model), next(iter(weights)).design.grouping.labels
     grouping = next(iter(weights)).design.grouping.name

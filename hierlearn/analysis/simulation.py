@@ -1,7 +1,6 @@
 """New data from the posterior, the prior or given values."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from hierlearn.family import Outcome
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.model.prior_draws import prior_draws
+from hierlearn.prediction.answers import random_responses
 from hierlearn.prediction.population import EffectsMode, Population
-from hierlearn.prediction.predictive import summarise
 from hierlearn.prediction.query import Query
 from hierlearn.wrappers import Estimator, posterior_of, unwrapped
 
@@ -73,15 +72,15 @@ def simulate(
 
 
 def simulated(
-    model: Estimator,
-    built: Model,
+    estimator: Estimator,
+    model: Model,
     draws: Draws,
     X: Any,
     effects: EffectsMode,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """A copy of X with a response from one draw."""
-    family = built.family
+    family = model.family
     frame = X.copy() if isinstance(X, pd.DataFrame) else as_frame(X)
     if family.frequency in frame:
         counted = tables.clean(as_frame(frame), [str(family.frequency)]).dropna()
@@ -90,11 +89,11 @@ def simulated(
         limits.check_expansion(counts.sum(), "simulate")
         frame = frame.iloc[np.repeat(np.arange(len(frame)), counts.astype(int))]
         frame = frame.assign(**{str(family.frequency): 1}).reset_index(drop=True)
-    query = Query.read(built.training, frame, drop=model.missing == "drop")
+    query = Query.read(model.training, frame, drop=estimator.missing == "drop")
     seed = int(rng.integers(2**63))
-    population = Population(built, draws, seed, effects, independent=True, recalls_series=False)
+    population = Population(model, draws, seed, effects, independent=True, recalls_series=False)
     response = family.response
-    values = summarise(population, query.table, "distribution", partial(response.draw, rng=rng))
+    values = random_responses(population, query.table, rng)
     for name, column in response.columns_for(values[:, 0], response.context(query.table)).items():
         new = pd.Series(query.aligned(column), frame.index)
         # A Categorical's order says which label is the success, or how the scale runs.
@@ -102,41 +101,41 @@ def simulated(
         frame[name] = new.astype(frame[name].dtype) if declared else new
     with np.errstate(invalid="ignore"):  # a correlation with an SD of 0
         frame.attrs["parameters"] = {
-            name: float(drawn[0]) for name, drawn in draws.named(built).items()
+            name: float(drawn[0]) for name, drawn in draws.named(model).items()
         }
     return frame
 
 
 def model_for(
-    model: Estimator, X: Any, source: Any, rng: np.random.Generator
+    estimator: Estimator, X: Any, source: Any, rng: np.random.Generator
 ) -> tuple[Model, Draws]:
     """The model on a design, and one draw from its prior or at given values."""
     seed = int(rng.integers(2**63))
 
-    def drawn(built: Model) -> tuple[Model, Draws]:
+    def drawn(model: Model) -> tuple[Model, Draws]:
         if isinstance(source, Mapping):
-            return built, given_draws(built, source)
-        return built, prior_draws(built, 1, np.random.default_rng(seed))
+            return model, given_draws(model, source)
+        return model, prior_draws(model, 1, np.random.default_rng(seed))
 
-    if hasattr(model, "posterior_"):
-        return drawn(posterior_of(model).model)
-    frame, outcome = as_frame(X), Outcome.parse(parse(model.formula)[0])
+    if hasattr(estimator, "posterior_"):
+        return drawn(posterior_of(estimator).model)
+    frame, outcome = as_frame(X), Outcome.parse(parse(estimator.formula)[0])
     if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
-        return drawn(model.definition.build(frame, to_fit=False))
-    placeholder: Any = model.definition.placeholder(
+        return drawn(estimator.definition.build(frame, to_fit=False))
+    placeholder: Any = estimator.definition.placeholder(
         outcome, len(frame), None if source == "prior" else source
     )
     declared = getattr(frame[outcome.name].dtype, "categories", ()) if outcome.name in frame else ()
     if len(declared) == 2:
         kind: Any = frame[outcome.name].dtype
         placeholder = pd.Categorical.from_codes(np.arange(len(frame)) % 2, dtype=kind)
-    built, draws = drawn(model.definition.build(frame, placeholder, to_fit=False))
-    if source == "prior" and built.family.response.classes is None:
-        other = drawn(model.definition.build(frame, 2 * placeholder**2, to_fit=False))
-        ours, theirs = draws.named(built), other[1].named(other[0])
+    model, draws = drawn(estimator.definition.build(frame, placeholder, to_fit=False))
+    if source == "prior" and model.family.response.classes is None:
+        other = drawn(estimator.definition.build(frame, 2 * placeholder**2, to_fit=False))
+        ours, theirs = draws.named(model), other[1].named(other[0])
         if scaled := [name for name in ours if not np.allclose(ours[name], theirs[name], 1e-9, 0)]:
             raise DataError(
                 f"The default prior of {scaled[0]!r} is scaled by the response, and X has no "
                 f"varying column {outcome.name!r}. Add it, or give that prior in priors=."
             )
-    return built, draws
+    return model, draws

@@ -24,7 +24,7 @@ def tails(level: Any) -> tuple[float, float]:
     return (1 - float(level)) / 2, (1 + float(level)) / 2
 
 
-def describe(draws: Array, level: float) -> dict[str, Array]:
+def mean_and_interval(draws: Array, level: float) -> dict[str, Array]:
     """The mean, SD and central interval of each row of draws."""
     ends = tails(level)
     columns = [
@@ -45,7 +45,9 @@ def summary(posterior: Posterior, level: float, coding: str = "treatment") -> pd
     check_choice("coding", coding, ("treatment", "sum"))
     named = posterior.draws.named(posterior.model)
     named = in_sum_coding(posterior.model, named) if coding == "sum" else named
-    table = pd.DataFrame(describe(np.array(list(named.values())), level), index=list(named))
+    table = pd.DataFrame(
+        mean_and_interval(np.array(list(named.values())), level), index=list(named)
+    )
     fixed = {
         name for name in fixed_rows(posterior.model) if coding != "sum" or not np.ptp(named[name])
     }
@@ -63,7 +65,7 @@ def group_effects(posterior: Posterior, level: float, total: bool) -> pd.DataFra
                 values = values + totals.expected(column, predictor, draws) if totals else values
                 labels: dict[str, Any] = {"parameter": predictor.name, "group": grouping.name}
                 labels |= {"level": grouping.labels, "term": effects.design.coding.names[column]}
-                parts.append(pd.DataFrame(labels | describe(values, level)))
+                parts.append(pd.DataFrame(labels | mean_and_interval(values, level)))
     columns = ["parameter", "group", "level", "term", "mean", "sd", "lower", "upper"]
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
     is_alone = sum(not predictor.parameter.auxiliary for predictor in model.predictors) == 1

@@ -1,1 +1,1 @@
-"""Criteria for fitted models, and tables that compare them."""
+"""Questions that take several models: criteria, `compare`, term tests and design analysis."""

@@ -29,7 +29,7 @@ def align(models: Mapping[str, Model]) -> dict[str, Array]:
     return orders
 
 
-def _matching(ours: Array, theirs: Array) -> Array | None:
+def _order_between(ours: Array, theirs: Array) -> Array | None:
     """The order that makes theirs ours, if there is one. Equal keys keep their own order."""
     if len(ours) != len(theirs) or not len(ours):
         return None
@@ -40,11 +40,11 @@ def _matching(ours: Array, theirs: Array) -> Array | None:
 def _pairings(first: Model, second: Model) -> Iterator[tuple[Array, str]]:
     """Ways in which the rows may correspond, the surest first."""
     ours, theirs = first.training.marks, second.training.marks
-    if (order := _matching(ours.contents, theirs.contents)) is not None:
+    if (order := _order_between(ours.contents, theirs.contents)) is not None:
         yield order, "content"
     if (
         pd.Index(ours.labels).is_unique
-        and (order := _matching(ours.labels, theirs.labels)) is not None
+        and (order := _order_between(ours.labels, theirs.labels)) is not None
     ):
         yield order, "label"
     yield np.arange(len(theirs.labels)), "position"
@@ -54,7 +54,7 @@ def _pairings(first: Model, second: Model) -> Iterator[tuple[Array, str]]:
         if len(shared)
         else []
     )
-    if keys and keys[0].is_unique and (order := _matching(*map(np.asarray, keys))) is not None:
+    if keys and keys[0].is_unique and (order := _order_between(*map(np.asarray, keys))) is not None:
         yield order, "content"
 
 

@@ -18,8 +18,9 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
 from hierlearn.parallel import in_threads
+from hierlearn.prediction.evaluation import Evaluation
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import Evaluation, log_mean
+from hierlearn.prediction.predictive import log_mean
 
 # The leverage that stays in the draws is the weights' Pareto k. From 0.5 they have no variance.
 HIGHEST_LEVERAGE, USUAL_DRAWS = 0.3, 250

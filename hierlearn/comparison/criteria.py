@@ -32,7 +32,7 @@ MOST_REFITS = 50
 FEWEST_EFFECTIVE_DRAWS, DOUBTFUL_EFFECTIVE_DRAWS, AMPLE_EFFECTIVE_DRAWS = 5, 25, 100
 
 
-def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]]:
+def _given_effects(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]]:
     return held.given_effects(Population.of(posterior), np.arange(len(held)))
 
 
@@ -40,7 +40,7 @@ def _fitted(posterior: Posterior, held: HeldOut) -> Iterator[tuple[Array, Array]
 def waic(posterior: Posterior) -> Elpd:
     held = HeldOut.units(posterior.model)
     terms, meter = [], pointwise.ErrorMeter()
-    for sets, densities in _fitted(posterior, held):
+    for sets, densities in _given_effects(posterior, held):
         *chunk_terms, influence = pointwise.waic_terms(densities)
         terms.append(chunk_terms)
         meter.add(influence, held.copies[sets])
@@ -145,7 +145,9 @@ def _first_pass(posterior: Posterior, held: HeldOut) -> Iterator[Scored]:
         return population.each(Conditional(population), every)
     is_sound = np.full(len(held), not model.is_linear_normal)
     is_sound[list(find_local(model, held, every, None))] = False
-    return (Scored(sets, x, is_sound[sets], log_mean(x)) for sets, x in _fitted(posterior, held))
+    return (
+        Scored(sets, x, is_sound[sets], log_mean(x)) for sets, x in _given_effects(posterior, held)
+    )
 
 
 @on_one_blas_thread
@@ -198,5 +200,7 @@ def kfold(
     for (_, test), result in zip(folds, results, strict=True):
         total[test > 0] += result.elpd * test[test > 0]
     elpd, copies = total / np.maximum(times, 1), np.minimum(times, held.copies)
-    fitted = np.concatenate([log_mean(densities) for _, densities in _fitted(posterior, held)])
+    fitted = np.concatenate(
+        [log_mean(densities) for _, densities in _given_effects(posterior, held)]
+    )
     return _result(posterior, held, fitted, elpd, copies, results, pointwise.ErrorMeter())

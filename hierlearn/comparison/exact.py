@@ -57,7 +57,7 @@ def exact_densities(
     if held.is_single:
         for start in range(0, len(sets), ROWS_PER_CHUNK):
             rows = sets[start : start + ROWS_PER_CHUNK]
-            yield rows, _row_densities(form, points, draws, rows, inside)
+            yield rows, _of_single_rows(form, points, draws, rows, inside)
         return
     sign, base = -1 if inside else 1, form.density(points)[:, 0]
     for number in sets:
@@ -74,7 +74,7 @@ def _variate_patterns(form: Collapsed) -> Array:
     return (np.arange(-1, sources.max(initial=-1) + 1)[:, None] == sources).astype(float)
 
 
-def _row_densities(
+def _of_single_rows(
     form: Collapsed, points: Array, draws: Draws, rows: Array, inside: bool
 ) -> Array:
     model, size = form.model, points.shape[1]

@@ -12,8 +12,8 @@ from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.errors import ComparisonError, listing, suggestion
 from hierlearn.model.model import Model
+from hierlearn.prediction.evaluation import Evaluation
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import Evaluation
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class HeldOut:
     def __len__(self) -> int:
         return len(self.copies)
 
-    def row(self, number: int) -> tuple[Array, Array]:
+    def units_in(self, number: int) -> tuple[Array, Array]:
         """One set's units, and how many times each counts."""
         span = slice(*self.members.indptr[number : number + 2])
         return self.members.indices[span], self.members.data[span]

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from scipy.stats import binom, chi2
 
 from hierlearn.analysis.hypotheses import RULE_OF_THREE
@@ -15,7 +14,7 @@ from hierlearn.analysis.summaries import naming_success
 from hierlearn.arrays import Array
 from hierlearn.comparison.evidence import Evidence, evidence_beside
 from hierlearn.comparison.level_effect import LevelEffect, moderators, varying_and_common
-from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.comparison.results import MarginalLikelihood, bayes_factor_columns
 from hierlearn.comparison.term_models import Side, TermTest, named_test
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.model.prior_draws import prior_draws
@@ -99,25 +98,25 @@ def individual_differences(
         )
     varying, common = varying_and_common(test, group)
     (full, null), name = test.sides(options["prior_scale"]), test.predictor.name
-    steady = replace(test.hypothesis, absent=moderators(test, group))
+    unmoderated = replace(test.hypothesis, absent=moderators(test, group))
     sides = [
         *(
-            replace(null.with_formula(name, common), hypothesis=replace(steady, is_null=is_null))
+            replace(
+                null.with_formula(name, common), hypothesis=replace(unmoderated, is_null=is_null)
+            )
             for is_null in (True, False)
         ),
         full.with_formula(name, varying),
     ]
     questions = [None, None, (test, group, SIGNS[direction])]
     jobs = [(posterior, options["priors"], *job) for job in zip(sides, questions, strict=True)]
-    found = run_jobs(_fitted, jobs, "Fitting", posterior.settings.verbose, n_jobs)
+    found = run_jobs(_weighed, jobs, "Fitting", posterior.settings.verbose, n_jobs)
     (none, _), (same, _), (free, constraint) = found
     assert constraint is not None
     results = {"null": none, "common": same, "everyone": free, "unconstrained": free}
     results["everyone"] = _constrained(free, constraint, max(x.value for x in results.values()))
-    problem, rivals = (
-        test.problem,
-        (x.value for key, x in results.items() if key != "unconstrained"),
-    )
+    problem = test.problem
+    rivals = (x.value for key, x in results.items() if key != "unconstrained")
     if free.value > max(rivals) + math.log(3) and not constraint.shows_reversals:
         problem = problem or (
             f"No {group} shows a reversed effect in its own trials, so the lead of 'unconstrained' "
@@ -130,14 +129,10 @@ def individual_differences(
         results = {key: replace(result, problem=problem) for key, result in results.items()}
     for result in {result.problem: result for result in results.values()}.values():
         result.warn("The comparison of individual differences")
-    values = np.array([result.value for result in results.values()])
     side = "negative" if SIGNS[direction] < 0 else "positive"
     table = NotedTable(
         {
-            "log_bf": values - values.max(),
-            "probability": softmax(values),
-            "log_ml": values,
-            "log_ml_se": [result.se for result in results.values()],
+            **bayes_factor_columns(list(results.values())),
             "bound": ["", "", "upper" * constraint.is_bound, ""],
             "reliable": [result.reliable for result in results.values()],
             "note": ["", "", f"{test.label} is {side} for every {group}", ""],
@@ -148,7 +143,7 @@ def individual_differences(
     return naming_success(table, posterior.model)
 
 
-def _fitted(
+def _weighed(
     posterior: Posterior, priors: Any, side: Side, question: tuple[TermTest, str, int] | None
 ) -> tuple[MarginalLikelihood, _Constraint | None]:
     purpose = (
@@ -167,16 +162,16 @@ def _constraint(
     # Under an improper prior the signs still have a probability, which no scale changes.
     chances = effect.chance_of_all(prior_draws(found.model, PRIOR_DRAWS, rng, flat=0.0), rng)
     totals = effect.expected(draws) + effect.own.values(draws)
-    before, counted = max(float(chances.mean()), 1e-300), float((totals.min(axis=0) > 0).mean())
-    after = counted or min(0.5, RULE_OF_THREE / found.effective)
+    before, share = max(float(chances.mean()), 1e-300), float((totals.min(axis=0) > 0).mean())
+    after = share or min(0.5, RULE_OF_THREE / found.effective)
     variance = chances.var() / PRIOR_DRAWS / before / before
-    variance += (1 - after) / (after * found.effective) if counted else 0.0
+    variance += (1 - after) / (after * found.effective) if share else 0.0
     is_opposed = bool((totals.mean(axis=0) > 0).mean() < CLEARLY_OPPOSED)
     return _Constraint(
         before,
         after,
         math.sqrt(variance),
-        not counted,
+        not share,
         is_opposed,
         _shows_reversals(effect.own_evidence(draws)),
     )

@@ -14,9 +14,10 @@ from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.local_parameters import LocalParameter, find_local
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.model.draws import Draws
+from hierlearn.prediction.evaluation import Evaluation
 from hierlearn.prediction.kernel import Kernel
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import Evaluation, log_mean
+from hierlearn.prediction.predictive import log_mean
 from hierlearn.sampling.posterior import Posterior
 
 DRAWS = 1000
@@ -34,7 +35,7 @@ def integrated_densities(
     if local:
         integrator = _Integrator(posterior, draws.thinned(DRAWS), inside=weights is None)
         for number, local_parameters in local.items():
-            yield np.array([number]), integrator(local_parameters, *held.row(number))[None]
+            yield np.array([number]), integrator(local_parameters, *held.units_in(number))[None]
 
 
 class _Integrator:
@@ -44,7 +45,7 @@ class _Integrator:
         self.guide, self.draws, self.inside = posterior.draws, draws, inside
         self.rng, model = posterior.generator("integration"), posterior.model
         self.evaluation = Evaluation(Population(model, draws, 0), model.layout, "log_density")
-        self.wide = Population(model, draws, 0, replicates=NEAR + FROM_PRIOR)
+        self.wide = Population(model, draws, 0, repeats=NEAR + FROM_PRIOR)
         self.kernel = Kernel(model, "log_density", self.wide.scalars)
 
     @cached_property
@@ -117,7 +118,7 @@ class _Integrator:
         total = np.zeros(self.wide.lanes)
         for chunk in self.wide.chunks(len(units), self.evaluation.layout.rows.shape[1]):
             parameters = {
-                name: np.repeat(values, self.wide.replicates, axis=2)
+                name: np.repeat(values, self.wide.repeats, axis=2)
                 for name, values in self.evaluation.parameters(units[chunk]).items()
             }
             for predictor in self.wide.model.predictors:

@@ -71,12 +71,14 @@ def varying_and_common(test: TermTest, group: str) -> tuple[Formula, Formula]:
     for outer in dict.fromkeys(
         each.design.grouping.name for each in enclosing(test.model, terms[_home(test, group)])
     ):
-        with suppress(_SteadyError):  # an effect that differs between sites is not common to all
+        with suppress(
+            _NoVariationError
+        ):  # an effect that differs between sites is not common to all
             common = _without_slope(test, common, outer)[1]
     return varying, common
 
 
-class _SteadyError(ComparisonError):
+class _NoVariationError(ComparisonError):
     """The effect does not vary over a group, or cannot be seen to."""
 
 
@@ -118,7 +120,7 @@ def _without_slope(test: TermTest, formula: Formula, group: str) -> tuple[Formul
             is_added = place >= len(formula.as_written().groups) and written.tag is None
             as_written &= not (higher or by_level or is_added)
     if not is_varying:
-        raise _SteadyError(
+        raise _NoVariationError(
             f"The data cannot tell differences in {test.label} among {group!r} from noise. That "
             "takes repeated trials of each condition, so fit the trials and not their means."
         )

@@ -28,14 +28,14 @@ STANDARD_NORMAL = Prior("Normal", mu=0.0, sigma=1.0)
 
 @dataclass(frozen=True)
 class LocalParameter(ABC):
-    """Its values are unconstrained, with axes for its own entries, draws and replicates."""
+    """Its values are unconstrained, with axes for its own entries, draws and repeats."""
 
     @abstractmethod
     def current(self, draws: Draws) -> Array:
         """Entries by draws."""
 
     @abstractmethod
-    def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array: ...
+    def from_prior(self, draws: Draws, repeats: int, rng: np.random.Generator) -> Array: ...
 
     @abstractmethod
     def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
@@ -55,9 +55,9 @@ class Level(LocalParameter):
     def current(self, draws: Draws) -> Array:
         return np.vstack([draws.effects[e.number][:, self.level] for e in self.block.members])
 
-    def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
+    def from_prior(self, draws: Draws, repeats: int, rng: np.random.Generator) -> Array:
         root = draws.roots[self.number]
-        variates = rng.standard_normal((*root.shape[1:], replicates))
+        variates = rng.standard_normal((*root.shape[1:], repeats))
         return np.asarray(np.einsum("abs,bsm->asm", root, variates))
 
     def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
@@ -91,9 +91,9 @@ class Coordinate(LocalParameter):
         coefficients = draws.coefficients[self.predictor.name] - prior.origin[:, None]
         return unconstrain(self.prior, prior.to_coordinates[[self.place]] @ coefficients)
 
-    def from_prior(self, draws: Draws, replicates: int, rng: np.random.Generator) -> Array:
+    def from_prior(self, draws: Draws, repeats: int, rng: np.random.Generator) -> Array:
         pool = _pool(self.prior)
-        return np.asarray(rng.choice(pool, (1, draws.count, replicates)))
+        return np.asarray(rng.choice(pool, (1, draws.count, repeats)))
 
     def evaluate(self, draws: Draws, values: Array) -> tuple[Array, Array]:
         natural, log_prior = constrain(self.prior, data(values))

@@ -3,8 +3,10 @@
 import math
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from hierlearn import limits
 from hierlearn.arrays import Array
@@ -164,3 +166,14 @@ class MarginalLikelihood(Result):
 
     value: float
     se: float
+
+
+def bayes_factor_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
+    """Of a table with a row for each rival: against the best, and at equal prior odds."""
+    values = np.array([result.value for result in results])
+    return {
+        "log_bf": values - values.max(),
+        "probability": softmax(values),
+        "log_ml": values,
+        "log_ml_se": [result.se for result in results],
+    }

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from sklearn.base import clone
 
 from hierlearn.analysis.printing import NotedTable
@@ -16,7 +14,7 @@ from hierlearn.comparison.alignment import align
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.prior_checks import check_centred, check_proper
-from hierlearn.comparison.results import Elpd, MarginalLikelihood
+from hierlearn.comparison.results import Elpd, bayes_factor_columns
 from hierlearn.comparison.stacking import stacking_weights
 from hierlearn.design.frames import as_frame
 from hierlearn.errors import ComparisonError, check_choice
@@ -98,13 +96,13 @@ def compare(
     if "bayes_factor" in methods:
         check_proper([posterior.model for posterior in posteriors.values()])
         check_centred({name: posterior.model for name, posterior in posteriors.items()})
-    held = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
+    matched = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
     columns: dict[str, Any] = {}
     reliable = pd.DataFrame()
     for each in methods:
         if each in POINTWISE:
-            assert held is not None
-            results: list[Any] = held.evaluate(each, cv, max_refits, n_jobs)
+            assert matched is not None
+            results: list[Any] = matched.evaluate(each, cv, max_refits, n_jobs)
             columns |= _pointwise_columns(each, results, "stacking_weight" not in columns)
         elif each == "dic":
             results = list(map(criteria.dic, posteriors.values()))
@@ -115,14 +113,14 @@ def compare(
         else:
             each_fit = [(posterior,) for posterior in posteriors.values()]
             results = run_jobs(marginal_likelihood, each_fit, "Bridge sampling", None, n_jobs)
-            columns |= _evidence_columns(results)
+            columns |= bayes_factor_columns(results)
         for name, result in zip(named, results, strict=True):
             result.warn(f"{each} for {name!r}")
         reliable[f"{each}_reliable"] = [result.reliable for result in results]
     columns |= reliable.assign(reliable=reliable.all(axis=1)).to_dict("list")  # type: ignore[arg-type]
     table: pd.DataFrame = NotedTable(columns, index=pd.Index(list(named), tupleize_cols=False))
     table = table.sort_values(table.columns[0], ascending=methods[0] == "dic", kind="stable")
-    return _annotated(table, list(posteriors.values()), held.unit if held else None, notes)
+    return _annotated(table, list(posteriors.values()), matched.unit if matched else None, notes)
 
 
 def _fitted(model: Estimator, data: Any) -> Estimator:
@@ -144,9 +142,8 @@ def _shared_rows(models: list[Estimator], data: Any) -> tuple[Any, int]:
         frame[name] = frame[name].where(frame.index.isin(shared))
     for model in models:
         model.set_params(missing="drop")
-    return frame, max(len(training.source) + training.dropped for training in trainings) - len(
-        shared
-    )
+    offered = max(len(training.source) + training.dropped for training in trainings)
+    return frame, offered - len(shared)
 
 
 def _check_methods(methods: list[str], by: Any, cv: Any) -> None:
@@ -195,16 +192,6 @@ def _pointwise_columns(method: str, results: list[Elpd], stack: bool) -> dict[st
         f"p_{method}": [result.p for result in results],
     }
     return columns | {"stacking_weight": stacking_weights(results)} if stack else columns
-
-
-def _evidence_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:
-    values = np.array([result.value for result in results])
-    return {
-        "log_bf": values - values.max(),
-        "probability": softmax(values),
-        "log_ml": values,
-        "log_ml_se": [result.se for result in results],
-    }
 
 
 def _annotated(

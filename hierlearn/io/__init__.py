@@ -1,1 +1,1 @@
-"""The saved file, and the migration of older ones."""
+"""A fit outside hierlearn: the saved file with its migrations, and ArviZ's DataTree."""

@@ -13,6 +13,11 @@ from hierlearn.sampling.posterior import Posterior
 SAMPLE = ("chain", "draw")
 
 
+def by_chain(dims: tuple[str, ...], values: Array, chains: int) -> tuple[tuple[str, ...], Array]:
+    """A variable for xarray, from values whose last axis is the draws of all chains."""
+    return (*SAMPLE, *dims), np.moveaxis(values, -1, 0).reshape(chains, -1, *values.shape[:-1])
+
+
 def inference_data(posterior: Posterior) -> xr.DataTree:
     """Every variable of the PyMC graph, the sampler's statistics, and the observed response."""
     model, draws, chains = posterior.model, posterior.draws, posterior.settings.chains
@@ -20,8 +25,7 @@ def inference_data(posterior: Posterior) -> xr.DataTree:
     found: dict[str, Any] = {}
 
     def add(name: str, dims: tuple[str, ...], values: Array) -> None:
-        by_chain = np.moveaxis(values, -1, 0).reshape(chains, -1, *values.shape[:-1])
-        found.setdefault(variable_name(name), ((*SAMPLE, *dims), by_chain))
+        found.setdefault(variable_name(name), by_chain(dims, values, chains))
 
     for name, values in draws.named(model).items():
         add(name, (), values)

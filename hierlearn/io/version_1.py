@@ -59,7 +59,7 @@ SCALES = {
 }
 
 
-def table(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame:
+def _source(description: dict[str, Any], arrays: dict[str, Array]) -> pd.DataFrame:
     """The training columns."""
     columns = description["columns"]
     numbers = _each(arrays, "column", columns)
@@ -91,7 +91,8 @@ def _each(arrays: dict[str, Array], prefix: str, keys: Collection[Any]) -> dict[
 
 def read(description: dict[str, Any], arrays: dict[str, Array], estimator: Any) -> Posterior:
     """Also sets the estimator's options to those that now give the saved model's structure."""
-    source, kinds = table(description, arrays), {base.__name__ for base in type(estimator).__mro__}
+    source = _source(description, arrays)
+    kinds = {base.__name__ for base in type(estimator).__mro__}
     kind = next((name for name in ESTIMATORS if name in kinds), None)
     estimator.set_params(**_options(kind, estimator, source))
     rules, positions = replace(estimator.definition.rules, correlated=False), arrays["positions"]

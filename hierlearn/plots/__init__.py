@@ -1,7 +1,8 @@
 """Plots of fits. Each returns its matplotlib figure, and draws into `ax` if it is given one."""
 
-from hierlearn.plots.checks import comparison, predictive_check
+from hierlearn.plots.checks import predictive_check
 from hierlearn.plots.conditions import means
+from hierlearn.plots.criteria import comparison
 from hierlearn.plots.learning import learning_curves
 from hierlearn.plots.parameters import coefficients, prior_posterior
 from hierlearn.plots.planning import design_analysis

@@ -1,24 +1,21 @@
-"""Plots of how well models do."""
+"""The data beside what the posterior predicts of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hierlearn.analysis.summaries import tails
 from hierlearn.arrays import Array
-from hierlearn.comparison.table import POINTWISE
-from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.errors import HierlearnError
 from hierlearn.family import Response
-from hierlearn.plots.canvas import DATA, FAINT, MODEL, canvas, listed, panels, plain
+from hierlearn.plots.canvas import DATA, MODEL, canvas, panels, plain
 from hierlearn.plots.subsets import subsets
+from hierlearn.prediction.answers import probabilities, random_responses
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import summarise
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of
 
@@ -37,24 +34,21 @@ def _replicates(posterior: Posterior, count: int) -> Iterator[_Sample]:
     """Counted classes are never spelled out."""
     training, rng = posterior.model.training, posterior.generator("check")
     response, table, counts = training.family.response, training.table, training.frequencies
-    rows, draws = (
-        np.arange(len(table)),
-        posterior.draws[rng.integers(posterior.draws.count, size=count)],
-    )
+    rows = np.arange(len(table))
+    draws = posterior.draws[rng.integers(posterior.draws.count, size=count)]
     population = Population(
         posterior.model, draws, int(rng.integers(2**63)), independent=True, recalls_series=False
     )
     if training.is_counted and response.is_class and not training.has_fractions:
         codes = response.read(pd.DataFrame({response.outcome.name: response.classes}))["value"]
         for number in range(count):
-            one = replace(population, draws=draws[[number]])
-            chances = summarise(one, table, "distribution", lambda x, _: response.probabilities(x))
+            chances = probabilities(replace(population, draws=draws[[number]]), table)
             drawn = rng.multinomial(
                 counts.astype(int), chances / chances.sum(axis=1, keepdims=True)
             )
             yield _Sample(np.tile(codes, len(rows)), drawn.ravel(), np.repeat(rows, len(codes)))
         return
-    values = summarise(population, table, "distribution", partial(response.draw, rng=rng))
+    values = random_responses(population, table, rng)
     yield from (_Sample(each, counts, rows) for each in values.T)
 
 
@@ -141,57 +135,3 @@ def _edges(samples: list[_Sample], response: Response) -> Array:
         return np.arange(np.floor(low) - 0.5, high + width, width)
     bins = int(np.clip(2 * len(observed) ** 0.4, 8, MOST_BINS))
     return np.linspace(low, high, bins + 1)
-
-
-def comparison(table: pd.DataFrame, method: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Each model's distance from the best, with two standard errors each way (none for DIC).
-
-    Parameters
-    ----------
-    table : DataFrame
-        What `compare` returned.
-    method : str, optional
-        One of the table's methods; by default its first.
-    ax : Axes, optional
-        Where to draw; by default in a new figure.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-
-    Examples
-    --------
-    >>> import matplotlib.pyplot as plt
-    >>> import hierlearn as hl
-    >>> models = [hl.HierarchicalNormal(f"RT ~ {x}", random_state=0) for x in ("shape", "color")]
-    >>> figure = hl.plots.comparison(hl.compare(models, data=hl.datasets.load_puzzles()))
-    >>> plt.close(figure)
-    """
-    columns = {f"elpd_{name}_diff": name for name in POINTWISE} | {
-        "dic": "dic",
-        "log_bf": "bayes_factor",
-    }
-    present = {columns[name]: name for name in table.columns if name in columns}
-    method = next(iter(present), None) if method is None else method
-    check_choice("method", method, present)
-    values, errors = table[present[str(method)]].to_numpy(), np.zeros(len(table))
-    if method == "dic":
-        values, label = values - values.min(), "DIC above the best"
-    elif method == "bayes_factor":
-        errors = np.where(
-            values < 0, np.hypot(table["log_ml_se"], table["log_ml_se"].iloc[values.argmax()]), 0
-        )
-        label = "Log Bayes factor against the best, ± 2 Monte Carlo SE"
-    else:
-        errors = table[f"elpd_{method}_diff_se"].to_numpy()
-        label = (
-            f"Difference in elpd ({method}, by {plain(table.attrs.get('unit', 'unit'))}), ± 2 SE"
-        )
-    reliable = table[f"{method}_reliable"]
-    figure, ax = listed(
-        ax, [f"{name}{'' if ok else ' (unreliable)'}" for name, ok in reliable.items()], 0.4
-    )
-    ax.axvline(0, color=FAINT, linewidth=0.8)
-    ax.errorbar(values, np.arange(len(table)), xerr=2 * errors, fmt="o", color=MODEL)
-    ax.set_xlabel(label)
-    return figure

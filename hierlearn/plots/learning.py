@@ -11,7 +11,7 @@ from hierlearn.family import Series
 from hierlearn.models.learning import EstesLearning, SuddenLearning
 from hierlearn.plots.canvas import DATA, MODEL, canvas, panels, plain, require
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.wrappers import posterior_of
 
 
@@ -62,7 +62,9 @@ def learning_curves(
     for key, panel in zip(keys, np.resize(axes, len(keys)), strict=True):
         rows = groups[key].sort_values(units.trial)
         name = plain(", ".join(map("{} {}".format, units.columns, key)))
-        curve = summarise(population, rows, "distribution", lambda d, _: response.mean(d).mean(1))
+        curve = reduce_lanes(
+            population, rows, "distribution", lambda d, _: response.mean(d).mean(1)
+        )
         (line,) = panel.plot(rows[units.trial], curve, color=None if shared else MODEL, label=name)
         colour, observed = line.get_color(), response.read(rows)["value"]
         panel.plot(rows[units.trial], observed, ".", color=colour if shared else DATA)

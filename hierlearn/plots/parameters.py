@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hierlearn.analysis.sum_coding import in_sum_coding
-from hierlearn.analysis.summaries import describe
+from hierlearn.analysis.summaries import mean_and_interval
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.plots.canvas import FAINT, MODEL, canvas, listed, plain, scale_label
@@ -73,7 +73,7 @@ def coefficients(
     figure, ax = listed(ax, names, 0.35)
     draws, rows = np.array([named[name] for name in names]), np.arange(len(names))
     for share, width in ((level, 1.2), (0.5, 3.5)):
-        ends = describe(draws, share)
+        ends = mean_and_interval(draws, share)
         ax.hlines(rows, ends["lower"], ends["upper"], color=MODEL, linewidth=width)
     ax.plot(draws.mean(axis=1), rows, "o", color=MODEL, markerfacecolor="white")
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hierlearn.analysis.summaries import describe
+from hierlearn.analysis.summaries import mean_and_interval
 from hierlearn.analysis.unpooled import unpooled_effects
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.level_totals import LevelTotals
@@ -84,7 +84,7 @@ def shrinkage(
     # A level that only a correlated parameter has seen has no estimate of its own.
     seen = np.unique(built.effects[number].codes)
     order, places = seen[np.argsort(alone[seen])], np.arange(len(seen))
-    ends = describe(pooled[order], level)
+    ends = mean_and_interval(pooled[order], level)
     figure, ax = canvas(ax, width=7)
     expected, style = centre.mean(axis=1)[order], {"color": FAINT, "label": "Population"}
     if np.allclose(expected, expected[0], 1e-9, 0):

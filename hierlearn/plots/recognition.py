@@ -16,7 +16,7 @@ from hierlearn.models.recognition import DualProcessRecognition
 from hierlearn.plots.canvas import DATA, FAINT, canvas, colours, require
 from hierlearn.plots.subsets import subsets
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.wrappers import posterior_of
 
 DRAWS, POINTS_IN_A_BAND = 200, 60
@@ -33,7 +33,7 @@ def _operating_points(
     training, population = posterior.model.training, Population.of(posterior)
     table, places = training.table, np.arange(len(model.classes_))
     population = replace(population, draws=population.draws.thinned(DRAWS))
-    fitted = summarise(
+    fitted = reduce_lanes(
         population,
         table,
         "distribution",

@@ -1,6 +1,7 @@
 """What the estimators predict: points, draws, intervals and SDs."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +11,9 @@ import pandas as pd
 from hierlearn import limits
 from hierlearn.arrays import Array, Arrays
 from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.family import Response
 from hierlearn.prediction.population import EffectsMode, Population
-from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.sampling.posterior import Posterior
 
 KINDS = ("mean", "response")
@@ -37,13 +39,21 @@ def predictive_draws(
         draws = draws[np.sort(np.resize(rng.permutation(draws.count), count))]
     seed = int(rng.integers(2**63))
     population = Population(posterior.model, draws, seed, effects, independent=True)
+    if kind == "response":
+        return random_responses(population, table, rng)
+    return reduce_lanes(population, table, "distribution", partial(_expected, response))
 
-    def reduce(distribution: Arrays, context: Arrays) -> Array:
-        if kind == "response":
-            return response.draw(distribution, context, rng)
-        return response.expected(response.exact_mean(distribution), context)
 
-    return summarise(population, table, "distribution", reduce)
+def random_responses(
+    population: Population, table: pd.DataFrame, rng: np.random.Generator
+) -> Array:
+    """Rows by draws, coded as the `value` of `Response.read`."""
+    draw = partial(population.model.family.response.draw, rng=rng)
+    return reduce_lanes(population, table, "distribution", draw)
+
+
+def _expected(response: Response, distribution: Arrays, context: Arrays) -> Array:
+    return response.expected(response.exact_mean(distribution), context)
 
 
 def estimates(posterior: Posterior, table: pd.DataFrame, effects: EffectsMode) -> Array:
@@ -52,13 +62,13 @@ def estimates(posterior: Posterior, table: pd.DataFrame, effects: EffectsMode) -
     population = Population.of(posterior, effects, steady=response.has_log_scale)
     if posterior.model.residual_sd and not response.has_log_scale:  # it is linear in the draws
         population = replace(population, draws=posterior.draws.mean())
-    return summarise(population, table, "distribution", response.estimate)
+    return reduce_lanes(population, table, "distribution", response.estimate)
 
 
 def probabilities(population: Population, table: pd.DataFrame) -> Array:
     """Rows by classes."""
     response = population.model.family.response
-    return summarise(population, table, "distribution", lambda x, _: response.probabilities(x))
+    return reduce_lanes(population, table, "distribution", lambda x, _: response.probabilities(x))
 
 
 def parameter_means(population: Population, table: pd.DataFrame) -> dict[str, Array]:
@@ -68,7 +78,7 @@ def parameter_means(population: Population, table: pd.DataFrame) -> dict[str, Ar
         return np.column_stack([draws.mean(axis=1) for draws in described.values()])
 
     names = population.model.graph("describe").outputs
-    return dict(zip(names, summarise(population, table, "describe", means).T, strict=True))
+    return dict(zip(names, reduce_lanes(population, table, "describe", means).T, strict=True))
 
 
 def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any) -> list[Array]:
@@ -80,14 +90,13 @@ def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any)
         return np.column_stack([response.quantile(distribution, context, end) for end in ends])
 
     def of_mean(distribution: Arrays, context: Arrays) -> Array:
-        means = response.expected(response.exact_mean(distribution), context)
-        return np.asarray(np.quantile(means, ends, axis=1).T)
+        return np.asarray(np.quantile(_expected(response, distribution, context), ends, axis=1).T)
 
     points = min(MOST_POINTS, round(POINTS_IN_A_TAIL / min(ends)))
     if kind == "mean":
         population = replace(population, absorbs=False)
-        return list(summarise(population, table, "distribution", of_mean, points).T)
-    found = summarise(population, table, "distribution", of_response, points)
+        return list(reduce_lanes(population, table, "distribution", of_mean, points).T)
+    found = reduce_lanes(population, table, "distribution", of_response, points)
     return list(map(response.present, found.T))
 
 
@@ -100,4 +109,4 @@ def standard_deviations(population: Population, table: pd.DataFrame) -> Array:
         return np.asarray(np.sqrt(between + response.variance(distribution, context).mean(axis=1)))
 
     steady = replace(population, steady=response.has_log_scale)
-    return summarise(steady, table, "distribution", reduce)
+    return reduce_lanes(steady, table, "distribution", reduce)

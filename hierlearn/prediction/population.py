@@ -28,7 +28,7 @@ NUMBERS_PER_CHUNK = 250_000
 
 @dataclass(frozen=True)
 class Population:
-    """How effects enter. Each draw fills `replicates` neighbouring lanes.
+    """How effects enter. Each draw fills `repeats` neighbouring lanes.
 
     Unknown effects are one evenly spread (Sobol) set of points that all new groups share, so a
     row's result does not depend on its batch. With `independent`, each new group has random
@@ -36,7 +36,7 @@ class Population:
     The group terms numbered in `forgotten` count as unknown even where `effects_mode` is "fitted".
     If it `absorbs`, a normal model's residual takes up the variance of the shared unknown effects.
 
-    With `quadrature`, a draw's lanes are for a mean under `weights`: each predictor's unknown
+    With `quadrature`, a draw's lanes are for a mean under `lane_weights`: each predictor's unknown
     effects are one normal variate, whose points reach further out than its own draws would.
     """
 
@@ -44,7 +44,7 @@ class Population:
     draws: Draws
     seed: int
     effects_mode: EffectsMode = "fitted"
-    replicates: int = 1
+    repeats: int = 1
     independent: bool = False
     steady: bool = False
     quadrature: bool = False
@@ -61,7 +61,12 @@ class Population:
 
     @property
     def lanes(self) -> int:
-        return self.draws.count * self.replicates
+        return self.draws.count * self.repeats
+
+    @property
+    def widens_residual(self) -> bool:
+        """Whether shared unknown effects have a closed form, as part of a normal model's noise."""
+        return bool(self.model.residual_sd) and self.absorbs
 
     @property
     def past(self) -> pd.DataFrame | None:
@@ -110,11 +115,11 @@ class Population:
         return ndtri(self.uniforms[1 : 1 + count]), 1 + 1 / max(count, 1)
 
     @cached_property
-    def weights(self) -> Array:
-        """Draws by replicates."""
+    def lane_weights(self) -> Array:
+        """Draws by repeats."""
         points, stretch = self._nodes
         logs = (1 - stretch**2) / 2 * (points**2).sum(axis=0)
-        return np.asarray(softmax(logs.reshape(-1, self.replicates), axis=1))
+        return np.asarray(softmax(logs.reshape(-1, self.repeats), axis=1))
 
     def chunks(self, units: int, slots: int) -> Iterator[slice]:
         step = max(1, NUMBERS_PER_CHUNK // (slots * self.lanes))
@@ -126,7 +131,7 @@ class Population:
         return in_threads(function, chunks, 1 if self.independent else self.n_jobs)
 
     def _repeated(self, draws: Array) -> Array:
-        return draws if self.replicates == 1 else np.repeat(draws, self.replicates, axis=-1)
+        return draws if self.repeats == 1 else np.repeat(draws, self.repeats, axis=-1)
 
     def parameters(
         self, placed: dict[str, Placed | None], units: slice | Array, count: int
@@ -141,9 +146,8 @@ class Population:
                 values, variance = self._evaluate(predictor, placement.matrices[index[applies]])
                 if variance is not None:
                     name = str(self.model.residual_sd)
-                    found[name] = self._repeated(np.sqrt(self.draws.scalars[name] ** 2 + variance))[
-                        :, None
-                    ]
+                    widened = np.sqrt(self.draws.scalars[name] ** 2 + variance)
+                    found[name] = self._repeated(widened)[:, None]
                 if applies.all():
                     found[predictor.name] = values.reshape(*index.shape, -1)
                     continue
@@ -173,13 +177,11 @@ class Population:
             if not known.all():
                 unknown.append((effects, slopes * ~known[:, None], codes))
         values = self._repeated(values)
-        is_closed = self.model.residual_sd and self.absorbs and not self.independent
+        is_closed = self.widens_residual and not self.independent
         novel = None if rows.novelty is None else self._novel_variance(predictor, rows.novelty)
         if novel is not None and not is_closed:
-            values, novel = (
-                values + self._repeated(np.sqrt(novel)) * self._novel_shocks(predictor),
-                None,
-            )
+            values = values + self._repeated(np.sqrt(novel)) * self._novel_shocks(predictor)
+            novel = None
         if not unknown:
             return values, novel
         if not (self.steady or is_closed or predictor.name in self._merged):
@@ -188,9 +190,7 @@ class Population:
         variance = (np.concatenate(loadings, axis=1) ** 2).sum(axis=1)
         if is_closed:
             return values, variance if novel is None else variance + novel
-        wanted = (
-            np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
-        )
+        wanted = self._steadied(variance)
         if predictor.name in self._merged:
             points, stretch = self._nodes
             shocks, ratio = stretch * points[self._merged.index(predictor.name)], wanted
@@ -212,10 +212,12 @@ class Population:
             for number, (coordinate_set, places) in enumerate(self.model.coordinate_priors)
             if any(coordinate_set is each for each in sets)
         ]
-        variance = novelty @ np.array(variances)
-        return (
-            np.median(variance, axis=1, keepdims=True) + 0 * variance if self.steady else variance
-        )
+        return self._steadied(novelty @ np.array(variances))
+
+    def _steadied(self, variance: Array) -> Array:
+        if not self.steady:
+            return variance
+        return np.asarray(np.median(variance, axis=1, keepdims=True) + 0 * variance)
 
     def _novel_shocks(self, predictor: Predictor) -> Array:
         rng = np.random.default_rng([self.seed, *predictor.name.encode()])

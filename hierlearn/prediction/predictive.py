@@ -1,6 +1,6 @@
-"""The posterior predictive distribution of new rows."""
+"""The predictive distribution of a table's rows: reduced over its lanes, or as log densities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,83 +8,15 @@ import pandas as pd
 from scipy.special import softmax
 
 from hierlearn.arrays import Array, Arrays, row_chunks
-from hierlearn.design.distinct import distinct_rows
 from hierlearn.errors import DataError
-from hierlearn.family.units import Layout
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-from hierlearn.model.placement import Placed, place_data, place_design
 from hierlearn.model.tracing import Quantity
 from hierlearn.parallel import on_one_blas_thread
-from hierlearn.prediction.kernel import Kernel
+from hierlearn.prediction.evaluation import Evaluation
 from hierlearn.prediction.population import Population
 
 POINTS_FOR_NEW_GROUPS = 16_000
-LANES_WORTH_SORTING = 50
-
-
-class Evaluation:
-    """One of the family's statements on a layout."""
-
-    def __init__(
-        self, population: Population, layout: Layout, quantity: Quantity, running: bool = False
-    ) -> None:
-        model = population.model
-        self.population, self.layout = population, layout
-        self.kernel = Kernel(model, quantity, population.scalars, running)
-        self.placed: dict[str, Placed | None] = {}
-        if layout is model.layout:
-            self.data, self.placed = model.data, {p.name: p.placed for p in model.predictors}
-            return
-        self.data = place_data(model.family, layout)
-        for predictor in model.predictors:
-            self.placed[predictor.name] = place_design(
-                model.family,
-                predictor.parameter,
-                predictor.design,
-                predictor.prior,
-                layout,
-                quantity == "describe",
-            )
-
-    def chunks(self) -> Iterator[slice]:
-        return self.population.chunks(*self.layout.rows.shape)
-
-    def each[T](self, function: Callable[[Array], T]) -> Iterator[T]:
-        """A function of each chunk of all units."""
-        units, slots = self.layout.rows.shape
-        return self.population.each(function, np.arange(units), slots)
-
-    def known(self, units: slice | Array) -> dict[str, Array]:
-        return {name: numbers[units] for name, numbers in self.data.items()}
-
-    def parameters(self, units: slice | Array) -> dict[str, Array]:
-        return self.population.parameters(self.placed, units, len(self.layout.rows[units]))
-
-    def __call__(self, units: slice | Array, **more: Array) -> dict[str, Array]:
-        return self.kernel(self.parameters(units) | more, self.known(units))
-
-    def distinct(self) -> tuple[Array, Array]:
-        """A number for each unit that it shares with those like it, and a unit for each number."""
-        if self.population.lanes < LANES_WORTH_SORTING:
-            return (every := np.arange(len(self.layout.rows))), every
-        keys = [column for numbers in self.data.values() for column in numbers.T]
-        for placed in filter(None, self.placed.values()):
-            keys += list(np.append(distinct_rows(placed.matrices.columns())[0], -1)[placed.index].T)
-        return distinct_rows(keys)
-
-    def samples_effects(self) -> bool:
-        """Whether some effects are unknown, and have no closed form."""
-        population = self.population
-        if population.effects_mode == "typical" or (
-            population.model.residual_sd and population.absorbs
-        ):
-            return False
-        return population.effects_mode == "average" or any(
-            (placed.matrices.codes[effects.place] >= effects.positions.shape[1]).any()
-            for effects in self.population.model.effects
-            if (placed := self.placed[effects.predictor.name])
-        )
 
 
 def log_mean(log_values: Array) -> Array:
@@ -125,7 +57,7 @@ def _in_chunks(population: Population, table: pd.DataFrame) -> list[pd.DataFrame
 
 
 @on_one_blas_thread
-def summarise(
+def reduce_lanes(
     population: Population,
     table: pd.DataFrame,
     quantity: Quantity,
@@ -137,13 +69,15 @@ def summarise(
     Unknown effects get about so many `points`, and at least one for each draw.
     """
     if len(parts := _in_chunks(population, table)) > 1:
-        return np.concatenate([summarise(population, x, quantity, reduce, points) for x in parts])
+        return np.concatenate(
+            [reduce_lanes(population, x, quantity, reduce, points) for x in parts]
+        )
     model = population.model
     apart = bool(_changing_columns(model, table))
     layout, history = model.training.units.arrange_unobserved(table, population.past, apart)
     evaluation, given = Evaluation(population, layout, quantity), population
-    if (replicates := points // population.draws.count) > 1 and evaluation.samples_effects():
-        population = replace(population, replicates=replicates)
+    if (repeats := points // population.draws.count) > 1 and evaluation.samples_effects():
+        population = replace(population, repeats=repeats)
         evaluation = Evaluation(population, layout, quantity)
     hidden = None
     if "state" in evaluation.kernel.graph.parameters:
@@ -190,8 +124,8 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
     if evaluation.samples_effects():
         # A density is sharper than a mean, and a series may meet several new groups.
         wide = any(placed and placed.index.shape[1] > 1 for placed in evaluation.placed.values())
-        replicates = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)
-        population = replace(population, replicates=replicates, independent=wide)
+        repeats = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)
+        population = replace(population, repeats=repeats, independent=wide)
         evaluation = Evaluation(population, layout, "log_density", running=True)
     result, asked = np.empty(len(table)), layout.asked
 

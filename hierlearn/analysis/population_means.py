@@ -10,7 +10,7 @@ import pandas as pd
 from hierlearn.arrays import Array, Arrays, row_chunks
 from hierlearn.model.tracing import Quantity
 from hierlearn.prediction.population import Population
-from hierlearn.prediction.predictive import summarise
+from hierlearn.prediction.predictive import reduce_lanes
 
 POINTS = (16, 64, 256, 1024)  # for each draw
 TOLERATED_NOISE = 0.1  # of the posterior SD, which it then inflates by half a percent
@@ -30,26 +30,27 @@ def population_means(
 
     def integrate(variant: Population) -> Array:
         def per_draw(outputs: Arrays, _: Arrays) -> Array:
-            values = value(outputs).reshape(-1, *variant.weights.shape)
-            return np.asarray((values * variant.weights).sum(axis=2))
+            values = value(outputs).reshape(-1, *variant.lane_weights.shape)
+            return np.asarray((values * variant.lane_weights).sum(axis=2))
 
         total = np.zeros((weights.shape[0], variant.draws.count))
         for rows in row_chunks(len(table), variant.draws.count):
             part = weights[:, rows].tocsr()
             cells = np.flatnonzero(np.diff(part.indptr))
-            total[cells] += part[cells] @ summarise(variant, table.iloc[rows], quantity, per_draw)
+            total[cells] += part[cells] @ reduce_lanes(
+                variant, table.iloc[rows], quantity, per_draw
+            )
         return total
 
     if population.model.residual_sd:  # its residual takes up the unknown effects exactly
         return integrate(population)
     draws = population.draws
     for points in POINTS:
-        population = replace(population, replicates=points, quadrature=True)
+        population = replace(population, repeats=points, quadrature=True)
         pilot = replace(population, draws=draws.thinned(PILOT_DRAWS))
         first, second = (integrate(replace(pilot, seed=pilot.seed + i)) for i in (1, 2))
-        noisy = (first - second).std(axis=1) > TOLERATED_NOISE * (first + second).std(
-            axis=1
-        ) / 2**0.5
+        spread = (first + second).std(axis=1)
+        noisy = (first - second).std(axis=1) > TOLERATED_NOISE * spread / 2**0.5
         if not noisy.any() or 4 * points * draws.count * len(table) > MOST_EVALUATIONS:
             break
     step = LANES_PER_CHUNK // points
