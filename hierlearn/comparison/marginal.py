@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from hierlearn.arrays import Array, spaced
-from hierlearn.comparison.bridge import Estimate, bridge_sample
+from hierlearn.comparison.bridge import bridge_sample
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.form import Form
@@ -17,6 +17,7 @@ from hierlearn.parallel import on_one_blas_thread
 from hierlearn.sampling import nuts
 from hierlearn.sampling.nuts import Run
 from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.ratios import Estimate
 from hierlearn.sampling.sampler import Sampler
 from hierlearn.sampling.settings import DEFAULT_TUNE
 
