@@ -11,9 +11,9 @@ type Arrays = Mapping[str, Array]
 NUMBERS_PER_CHUNK = 4_000_000
 
 
-def row_chunks(rows: int, columns: int) -> Iterator[slice]:
-    """Chunks that are small enough to copy."""
-    step = max(1, NUMBERS_PER_CHUNK // max(columns, 1))
+def row_chunks(rows: int, columns: int, times_smaller: int = 1) -> Iterator[slice]:
+    """Chunks that are small enough to copy or, so many `times_smaller`, to stay in the cache."""
+    step = max(1, NUMBERS_PER_CHUNK // max(times_smaller * columns, 1))
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

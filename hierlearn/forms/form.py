@@ -16,8 +16,6 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import in_threads
 
-CACHE_SHARE = 8  # smaller chunks than usual, which are transposed while still in the cache
-
 
 class State(NamedTuple):
     """A form at a point: its log density's terms, and the model's parameters there.
@@ -119,7 +117,8 @@ class Form(ABC):
         """Draws of all parameters, from draws of the point."""
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
-        chunks = list(row_chunks(len(points), CACHE_SHARE * program.result_size))
+        # Each is transposed while still in the cache.
+        chunks = list(row_chunks(len(points), program.result_size, times_smaller=8))
 
         def fill(job: tuple[slice, int]) -> None:
             rows, own = job[0], np.random.default_rng(job[1])

@@ -15,7 +15,6 @@ STATISTICS = ("ess_bulk", "ess_tail", "r_hat")
 TAILS = (0.05, 0.95)
 STRETCHES = 20  # of each chain
 SUSPECTS = 2  # by each of three measures
-CACHE_SHARE = 40  # chunks this much smaller than usual stay in the cache over several passes
 
 
 def per_parameter(named: Mapping[str, Array], fixed: Collection[str], chains: int) -> pd.DataFrame:
@@ -70,7 +69,7 @@ def slowest_effects(draws: Draws, chains: int) -> dict[str, Array]:
     scores = [
         _unevenness(effects[rows].reshape(-1, chains, draws.count // chains))
         for effects in each
-        for rows in row_chunks(len(effects), CACHE_SHARE * draws.count)
+        for rows in row_chunks(len(effects), draws.count, times_smaller=40)
     ]
     rows = [row for effects in each for row in effects]
     worst = np.argsort(-np.hstack([np.empty((3, 0)), *scores]), axis=1)[:, :SUSPECTS]
