@@ -13,7 +13,7 @@ import numpy as np
 
 from hierlearn.engine import normal, special
 from hierlearn.engine.memory import add_scaled, add_up, copy, fill, floats, indices, integers
-from hierlearn.engine.special import routine
+from hierlearn.engine.special import inlined, routine
 
 LENGTH = 5
 (
@@ -102,7 +102,7 @@ def _binary(op: int, result: int, width: int, x: Any, y: Any, count: int) -> Non
         normal.log_ndtr_between(out, by_x, by_y, near, far, x, y, count)
 
 
-@routine
+@inlined
 def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
     if op == ADD:
         for i in range(count):
@@ -135,7 +135,7 @@ def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
             out[i] = below if x[i] < y[i] else (level if x[i] == y[i] else 0.0)
 
 
-@routine
+@inlined
 def _move(
     op: int, register: Any, place: int, index: int, scale: float, start: int, count: int
 ) -> None:
@@ -157,9 +157,8 @@ def _move(
             memory[where[i]] += scale * register[i]
 
 
-@routine
-def execute(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
-    """Run `length` instructions on the `n` lanes from `start`, with registers at `bank`."""
+@inlined
+def _execute(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
     for position in range(length):
         instruction = integers(code, position * LENGTH)
         op, a, b, c = instruction[0], instruction[2], instruction[3], instruction[4]
@@ -186,3 +185,13 @@ def execute(code: int, length: int, work: int, bank: int, width: int, start: int
             copy(out, floats(a, start), n)
         else:
             fill(out, special.from_bits(a), n)
+
+
+@routine
+def execute(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
+    """Run `length` instructions on the `n` lanes from `start`, with registers at `bank`."""
+    if width == 1:  # a copy without the loops, which cost a scalar several times its arithmetic
+        one = np.int64(1)
+        _execute(code, length, work, bank, one, start, one)
+    else:
+        _execute(code, length, work, bank, width, start, n)
