@@ -27,12 +27,13 @@ class RowMarks:
         labels = hash_pandas_object(index).to_numpy()
         keys = (1, labels | 1, hash_array(np.arange(len(frame))) | 1)
         contents, columns = np.zeros(len(frame), dtype=np.uint64), {}
-        for name, values in frame.items():
+        salts = hash_array(frame.columns.to_numpy(object), categorize=False)
+        for salt, (name, values) in zip(salts, frame.items(), strict=True):
             try:
                 hashes = hash_pandas_object(values, index=False).to_numpy()
             except (TypeError, ValueError):  # lists, say, in a column that no model can use
                 continue
-            contents += hash_array(hashes ^ hash_array(np.array([name], dtype=object)))
+            contents += hash_array(hashes ^ salt)
             columns[str(name)] = tuple(int((hashes * key).sum()) for key in keys)
         return cls(labels, contents, columns)
 

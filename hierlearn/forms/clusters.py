@@ -134,6 +134,9 @@ def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
             return clusters
         first, second = pair = untried[0]
         refused.add(pair)
+        fewer, more = sorted((first.components, second.components))
+        if fewer < more and not nested:
+            continue
         shared = (first.incidence.T @ second.incidence).tocoo()
         size = first.components + second.components
         links = sparse.coo_array(
@@ -148,9 +151,7 @@ def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
             ),
             components,
         )
-        fewer, more = sorted((first.components, second.components))
-        is_tied = fewer <= components <= more if nested else fewer == components == more
-        if is_tied and merged.width <= WIDEST_MERGED:
+        if fewer <= components <= more and merged.width <= WIDEST_MERGED:
             clusters = [
                 merged if cluster is first else cluster
                 for cluster in clusters

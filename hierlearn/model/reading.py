@@ -69,7 +69,8 @@ def read_training(
         _check_leaks(outcome, found.table, found.formulas, right)
         found.family.check(found.table, found.formulas, found.frequencies)
     kept = found.table.index
-    return replace(found, marks=RowMarks.of(frame.loc[kept], index[kept]), dropped=dropped)
+    frame = frame.loc[kept] if len(kept) < len(frame) else frame
+    return replace(found, marks=RowMarks.of(frame, index[kept]), dropped=dropped)
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ class _Reader:
             for parameter in parameters
         }
         used = [name for right_side in formulas.values() for name in right_side.columns]
-        table = tables.clean(frame, [*essential, *formula.columns, *self.right.columns, *used])
+        if further := [name for name in (*self.right.columns, *used) if name not in table]:
+            table = tables.clean(frame, [*table.columns, *further])
         for parameter in parameters:
             rows = family.affected(parameter.only, table) & counted
             lacking |= tables.gaps(

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import Any, Self
 
@@ -23,6 +24,8 @@ from hierlearn.design.indicators import exclusive_sets
 from hierlearn.design.rank import regression
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError
+
+RECENT_VARIABLES = 4  # whose numbers are kept: a term asks for its own several times
 
 
 def two_values(numbers: Array) -> tuple[float, float] | None:
@@ -111,6 +114,7 @@ class _Moves:
         self.as_in_means = as_in_means
         self.coding, self.scope, self.shares = coding, scope, shares
         self.binary_as_factor, self.keep_origins = binary_as_factor, keep_origins
+        self.numbers = lru_cache(RECENT_VARIABLES)(scope.numbers)
         self.columns = reported @ np.linalg.inv(coding.to_atoms)
         self.from_reported, self.sizes = coding.to_atoms.copy(), np.ones(len(coding))
         self.degrees = {atom: degrees(_numbers_of(atom)) for atom in coding.atoms}
@@ -121,7 +125,7 @@ class _Moves:
             self._done[atom.factors, 0][atom] = np.ones((len(shares), 1))
 
     def ends(self, node: Node) -> tuple[float, float] | None:
-        return two_values(self.scope.numbers(node)) if self.binary_as_factor else None
+        return two_values(self.numbers(node)) if self.binary_as_factor else None
 
     def _subtract(self, atom: Atom, other: Atom, weights: Array) -> None:
         for rows in row_chunks(*self.columns.shape):
@@ -144,12 +148,12 @@ class _Moves:
     def _centre(self, base: Node, numbers: Array) -> Any:
         if ends := self.ends(base):
             return np.mean(ends)
-        table = self.scope.table[list(base.columns)]
         if (
             self.as_in_means
             and base.kind != "name"
-            and all(dtype.kind in "if" for dtype in table.dtypes)
+            and all(self.scope.table[name].dtype.kind in "if" for name in base.columns)
         ):
+            table = self.scope.table[list(base.columns)]
             means = pd.DataFrame([self.shares @ table.to_numpy(float)], columns=table.columns)
             with suppress(DataError):  # as 1/x has no value at a mean of 0
                 (found,) = Scope(means, self.scope.learned).numbers(base)
@@ -161,7 +165,7 @@ class _Moves:
         """A variable's highest power, with these of its bases measured from their centres."""
         result = np.ones((len(self.shares), 1))
         for base, power in degrees([node]).items():
-            numbers = self.scope.numbers(base)
+            numbers = self.numbers(base)
             if base in bases:
                 numbers = numbers - self._centre(base, numbers)
             result = result * numbers**power
@@ -178,7 +182,7 @@ class _Moves:
         next_below = [degree - self.degrees[other] for other in contained]
         bases = {base for step in next_below if step.total() == 1 for base in step}
         bases = {base for base in bases if self.ends(base) or not self.keep_origins}
-        numbers = cross([self.scope.numbers(node) for node in nodes], rows)
+        numbers = cross([self.numbers(node) for node in nodes], rows)
         raw_size = np.sqrt(self.shares @ numbers**2)
         if bases:
             # Whatever parts the raw numbers from the centred ones lies in the contained atoms.
@@ -191,7 +195,7 @@ class _Moves:
         if bases != set(degree) and not self.keep_origins:
             centre = (self.shares @ numbers)[None]
             if self.as_in_means and not bases:
-                each = [np.reshape(self._centre(x, self.scope.numbers(x)), (1, -1)) for x in nodes]
+                each = [np.reshape(self._centre(x, self.numbers(x)), (1, -1)) for x in nodes]
                 centre = cross(each, 1)
             numbers = self._subtract_centre(atom, numbers, centre)
         size = np.sqrt(self.shares @ numbers**2)
@@ -214,7 +218,7 @@ class _Moves:
         coding, indicators = self.coding, {}
         for node in dict.fromkeys(node for term in coding.terms for node in term):
             if node in coding.widths and (ends := self.ends(node)):
-                indicators[node] = self.scope.numbers(node)[:, 0] == ends[1]
+                indicators[node] = self.numbers(node)[:, 0] == ends[1]
             elif node in coding.levels and coding.levels[node].labels == (False, True):
                 indicators[node] = coding.levels[node].encode(self.scope.labels(node)) == 1
         for members, count in exclusive_sets(indicators):
