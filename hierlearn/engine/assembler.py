@@ -1,10 +1,10 @@
 """Writes one stage's instructions, for its values and then for their gradient."""
 
+from __future__ import annotations  # else the inner functions evaluate theirs at each call
+
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import numpy as np
 
 from hierlearn.arrays import Array
 from hierlearn.engine import instructions as ins
@@ -67,9 +67,9 @@ class Code:
         """The cheapest form of READ or WRITE for the value's positions, and its operands."""
         index = positions(value)
         first = int(index[0])
-        if index[-1] == first and (index.size == 1 or (index == first).all()):
+        if index.size == 1 or (index[-1] == first and (index == first).all()):
             return ins.READ_ONE - ins.READ, first, 0
-        if index[-1] == first + index.size - 1 and (np.diff(index) == 1).all():
+        if index[-1] == first + index.size - 1 and (index[1:] > index[:-1]).all():
             return 0, first, 0
         return ins.GATHER - ins.READ, 0, self.address(index)
 

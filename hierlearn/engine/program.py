@@ -70,15 +70,14 @@ def _distinct(result: Value) -> list[Value]:
     """Copies of the Values behind a result, operands first, with equal ones merged."""
     merged: dict[Any, Value] = {}
     copies: dict[Value, Value] = {}
-    pending = [result]
+    pending = [(result, False)]
     while pending:
-        value = pending[-1]
-        waiting = [x for x in value.operands if isinstance(x, Value) and x not in copies]
-        if waiting:
-            pending.extend(waiting)
-            continue
-        pending.pop()
+        value, has_operands = pending.pop()
         if value in copies:
+            continue
+        if not has_operands:
+            pending.append((value, True))
+            pending += [(x, False) for x in value.operands if isinstance(x, Value)]
             continue
         operands = tuple([copies[x] if isinstance(x, Value) else x for x in value.operands])
         if value.op in ("put", "product"):

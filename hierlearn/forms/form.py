@@ -117,8 +117,8 @@ class Form(ABC):
         """Draws of all parameters, from draws of the point."""
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
-        # Each is transposed while still in the cache.
-        chunks = list(row_chunks(len(points), program.result_size, times_smaller=8))
+        # Each is transposed while still in the cache, and even a small model's fill the cores.
+        chunks = list(row_chunks(len(points), max(program.result_size, 1000), times_smaller=8))
 
         def fill(job: tuple[slice, int]) -> None:
             rows, own = job[0], np.random.default_rng(job[1])
