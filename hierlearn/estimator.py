@@ -25,7 +25,7 @@ from hierlearn.arrays import Array
 from hierlearn.callers import called_from
 from hierlearn.comparison.table import compare
 from hierlearn.design.formula import Formula
-from hierlearn.design.frames import as_frame, is_frame
+from hierlearn.design.frames import column_names, is_frame
 from hierlearn.design.syntax import parse
 from hierlearn.docstrings import with_shared_entries
 from hierlearn.errors import FormulaError, HierlearnError
@@ -268,7 +268,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             )
         model = self.definition.build(X, y, sample_weight=sample_weight)
         posterior = sample_posterior(model, settings)
-        names = list(as_frame(X).columns)
+        names = column_names(X)
         options = deepcopy(self.get_params())
         header = Header(type(self).__name__, options, len(names), names if is_frame(X) else None)
         # In one step, so that an interruption leaves nothing half done.

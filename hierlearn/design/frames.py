@@ -25,6 +25,11 @@ def is_frame(X: Any) -> bool:
     return isinstance(_foreign(X), pd.DataFrame | nw.DataFrame)
 
 
+def column_names(X: Any) -> list[str]:
+    """Those that `as_frame` gives, without converting a frame."""
+    return list(map(str, (_foreign(X) if is_frame(X) else as_frame(X)).columns))
+
+
 def _converted(values: "nw.Series[Any]") -> "pd.Series[Any]":
     dtype = values.dtype
     # pandas would turn integers with a gap into floats, which merge long ids.

@@ -8,7 +8,7 @@ import numpy as np
 from hierlearn.arrays import Array
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-from hierlearn.sampling.mixing import per_parameter, slowest_effects
+from hierlearn.sampling.mixing import slowest_effects, statistics
 from hierlearn.sampling.tempering import ModeWeights
 
 HIGHEST_R_HAT = 1.01
@@ -89,7 +89,7 @@ class Diagnostics:
     def of(cls, model: Model, draws: Draws, diverging: Array) -> Self:
         chains, fixed = len(diverging), fixed_rows(model)
         named = draws.named(model) | slowest_effects(draws, chains)
-        bulk, tail, r_hat = per_parameter(named, fixed, chains).to_numpy().T
+        bulk, tail, r_hat = statistics(named, fixed, chains).T
         return cls(int(diverging.sum()), float(r_hat.max()), float(bulk.min()), float(tail.min()))
 
     @property

@@ -18,7 +18,12 @@ SUSPECTS = 2  # by each of three measures
 
 
 def per_parameter(named: Mapping[str, Array], fixed: Collection[str], chains: int) -> pd.DataFrame:
-    """The `STATISTICS` of each parameter.
+    """The `statistics` as a table."""
+    return pd.DataFrame(statistics(named, fixed, chains), index=list(named), columns=STATISTICS)
+
+
+def statistics(named: Mapping[str, Array], fixed: Collection[str], chains: int) -> Array:
+    """A row of `STATISTICS` for each parameter.
 
     One that is fixed has mixed perfectly, and any other that never moved has not mixed at all.
     """
@@ -27,12 +32,12 @@ def per_parameter(named: Mapping[str, Array], fixed: Collection[str], chains: in
     found = np.where(is_fixed[:, None], (count, count, 1.0), (1.0, 1.0, np.inf))
     free = np.flatnonzero(~is_fixed & (np.ptp(draws, axis=1) > 0))
     for rows in (free[chunk] for chunk in row_chunks(len(free), count, times_smaller=160)):
-        found[rows] = _statistics(draws[rows].reshape(len(rows), chains, -1))
-    return pd.DataFrame(found, index=list(named), columns=STATISTICS)
+        found[rows] = _rank_normalised(draws[rows].reshape(len(rows), chains, -1))
+    return found
 
 
-def _statistics(draws: Array) -> Array:
-    """ArviZ's rank-normalised statistics. It would take one parameter at a time, and slowly."""
+def _rank_normalised(draws: Array) -> Array:
+    """ArviZ's statistics. It would take one parameter at a time, and slowly."""
     count, chains, length = draws.shape
     places = (np.array(TAILS) * (chains * length - 1)).astype(int)
     ends = np.sort(draws.reshape(count, -1)).T[places, :, None, None]
