@@ -118,18 +118,15 @@ class Form(ABC):
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
         # Each is transposed while still in the cache, and even a small model's fill the cores.
-        chunks = list(row_chunks(len(points), max(program.result_size, 1000), times_smaller=8))
+        chunks = row_chunks(len(points), max(program.result_size, 1000), times_smaller=8)
+        seed = int(rng.integers(2**63))
 
-        def fill(job: tuple[slice, int]) -> None:
-            rows, own = job[0], np.random.default_rng(job[1])
+        def fill(rows: slice) -> None:
+            own = np.random.default_rng([seed, rows.start])
             variates = own.standard_normal((len(points[rows]), self.variate_count))
             results[:, rows] = program(np.hstack([points[rows], variates]))[:, 1:].T
 
-        list(
-            in_threads(
-                fill, zip(chunks, rng.integers(2**63, size=len(chunks)), strict=True), n_jobs
-            )
-        )
+        list(in_threads(fill, chunks, n_jobs))
         return Draws.from_working(self.model, results)
 
     def _unconstrained(self, values: dict[str, Array], count: int) -> Array:
