@@ -4,6 +4,7 @@ Given the variances, such a likelihood has one mode and no flat or bent ridges.
 """
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,12 +18,22 @@ UNITS = 50
 # Along each line, in the units of the predictors' priors. Heavy tails show only on the long ones.
 STEPS = np.outer([1, 1, 1, 10, 300, 1e4], np.linspace(-4, 4, 17))
 
+_known: WeakKeyDictionary[Form, bool] = WeakKeyDictionary()
+
+
+def may_have_modes(form: Form) -> bool:
+    """Whether to search for them. A given prior may contradict the data."""
+    return form.model.has_given_priors or not is_log_concave(form)
+
 
 def is_log_concave(form: Form) -> bool:
     model = form.model
     if model.is_linear_normal:
         return True
-    return _has_concave_likelihood(model, form.expand(form.mode[None], np.random.default_rng(0)))
+    if form not in _known:
+        typical = form.expand(form.mode[None], np.random.default_rng(0))
+        _known[form] = _has_concave_likelihood(model, typical)
+    return _known[form]
 
 
 @np.errstate(invalid="ignore")

@@ -10,7 +10,7 @@ import numpy as np
 from hierlearn import limits
 from hierlearn.engine.program import Program
 from hierlearn.forms.choice import choose_form
-from hierlearn.forms.concavity import is_log_concave
+from hierlearn.forms.concavity import is_log_concave, may_have_modes
 from hierlearn.forms.form import Form
 from hierlearn.forms.mode_search import find_modes
 from hierlearn.model.model import Model
@@ -32,16 +32,19 @@ MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the great
 
 
 @on_one_blas_thread
-def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
+def sample_posterior(
+    model: Model, settings: Settings, form: Form | None = None, *rivals: Form
+) -> Posterior:
+    """`rivals` are the forms around any further modes that are already known."""
     run = settings.run(model.parameter_count, PLAIN_TARGET)
     sampler = Sampler(settings, np.random.default_rng(settings.seed))
     form = form or choose_form(model)
     if not form.size:
         return sampler.exact(form, run)
-    is_concave = is_log_concave(form)
-    may_have_modes = model.has_given_priors or not is_concave
-    forms, has_more = find_modes(form, sampler.rng) if may_have_modes else ([form], False)
-    if is_concave and len(forms) == 1:
+    forms, has_more = [form, *rivals], False
+    if may_have_modes(form):
+        forms, has_more = find_modes(form, sampler.rng)
+    if is_log_concave(form) and len(forms) == 1:
         start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):
             run = replace(run, depth=SHALLOW_TREE)
@@ -85,8 +88,8 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     # A run that only just passes has often missed a long tail, so a quick one is made again.
     is_marginal = found.min_ess < MARGINAL_ESS and MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
     is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
-    may_have_modes = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
-    if not (diverged or is_slow or may_have_modes):
+    is_split = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
+    if not (diverged or is_slow or is_split):
         return None
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
