@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hierlearn.comparison.integral import integrate
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.comparison.rivals import rival_modes
 from hierlearn.forms.choice import choose_form
-from hierlearn.forms.concavity import is_log_concave
+from hierlearn.forms.concavity import may_have_modes
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.prediction.predictive import log_likelihood
-from hierlearn.sampling.importance import importance_sample
 from hierlearn.sampling.posterior import Posterior
+from hierlearn.sampling.sampler import Sampler
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
 
@@ -41,17 +43,13 @@ def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
         nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
         marginal = MarginalLikelihood(log_likelihood(model, nothing), 0.0)
         return Evidence(model, marginal, lambda: nothing, math.inf)
-    form, rng = choose_form(model), np.random.default_rng(seed)
-    may_have_modes = model.has_given_priors or not is_log_concave(form)  # only a fit looks for them
-    if form.size and not may_have_modes and (found := importance_sample(form, rng)):
-        count = settings.draws * settings.chains
-
-        def draws() -> Draws:
-            return form.expand(rng.choice(found.points, count, p=found.weights), rng)
-
-        effective = 1 / (1 / found.effective + 1 / count)
-        return Evidence(model, MarginalLikelihood(*found.estimate), draws, effective)
-    return Evidence.of(sample_posterior(model, replace(settings, seed=seed, verbose=False), form))
+    form, settings = choose_form(model), replace(settings, seed=seed, verbose=False)
+    if not form.size or may_have_modes(form):  # only a fit looks for those
+        return Evidence.of(sample_posterior(model, settings, form))
+    forms = rival_modes(form)
+    if found := integrate(forms, Sampler(settings, np.random.default_rng(seed))):
+        return Evidence(model, MarginalLikelihood(*found.estimate), found.draws, found.effective)
+    return Evidence.of(sample_posterior(model, settings, *forms))
 
 
 def has_these_priors(posterior: Posterior, model: Model) -> bool:

@@ -74,13 +74,14 @@ def _power(matrix: Array, exponent: float) -> Array:
     return np.asarray((vectors * np.maximum(values, 1e-300) ** exponent) @ vectors.T)
 
 
-def matching_precision(points: Array, gradients: Array) -> Array:
+def matching_precision(points: Array, gradients: Array, weights: Array | None = None) -> Array:
     """The precision under which draws and their gradients have the same covariance.
 
     For a normal density that is nearly exact, however few and correlated the draws are.
     """
     spread, steepness = (
-        np.cov(x, rowvar=False) + FLOOR * np.eye(x.shape[1]) for x in (points, gradients)
+        np.cov(x, rowvar=False, aweights=weights) + FLOOR * np.eye(x.shape[1])
+        for x in (points, gradients)
     )
     root, inverse = _power(spread, 0.5), _power(spread, -0.5)
     return np.asarray(inverse @ _power(root @ steepness @ root, 0.5) @ inverse)

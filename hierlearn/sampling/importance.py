@@ -1,74 +1,191 @@
 """A nearly normal posterior by importance sampling, where only its integral and bulk matter."""
 
+import math
 import warnings
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from arviz_stats.base import array_stats
-from scipy.special import logsumexp
-from scipy.stats import multivariate_t
+from scipy.special import logsumexp, softmax
 
 from hierlearn.arrays import Array
-from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.forms.form import Form
 from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.forms.target import Target
+from hierlearn.model.draws import Draws
+from hierlearn.parallel import in_threads
+from hierlearn.sampling.coupling import Coupling
+from hierlearn.sampling.proposal import Proposal
 from hierlearn.sampling.ratios import Estimate
 
 MOST_LEADING, MOST_PARAMETERS = 40, 3000
-TAILS = 6  # degrees of freedom: the logs of SDs and of g have exponential tails
-SIZES = (1000, 4000, 12000)  # the first round only shapes the proposal
-GOOD_SE, HIGHEST_SE, HIGHEST_PARETO_K = 0.015, 0.03, 0.6
-WORTH_GOOD_SE = 10_000  # the cost of a point, up to which the last round takes some milliseconds
+PILOT_POINTS, PILOT_POINTS_PER_LEADING = 400, 20
+# A pilot's effective share, from which it is the last: for the first, the second and the third.
+ENOUGH_SHARES = (0.8, 0.25, 0.0)
+TEMPERED_SHARE = 0.25
+FEWEST_POINTS, MOST_POINTS = 4000, 16000
+GOOD_SE, FAIR_SE, HIGHEST_SE = 0.015, 0.02, 0.03
+HIGHEST_PARETO_K, HOPELESS_PARETO_K = 0.6, 0.75  # between them, more points may tell
+WORTH_GOOD_SE = 10_000  # the cost of a point, up to which more of them take some milliseconds
+WORK_PER_CHUNK, NUMBERS_PER_CHUNK = 10_000_000, 100_000
+IMPOSSIBLE = -1e300  # a log weight
 
 
-class Weighted(NamedTuple):
-    """The form's points with their weights, which sum to 1, and the log of its integral."""
+@dataclass(frozen=True)
+class Weighted:
+    """A target's points, made on demand, with weights that sum to 1, and the log of its integral.
 
-    points: Array
+    They are worth so many `effective` independent draws.
+    """
+
+    target: Target
+    make_points: Callable[[], Array]
     weights: Array
     estimate: Estimate
+    effective: float
 
-    @property
-    def effective(self) -> float:
-        return float(1 / (self.weights @ self.weights))
+    @cached_property
+    def points(self) -> Array:
+        """In the form's coordinates."""
+        return self.target.preconditioner.to_form(self.make_points())
+
+    def draws(self, count: int, rng: np.random.Generator) -> Draws:
+        return self.target.form.expand(rng.choice(self.points, count, p=self.weights), rng)
 
 
 def importance_sample(form: Form, rng: np.random.Generator) -> Weighted | None:
-    """None if the weights are too uneven.
-
-    The hyperparameters and coefficients come from a Student t that is moved to match their
-    moments. Effects, which the form has standardised given those, come from a standard normal.
-    """
-    count = min(form.size, len(form.hyperparameters) + form.model.coordinate_count)
-    if count > MOST_LEADING or form.size > MOST_PARAMETERS:
+    """None if the weights are too uneven."""
+    if not _is_small(form):
         return None
-    preconditioner = Preconditioner.fit(form)
-    mean, shape = np.zeros(count), np.eye(count)
-    for size in SIZES:
-        proposal, points = multivariate_t(mean, shape, TAILS, seed=rng), np.empty((size, form.size))
-        leading, rest = np.split(points, [count], axis=1)
-        leading[:], rest[:] = proposal.rvs(size).reshape(size, -1), rng.standard_normal(rest.shape)
-        logs = (
-            np.vecdot(rest, rest) / 2 + HALF_LOG_TWO_PI * rest.shape[1] - proposal.logpdf(leading)
-        )
-        with np.errstate(all="ignore"):
-            logs += preconditioner.density(points)[:, 0]
+    return ImportanceSampler(Target(Preconditioner.fit(form)), rng).weighted()
 
-        logs = np.nan_to_num(logs, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        weights = np.exp(logs - (total := logsumexp(logs)))
-        effective = 1 / (weights @ weights)
-        se = np.sqrt(max(1 / effective - 1 / size, 0))
-        if not effective > 3 * count:
+
+def _leading(form: Form) -> int:
+    """The hyperparameters and coefficients. The form has standardised the effects given those."""
+    return min(form.size, len(form.hyperparameters) + form.model.coordinate_count)
+
+
+def _is_small(form: Form) -> bool:
+    return _leading(form) <= MOST_LEADING and form.size <= MOST_PARAMETERS
+
+
+def _effective_share(logs: Array) -> float:
+    return float(1 / (softmax(logs) ** 2).sum() / len(logs))
+
+
+def _pareto_k(logs: Array) -> float:
+    """0 where no weight is large, however the largest lie."""
+    if softmax(logs).max() < 10 / len(logs):
+        return 0.0
+    with warnings.catch_warnings(action="ignore"):
+        return float(array_stats.psislw(-logs.clip(logs.max() - 700))[1])
+
+
+class ImportanceSampler:
+    """Shapes a proposal for a target's density, and collects the `logs` of its weights.
+
+    Each chunk of points has a seed. So threads change nothing, and no point needs to be kept.
+    """
+
+    def __init__(self, target: Target, rng: np.random.Generator, n_jobs: int | None = 1) -> None:
+        self.rng, self.n_jobs = rng, n_jobs
+        self.target, self.density, form = target, target.density, target.form
+        self.leading = min(_leading(form), max(MOST_LEADING, len(form.hyperparameters)))
+        self.coupling = Coupling.fit(self.density, len(form.hyperparameters), rng, n_jobs)
+        self.proposal = Proposal.standard(self.leading, form.size)
+        self._chunks: list[tuple[int, int]] = []
+        self.logs = np.empty(0)
+        for enough in ENOUGH_SHARES:
+            if self._pilot() >= enough:
+                break
+
+    def _new_chunks(self, count: int) -> list[tuple[int, int]]:
+        """Sizes and seeds for at least so many points."""
+        fitting = min(WORK_PER_CHUNK // self.density.cost, NUMBERS_PER_CHUNK // self.density.size)
+        number = -(-count // max(fitting, 20))
+        return [(-(-count // number), int(x)) for x in self.rng.integers(2**63, size=number)]
+
+    def _draw(self, chunk: tuple[int, int]) -> Array:
+        return self.proposal.draw(chunk[0], np.random.default_rng(chunk[1]))
+
+    def _log_weights(self, variates: Array, values: Array) -> Array:
+        logs = values + self.coupling.log_volume - self.proposal.log_density(variates)
+        return np.where(np.isfinite(logs), logs, IMPOSSIBLE)
+
+    def _each[S, T](self, function: Callable[[S], T], chunks: Iterable[S]) -> list[T]:
+        with np.errstate(all="ignore"):
+            return list(in_threads(function, chunks, self.n_jobs))
+
+    def _pilot(self) -> float:
+        """Refit the proposal to some of its own points, and return their effective share."""
+
+        def explore(chunk: tuple[int, int]) -> tuple[Array, Array, Array]:
+            values, gradients = self.density.gradient(self.coupling.apply(x := self._draw(chunk)))
+            gradients = self.coupling.pull_back(gradients)
+            values[~(is_finite := np.isfinite(gradients).all(axis=1))] = np.nan
+            gradients[~is_finite] = 0
+            return x, gradients, self._log_weights(x, values)
+
+        chunks = self._new_chunks(max(PILOT_POINTS, PILOT_POINTS_PER_LEADING * self.leading))
+        variates, gradients, logs = map(
+            np.concatenate, zip(*self._each(explore, chunks), strict=True)
+        )
+        # Flatter weights serve too: gradients tell of the density wherever they are taken.
+        for power in 0.8 ** np.arange(40):
+            if _effective_share(power * logs) >= TEMPERED_SHARE and logs.max() > IMPOSSIBLE:
+                self.proposal = self.proposal.refitted(variates, gradients, softmax(power * logs))
+                return _effective_share(logs)
+        return 0.0
+
+    def extend(self, count: int) -> None:
+        """To at least so many points."""
+
+        def weigh(chunk: tuple[int, int]) -> Array:
+            variates = self._draw(chunk)
+            return self._log_weights(variates, self.density(self.coupling.apply(variates))[:, 0])
+
+        if count > len(self.logs):
+            self._chunks += (chunks := self._new_chunks(count - len(self.logs)))
+            self.logs = np.concatenate([self.logs, *self._each(weigh, chunks)])
+
+    def logs_at(self, points: Array) -> Array:
+        """The log weights that other points of the density would have."""
+
+        def weigh(some: Array) -> Array:
+            return self._log_weights(self.coupling.invert(some), self.density(some)[:, 0])
+
+        return np.concatenate(self._each(weigh, np.array_split(points, -(-len(points) // 200))))
+
+    def random_point(self, rng: np.random.Generator) -> Array:
+        return np.asarray(self.coupling.apply(self.proposal.draw(1, rng))[0])
+
+    def weighted(self, beside: float = -math.inf) -> Weighted | None:
+        """As many points as a small error needs, or None if the weights are too uneven.
+
+        That is judged by the sum with an integral whose log is `beside`, such as another mode's.
+        """
+        if not _is_small(self.target.form):
             return None
-        can_improve = size < SIZES[-1] and preconditioner.density.cost < WORTH_GOOD_SE
-        if size > SIZES[0] and se <= (GOOD_SE if can_improve else HIGHEST_SE):
-            with warnings.catch_warnings(action="ignore"):
-                k = array_stats.psislw(-logs.clip(logs.max() - 700))[1]
-            if k <= HIGHEST_PARETO_K or weights.max() < 10 / size:
-                estimate = Estimate(float(total - np.log(size)), float(se))
-                return Weighted(preconditioner.to_form(points), weights, estimate)
-        trust = effective / (effective + 5 * count)
-        covariance = np.cov(leading.T, aweights=weights).reshape(shape.shape)
-        mean = mean + trust * (weights @ leading - mean)
-        shape = shape + trust * (0.85 * covariance - shape)
-    return None
+        wanted, count = GOOD_SE if self.density.cost < WORTH_GOOD_SE else FAIR_SE, FEWEST_POINTS
+        while True:
+            self.extend(count)
+            count, logs = len(self.logs), np.logaddexp(self.logs, beside)
+            variance, k = 1 / _effective_share(logs) - 1, _pareto_k(logs)
+            if variance > MOST_POINTS * HIGHEST_SE**2 or logs.max() == IMPOSSIBLE:
+                return None
+            needed = min(variance / wanted**2, MOST_POINTS)
+            if k <= HIGHEST_PARETO_K and count >= needed:
+                break
+            if count >= MOST_POINTS or not k < HOPELESS_PARETO_K:
+                return None
+            count = min(math.ceil(1.1 * needed) if needed > count else 2 * count, MOST_POINTS)
+        effective = count * _effective_share(self.logs)
+        se = math.sqrt(max(1 / effective - 1 / count, 0))
+        estimate = Estimate(float(logsumexp(self.logs) - math.log(count)), se)
+        return Weighted(self.target, self._points, softmax(self.logs), estimate, effective)
+
+    def _points(self) -> Array:
+        parts = self._each(lambda chunk: self.coupling.apply(self._draw(chunk)), self._chunks)
+        return np.concatenate(parts)
