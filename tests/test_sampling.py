@@ -141,7 +141,7 @@ def test_many_modes_are_all_weighed_or_else_reported(groups):
 @pytest.mark.parametrize("target_accept", [None, 0.9])
 def test_modes_that_only_the_chains_find_get_a_second_run(target_accept, monkeypatch):
     monkeypatch.setattr(schedule, "is_log_concave", lambda _: True)
-    monkeypatch.setattr(schedule, "find_modes", lambda form, _: ([form], False))
+    monkeypatch.setattr(schedule, "find_modes", lambda form, *_: ([form], False))
     monkeypatch.setattr(Target, "start", lambda *_: next(starts))
     starts = iter(np.array([[-127.0], [0], [0], [0]]))  # in SDs from the mode at 1
     model, _ = two_modes(1000, 0.0, target_accept=target_accept)

@@ -34,8 +34,8 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     model, settings, draws = posterior.model, posterior.settings, posterior.draws
     model.training.require_whole("Bayes factor")
     if modes := posterior.diagnostics.modes:  # weighing them has integrated each
-        se = float(np.linalg.norm(modes.probabilities * modes.errors))
-        return MarginalLikelihood(float(logsumexp(modes.log_masses)), se, problem=posterior.problem)
+        value, se = float(logsumexp(modes.log_masses)), modes.total_error
+        return MarginalLikelihood(value, se, problem=posterior.problem or _imprecision(se))
     # The bridge keeps the second half of each chain apart from whatever shapes its proposal.
     early = np.flatnonzero(np.arange(draws.count) % settings.draws < settings.draws // 2)
     form = form or choose_form(model, draws[spaced(early, DRAWS_TO_APPROXIMATE)])
@@ -72,15 +72,18 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
             run = replace(run, largest_step=run.largest_step / 2)
         if not has_diverged or estimate.se > HIGHEST_SE:
             estimate, diverged = longer, has_diverged
+    divergence = (
+        "The further draws that it took had divergences. Raise draws." if diverged else None
+    )
     return MarginalLikelihood(
-        *estimate, problem=posterior.problem or _problem(estimate, diverged, form)
+        *estimate, problem=posterior.problem or _imprecision(estimate.se) or divergence
     )
 
 
-def _problem(estimate: Estimate, diverged: bool, form: Form) -> str | None:
-    if not estimate.se <= HIGHEST_SE:
-        return (
-            f"Its standard error is {estimate.se:.2g}, because the posterior of {form.size:,} "
-            "parameters is far from normal. Raise draws, or use loo."
-        )
-    return "The further draws that it took had divergences. Raise draws." if diverged else None
+def _imprecision(se: float) -> str | None:
+    if se <= HIGHEST_SE:
+        return None
+    return (
+        f"Its standard error is {se:.2g}, because the posterior is far from normal. "
+        "Raise draws, or use loo."
+    )

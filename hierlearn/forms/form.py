@@ -77,6 +77,10 @@ class Form(ABC):
         """A point that suits the data, whatever the priors of the coefficients say."""
         return self.mode
 
+    def ceilings(self, peaks: Array) -> Array:
+        """Quick upper bounds on the log integral around each of some peaks."""
+        return np.full(len(peaks), np.inf)
+
     def joint_points(self, points: Array) -> Array:
         """The states' `joint`, for many points."""
         return points

@@ -51,15 +51,20 @@ class Joint:
         self.bounds = np.cumsum([len(self.hyperparameters), model.coordinate_count])
         self.ordering = Ordering.of(model)
         self.start, self.steps = self._start()
-        point = inputs(len(self.start))
-        values, _ = constrain_all(self.hyperparameters, point)
-        free = segment(point, self.bounds[0], model.coordinate_count)
-        effects = segment(point, self.bounds[1], model.effect_count)
+        values, free, effects = self._parts(point := inputs(len(self.start)))
         _, terms = self.given_effects(self.g_priors.scales(values), free, effects)
         named = [(value, 1) for value in values.values()]
         self._program = Program(point, total(terms, *named), differentiable=True)
         if not np.isfinite(np.append(*self._program.gradient(self.start))).all():
             check_support(model)
+
+    def _parts(self, point: Operand) -> tuple[dict[str, Operand], Operand, Operand]:
+        """The hyperparameters' values, the free coordinates and the effects."""
+        return (
+            constrain_all(self.hyperparameters, point)[0],
+            segment(point, self.bounds[0], self.model.coordinate_count),
+            segment(point, self.bounds[1], self.model.effect_count),
+        )
 
     def given_effects(
         self, scales: Scales, free: Operand, effects: Operand
@@ -76,6 +81,12 @@ class Joint:
         self, scales: Scales, coordinates: Operand, effects: Operand
     ) -> list[Summand]:
         return self.likelihood.terms(scales.scalars, coordinates, effects)
+
+    def log_likelihood_at(self, points: Array) -> Array:
+        values, free, effects = self._parts(point := inputs(len(self.start)))
+        scales = self.g_priors.scales(values)
+        terms = self.log_likelihood(scales, self._coordinates(scales, free)[0], effects)
+        return Program(point, total(terms))(points)[:, 0]
 
     def completed(
         self, scales: Scales, coordinates: Operand, effects: Operand, variates: Operand

@@ -160,6 +160,10 @@ class Latent(Form):
         )
         return point
 
+    def ceilings(self, peaks: Array) -> Array:
+        """No mode has more than its likelihood, which it would if it held all of the prior."""
+        return self.joint.log_likelihood_at(self.joint_points(peaks))
+
     def joint_points(self, points: Array) -> Array:
         return self.density(points)[..., 1:]
 
@@ -238,7 +242,9 @@ class Latent(Form):
             point, total(state.terms, (state.joint, len(self.joint.start))), differentiable=True
         )
 
-    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
+    @cached_property
+    def _inverse(self) -> Program:
+        """From a joint point and variates for the padding to 0 and the point, but for ties."""
         model, laplace, (low, high) = self.model, self.laplace, self.joint.bounds
         end = high + model.effect_count
         source = inputs(end + sum(self._sizes))
@@ -249,15 +255,16 @@ class Latent(Form):
             _Standardisation(model, site, scales, free, effects).part(effects, padding)
             for site, padding in zip(laplace.sites, self._parts(source, end), strict=True)
         ]
-        program = Program(
-            source, total([], *zip(parts, [low, high - low, *self._sizes], strict=True))
-        )
+        return Program(source, total([], *zip(parts, [low, high - low, *self._sizes], strict=True)))
+
+    def locate(self, draws: Draws, rng: np.random.Generator) -> Array:
         points = np.empty((draws.count, self.size))
-        for rows in row_chunks(draws.count, source.size):
+        for rows in row_chunks(draws.count, self._inverse.size):
             joint = self.joint.points_of(draws[rows])
             variates = rng.standard_normal((len(joint), sum(self._sizes)))
-            points[rows] = program(np.hstack([joint, variates]))[:, 1:]
-        for site, end in zip(laplace.sites, high + np.cumsum(self._sizes), strict=True):
+            points[rows] = self._inverse(np.hstack([joint, variates]))[:, 1:]
+        ends = self.joint.bounds[1] + np.cumsum(self._sizes)
+        for site, end in zip(self.laplace.sites, ends, strict=True):
             if site.ties.nnz:
                 tied = points[:, end - site.ties.shape[0] : end].T
                 tied[:] = spsolve_triangular(-site.ties.tocsr(), tied, unit_diagonal=True)

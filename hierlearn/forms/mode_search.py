@@ -2,20 +2,23 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from hierlearn.arrays import Array
+from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.errors import PriorError
 from hierlearn.forms.form import Form
 from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature, find_mode
 from hierlearn.model.prior_draws import prior_coordinates
+from hierlearn.parallel import in_threads
 
-STARTS_PER_ROUND, LONGEST_CLIMB = 16, 100
+STARTS_PER_ROUND, LONGEST_CLIMB = 16, 500
 # The more coordinates, the more places where a mode can hide. These hold the fewest and the most.
 ROUNDS, COORDINATES_PER_ROUND = (4, 16), 40
-CANDIDATES, COORDINATES_PER_CANDIDATE = (12, 32), 20
+CANDIDATES, COORDINATES_PER_CANDIDATE = (12, 64), 10
 MOST_MODES = 8
 FULLY_SMOOTHED = 50  # coordinates
 VALLEY = 1.0  # in log density: the least dip between two distinct peaks
@@ -28,7 +31,9 @@ INFLATION = 8.0  # in steps, which for a variance are in its log
 type Peak = tuple[float, Array]  # a log density, and its point
 
 
-def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
+def find_modes(
+    form: Form, rng: np.random.Generator, n_jobs: int | None = 1
+) -> tuple[list[Form], bool]:
     """The form around each mode that may hold probability, and whether there were still more."""
     # One pair of offsets evens out the bumps of many effects. With few, it could only blur modes.
     pair = form.guide.offsets[:: -(-len(form.guide.offsets) // 2)]
@@ -41,7 +46,7 @@ def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
     peaks, idle = [climb(form.mode)], 0
     for number in range(ROUNDS[1]):
         known, starts = len(peaks), _starts(form, rng, is_first=number == 0)
-        for peak in map(climb, starts[np.isfinite(guide.value(starts))]):
+        for peak in in_threads(climb, starts[np.isfinite(guide.value(starts))], n_jobs):
             if _is_sound(form, peak[1]):
                 _note(guide, peak, peaks)
         # The more peaks there are, the likelier is another with a small basin.
@@ -49,21 +54,22 @@ def find_modes(form: Form, rng: np.random.Generator) -> tuple[list[Form], bool]:
         most = max(ROUNDS[0], form.size // COORDINATES_PER_ROUND, min(len(peaks), MOST_MODES))
         if idle >= min(len(peaks), 3) or number + 1 >= most:
             break
-    if len(peaks) == 1:
-        return [form], False
-    return _with_mass(form, sorted(peaks, key=lambda peak: -peak[0]), rng)
+    return _with_mass(form, peaks, rng) if len(peaks) > 1 else ([form], False)
 
 
 def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple[list[Form], bool]:
-    """A peak's height misleads until the form has been fitted to its own curvature."""
-    variates, found = rng.standard_normal((POINTS_TO_WEIGH, form.size)), []
-    for _, point in peaks[: np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES)]:
+    """The first peak is the form's own. A height misleads until a form has been fitted there."""
+    variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
+    found = [(own := _log_mass(form, variates), peaks[0][1], form)]
+    is_hopeless = form.ceilings(np.array([point for _, point in peaks[1:]])) < own - NEGLIGIBLE
+    others = sorted(compress(peaks[1:], ~is_hopeless), key=lambda peak: -peak[0])
+    for _, point in others[: np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES)]:
         # A climb from far off may end where the density has no curvature to speak of.
         with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
             moved = form.moved_to(point)
-            if _is_sound(moved, moved.mode) and np.isfinite(mass := _log_mass(moved, variates)):
-                found.append((mass, point, moved))
-    found.sort(key=lambda each: -each[0])
+            if _is_sound(moved, moved.mode):
+                found.append((_log_mass(moved, variates), point, moved))
+    found = sorted((each for each in found if np.isfinite(each[0])), key=lambda each: -each[0])
     found = [each for each in found if each[0] >= found[0][0] - NEGLIGIBLE]
     if not found:
         return [form], False
@@ -95,11 +101,12 @@ def _note(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> None:
 
 
 def _log_mass(form: Form, variates: Array) -> float:
-    """Roughly, and up to a constant: the variational bound, and the hyperparameters' volume."""
+    """Roughly: the variational bound, and the hyperparameters' volume."""
     offsets = variates * (np.arange(form.size) >= len(form.steps))
     bound = Smoothed(form.density, np.vstack([offsets, -offsets])).value(form.mode)
     root = bounded_root(curvature(form.guide, form.mode, form.steps), 10.0)
-    return float(bound + np.linalg.slogdet(root)[1])
+    entropy = form.size * HALF_LOG_TWO_PI + (form.size - len(form.steps)) / 2
+    return float(bound + entropy + np.linalg.slogdet(form.steps[:, None] * root)[1])
 
 
 def _starts(form: Form, rng: np.random.Generator, is_first: bool) -> Array:

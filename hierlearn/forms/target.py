@@ -5,7 +5,7 @@ to the marginal likelihood exactly, however well the weights tell the modes apar
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Self
 
@@ -92,6 +92,11 @@ class Target:
     @property
     def form(self) -> Form:
         return self.preconditioner.form
+
+    def aligned_with(self, other: Self) -> Self:
+        """Around its own mode, but stretched as the other is, so that their points correspond."""
+        preconditioner = replace(self.preconditioner, stretch=other.preconditioner.stretch)
+        return replace(self, preconditioner=preconditioner, tail=other.tail)
 
     def terms(self, point: Operand) -> list[Summand]:
         point, jacobian = self.tail.apply(point) if self.tail else (point, 0.0)

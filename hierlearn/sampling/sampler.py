@@ -18,7 +18,7 @@ from hierlearn.sampling.diagnostics import Attempt, Diagnostics
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.separation import group_by_mode
 from hierlearn.sampling.settings import Settings
-from hierlearn.sampling.tempering import ModeWeights, weigh_modes
+from hierlearn.sampling.tempering import RUNG, ModeWeights, weigh_modes
 
 
 class Start(NamedTuple):
@@ -103,7 +103,8 @@ class Sampler:
         by_mode, partition = group_by_mode(form, chains, self.rng)
         learned = [self._learned(form, draws, partition, k) for k, draws in enumerate(by_mode)]
         targets, points = map(list, zip(*learned, strict=True))
-        weights = weigh_modes(targets, points, self.run, self.rng) if partition else None
+        starts = [draws.thinned(RUNG.chains) for draws in by_mode]
+        weights = weigh_modes(targets, starts, self.run, self.rng) if partition else None
         return Start(targets, points, weights, sum(draws.count for draws in by_mode))
 
     def restart(self, start: Start, last: Posterior) -> Start:

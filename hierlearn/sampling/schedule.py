@@ -43,7 +43,7 @@ def sample_posterior(
         return sampler.exact(form, run)
     forms, has_more = [form, *rivals], False
     if may_have_modes(form):
-        forms, has_more = find_modes(form, sampler.rng)
+        forms, has_more = find_modes(form, sampler.rng, settings.n_jobs)
     if is_log_concave(form) and len(forms) == 1:
         start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):

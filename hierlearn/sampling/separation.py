@@ -30,6 +30,7 @@ def group_by_mode(
     joint = {k: form.joint_points(points[k]) for k in serious}
     modes = separate(list(joint.values()))
     members = [serious[modes == mode] for mode in np.unique(modes)]
+    members.sort(key=lambda each: each[0])
     draws = [Draws.joined([chains[k] for k in each]) for each in members]
     if len(members) == 1:
         return draws, None
