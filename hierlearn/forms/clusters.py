@@ -132,7 +132,8 @@ def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
         untried = [pair for pair in combinations(clusters, 2) if pair not in refused]
         if not untried:
             return clusters
-        first, second = pair = untried[0]
+        # Those on the same groups first, or nested ones could use up the width and part them.
+        first, second = pair = min(untried, key=lambda x: x[0].components != x[1].components)
         refused.add(pair)
         fewer, more = sorted((first.components, second.components))
         if fewer < more and not nested:
