@@ -27,7 +27,7 @@ SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can b
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 2000, 20
+MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 1200, 20
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -96,11 +96,12 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     # run of a hard posterior goes further into its tails, so it too takes smaller steps.
     if diverged or (is_free and run.target_accept >= CAREFUL_TARGET):
         step = float(np.median(first.statistics["step_size"]))
-        times = 4 if diverged and is_slow else 3
+        times = 2 + diverged + (diverged and is_slow)
         run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    wanted = np.ceil(WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)) if is_slow else 1
+    lacking = WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)
+    wanted = max(2, np.ceil(lacking)) if is_slow else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
     thin = int(max(1, min(wanted, MOST_THINNING, budget / spent, room)))
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
