@@ -33,7 +33,10 @@ def _break_even(model: Model) -> float | None:
     """The collapsed form's cost at which the partly collapsed one is as quick, if it is as safe."""
     if PooledVariance.find(model):  # only the collapsed form has coordinates for that ridge
         return None
-    largest, columns = largest_cluster(find_clusters(model, nested=False)), model.coordinate_count
+    largest, columns = (
+        largest_cluster(find_clusters(model, widest_nested=0)),
+        model.coordinate_count,
+    )
     if model.weights.sum() < ROWS_PER_COLUMN * columns or not (largest or columns > MANY_COLUMNS):
         return None
     hyperparameters = NANOSECONDS_PER_HYPERPARAMETER * len(model.hyperparameters)

@@ -122,8 +122,8 @@ def incidence(block: CovarianceBlock) -> Any:
     return sum(parts[1:], parts[0])
 
 
-def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
-    """Merge blocks whose groups are the same, or also `nested`, while the result stays narrow."""
+def find_clusters(model: Model, widest_nested: int = WIDEST_MERGED) -> list[Cluster]:
+    """Merge blocks whose groups are the same, or nested, while the result stays narrow."""
     clusters = [single(block) for block in model.covariance_blocks]
     if len(clusters) < 2:
         return clusters
@@ -136,7 +136,8 @@ def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
         first, second = pair = min(untried, key=lambda x: x[0].components != x[1].components)
         refused.add(pair)
         fewer, more = sorted((first.components, second.components))
-        if fewer < more and not nested:
+        widest = WIDEST_MERGED if fewer == more else min(widest_nested, WIDEST_MERGED)
+        if first.width + second.width > widest:
             continue
         shared = (first.incidence.T @ second.incidence).tocoo()
         size = first.components + second.components
@@ -152,7 +153,7 @@ def find_clusters(model: Model, nested: bool = True) -> list[Cluster]:
             ),
             components,
         )
-        if fewer <= components <= more and merged.width <= WIDEST_MERGED:
+        if fewer <= components <= more and merged.width <= widest:
             clusters = [
                 merged if cluster is first else cluster
                 for cluster in clusters

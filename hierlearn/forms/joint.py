@@ -32,6 +32,7 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
 
 NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
+WIDEST_NESTED = 4  # beyond, it is quicker to standardise nested effects given their parents
 
 
 class Joint:
@@ -44,7 +45,7 @@ class Joint:
 
     def __init__(self, model: Model, clusters: list[Cluster] | None = None) -> None:
         self.model, self.g_priors = model, GPriors(model)
-        self.clusters = find_clusters(model) if clusters is None else clusters
+        self.clusters = find_clusters(model, WIDEST_NESTED) if clusters is None else clusters
         self.nestings = find_nestings(self.clusters)
         integrated = set(self.g_priors.names)
         self.hyperparameters = [x for x in model.hyperparameters if x.name not in integrated]

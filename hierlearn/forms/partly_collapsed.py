@@ -47,7 +47,7 @@ class PartlyCollapsed(Joint):
     """The eliminated effects keep their places in a joint point, but nothing reads them."""
 
     def __init__(self, model: Model) -> None:
-        clusters = find_clusters(model, nested=False)
+        clusters = find_clusters(model, widest_nested=0)
         largest = largest_cluster(clusters)
         self.elimination = Elimination.of(model, largest) if largest else None
         self.products = CrossProducts(model, self.elimination)
