@@ -52,14 +52,14 @@ class Joint:
         self.bounds = np.cumsum([len(self.hyperparameters), model.coordinate_count])
         self.ordering = Ordering.of(model)
         self.start, self.steps = self._start()
-        values, free, effects = self._parts(point := inputs(len(self.start)))
+        values, free, effects = self._unpacked(point := inputs(len(self.start)))
         _, terms = self.given_effects(self.g_priors.scales(values), free, effects)
         named = [(value, 1) for value in values.values()]
         self._program = Program(point, total(terms, *named), differentiable=True)
         if not np.isfinite(np.append(*self._program.gradient(self.start))).all():
             check_support(model)
 
-    def _parts(self, point: Operand) -> tuple[dict[str, Operand], Operand, Operand]:
+    def _unpacked(self, point: Operand) -> tuple[dict[str, Operand], Operand, Operand]:
         """The hyperparameters' values, the free coordinates and the effects."""
         return (
             constrain_all(self.hyperparameters, point)[0],
@@ -84,7 +84,7 @@ class Joint:
         return self.likelihood.terms(scales.scalars, coordinates, effects)
 
     def log_likelihood_at(self, points: Array) -> Array:
-        values, free, effects = self._parts(point := inputs(len(self.start)))
+        values, free, effects = self._unpacked(point := inputs(len(self.start)))
         scales = self.g_priors.scales(values)
         terms = self.log_likelihood(scales, self._coordinates(scales, free)[0], effects)
         return Program(point, total(terms))(points)[:, 0]

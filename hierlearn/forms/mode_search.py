@@ -58,12 +58,14 @@ def find_modes(
 
 
 def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple[list[Form], bool]:
-    """The first peak is the form's own. A height misleads until a form has been fitted there."""
-    variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
-    found = [(own := _log_mass(form, variates), peaks[0][1], form)]
-    is_hopeless = form.ceilings(np.array([point for _, point in peaks[1:]])) < own - NEGLIGIBLE
-    others = sorted(compress(peaks[1:], ~is_hopeless), key=lambda peak: -peak[0])
-    for _, point in others[: np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES)]:
+    """The first peak is nearest the form's mode. Heights mislead until forms are fitted there."""
+    variates, found = rng.standard_normal((POINTS_TO_WEIGH, form.size)), []
+    ceilings = form.ceilings(np.array([point for _, point in peaks]))
+    is_hopeless = ceilings < _log_mass(form, variates) - NEGLIGIBLE
+    if is_hopeless[1:].all():
+        return [form], False
+    peaks = sorted(compress(peaks, ~is_hopeless), key=lambda peak: -peak[0])
+    for _, point in peaks[: np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES)]:
         # A climb from far off may end where the density has no curvature to speak of.
         with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
             moved = form.moved_to(point)
