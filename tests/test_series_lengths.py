@@ -12,6 +12,9 @@ from hierlearn.engine.lowering import lower
 from hierlearn.engine.program import Program
 from hierlearn.engine.tensors import UNROLLED, Packed
 from hierlearn.forms.likelihood import Likelihood
+from hierlearn.model.draws import Draws
+from hierlearn.prediction.population import Population
+from hierlearn.prediction.predictive import log_densities
 from tests.helpers import SEED, jacobian
 
 SIGMA = 0.8
@@ -76,6 +79,23 @@ def test_ragged_series_with_gaps_have_the_density_of_each_alone(response, curve,
     value, gradient = program.gradient(point)
     assert value == pytest.approx(expected(point), rel=1e-10)
     np.testing.assert_allclose(gradient, jacobian(expected, point), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("curve", ["all_at_once", "exponential"])
+def test_each_trial_of_ragged_series_is_scored_given_the_earlier_ones(curve):
+    table = ragged([1, 2, 3, 40, 7, 19]).reset_index(drop=True)
+    model = likelihood(table, curve=curve, rate="~ log(trial)")[0]
+    point = np.random.default_rng(SEED).normal(0, 0.3, (model.coordinate_count, 1))
+    count = 5000  # so many that each series is evaluated by itself
+    coefficients = model.coefficients(np.tile(point, count))
+    values = {each.name: np.full(count, SIGMA) for each in model.hyperparameters}
+    population = Population(model, Draws.from_reported(model, count, values, coefficients, []), 0)
+    b = {name: x[:, 0] for name, x in coefficients.items()}
+    found = pd.Series(log_densities(population, table)).groupby(table.learner).cumsum()
+    for place, row in table.iterrows():
+        rows = table[(table.learner == row.learner) & (table.trial <= row.trial)]
+        expected = one_series({k: x.to_numpy() for k, x in rows.items()}, b, "y", curve)
+        assert found[place] == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_long_series_costs_in_proportion_to_its_own_length():

@@ -122,7 +122,7 @@ class _Integrator:
                 for name, values in self.evaluation.parameters(units[chunk]).items()
             }
             for predictor in self.wide.model.predictors:
-                index = predictor.placed.index[units[chunk]]
+                index = predictor.placed.index[units[chunk], : self.evaluation.slots(units[chunk])]
                 rows = predictor.placed.matrices[index.ravel()]
                 for each, move in zip(local, moves, strict=True):
                     if (columns := each.columns(predictor, rows)) is not None:

@@ -69,13 +69,14 @@ def lower(
                 result = np.asarray(variable.data, dtype=float).astype(object)
             elif hasattr(variable.tag, "primitive"):
                 op, operands = variable.tag.primitive
-                result = algebra.map(partial(apply, op), *map(visit, operands))
+                result = algebra.at(variable).map(partial(apply, op), *map(visit, operands))
             elif variable.owner is None:
                 raise KeyError(f"No value was given for {variable}.")
             elif (branch := _only_branch(variable, visit)) is not None:
                 result = branch
             else:
-                result = _perform(variable, [visit(x) for x in variable.owner.inputs], algebra)
+                operands = [visit(x) for x in variable.owner.inputs]
+                result = _perform(variable, operands, algebra.at(variable))
             known[variable] = tensor(result)
         return known[variable]
 

@@ -1,7 +1,7 @@
 """Arithmetic on arrays of operands: an instruction for each entry, or one for all of them."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,10 @@ def tensor(content: Any) -> Array:
 class Unrolled:
     """Each entry is an operand, with instructions of its own. That suits many lanes."""
 
+    def at(self, variable: Any) -> "Unrolled":
+        """The algebra for one of a graph's variables."""
+        return self
+
     def entries(self, function: Callable[[Array], Operand], table: Array) -> Array:
         """An entry for each column of a table whose rows are the lanes."""
         return tensor([function(column) for column in table.T])
@@ -52,10 +56,50 @@ class Unrolled:
             return tensor(np.frompyfunc(step, 2, 1).reduce(entries))
 
     def accumulate(self, step: Step, entries: Array) -> Array:
-        return tensor(np.frompyfunc(step, 2, 1).accumulate(entries))
+        with np.errstate(all="ignore"):
+            return tensor(np.frompyfunc(step, 2, 1).accumulate(entries))
 
 
 UNROLLED = Unrolled()
+
+
+class Growing(Unrolled):
+    """For one graph at growing lengths. Each vector keeps the entries that it has already."""
+
+    def __init__(self) -> None:
+        self._variables: dict[Any, Growing] = defaultdict(Growing)
+        self._operands: Sequence[Array] = ()
+        self._result = tensor([])
+
+    def at(self, variable: Any) -> Unrolled:
+        return self._variables[variable]
+
+    def _kept(self, *operands: Array) -> Array:
+        """The last result, as far as its operands were the same."""
+        count = min(len(self._result), len(operands[0]))
+        differs = np.append(np.zeros(count, dtype=bool), True)
+        for old, new in zip(self._operands, operands, strict=False):
+            differs[:count] |= old[:count] != new[:count]
+        self._operands = operands
+        return self._result[: differs.argmax()]
+
+    def map(self, function: Step, *tensors: Array) -> Array:
+        if max(x.ndim for x in tensors) != 1:
+            return super().map(function, *tensors)
+        kept = self._kept(*(alike := np.broadcast_arrays(*tensors)))
+        self._result = np.append(kept, super().map(function, *(x[len(kept) :] for x in alike)))
+        return self._result
+
+    def reduce(self, step: Step, entries: Array) -> Array:
+        return tensor(self.accumulate(step, entries)[-1])
+
+    def accumulate(self, step: Step, entries: Array) -> Array:
+        if entries.ndim != 1:
+            return super().accumulate(step, entries)
+        kept = self._kept(entries)
+        rest = np.append(kept[-1:], entries[len(kept) :])
+        self._result = np.append(kept[:-1], super().accumulate(step, rest))
+        return self._result
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ LANES_WORTH_SORTING = 50
 
 
 class Evaluation:
-    """One of the family's graphs on a layout."""
+    """One of the family's graphs on a layout. Results may lack slots past the units' `lengths`."""
 
     def __init__(
         self, population: Population, layout: Layout, quantity: Quantity, running: bool = False
@@ -24,6 +24,7 @@ class Evaluation:
         model = population.model
         self.population, self.layout = population, layout
         self.kernel = Kernel(model, quantity, population.scalars, running)
+        self.lengths = layout.rows.shape[1] - (layout.rows[:, ::-1] >= 0).argmax(axis=1)
         self.placed: dict[str, Placed | None] = {}
         if layout is model.layout:
             self.data, self.placed = model.data, {p.name: p.placed for p in model.predictors}
@@ -47,11 +48,18 @@ class Evaluation:
         units, slots = self.layout.rows.shape
         return self.population.each(function, np.arange(units), slots)
 
+    def slots(self, units: slice | Array) -> int:
+        """Enough for these units. Each number needs a program, so there are few to choose from."""
+        most = self.layout.rows.shape[1]
+        return int(most // 2 ** int(np.log2(most / self.lengths[units].max(initial=1))))
+
     def known(self, units: slice | Array) -> dict[str, Array]:
-        return {name: numbers[units] for name, numbers in self.data.items()}
+        slots = self.slots(units)
+        return {name: numbers[units, :slots] for name, numbers in self.data.items()}
 
     def parameters(self, units: slice | Array) -> dict[str, Array]:
-        return self.population.parameters(self.placed, units, len(self.layout.rows[units]))
+        count = len(self.layout.rows[units])
+        return self.population.parameters(self.placed, (units, slice(self.slots(units))), count)
 
     def __call__(self, units: slice | Array, **more: Array) -> dict[str, Array]:
         return self.kernel(self.parameters(units) | more, self.known(units))

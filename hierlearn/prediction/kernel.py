@@ -8,6 +8,7 @@ import numpy as np
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.program import Program
+from hierlearn.engine.tensors import UNROLLED, Growing
 from hierlearn.engine.values import concatenate, data, inputs, segment, take
 from hierlearn.model.model import Model
 from hierlearn.model.tracing import Quantity
@@ -91,10 +92,10 @@ class Kernel:
         for name in varying:
             known[name] = [take(source, place) for place in range(end, end + slots)]
             end += slots
-        results = []
+        results, algebra = [], Growing() if self.running else UNROLLED
         for length in range(1, slots + 1) if self.running else [slots]:
             for output in self.graph.lower(
-                parameters.__getitem__, known.__getitem__, length
+                parameters.__getitem__, known.__getitem__, length, algebra
             ).values():
                 count = slots if self._each_slot and not self.running else 1
                 results += list(np.broadcast_to(output, count))

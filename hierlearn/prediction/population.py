@@ -134,13 +134,13 @@ class Population:
         return draws if self.repeats == 1 else np.repeat(draws, self.repeats, axis=-1)
 
     def parameters(
-        self, placed: dict[str, Placed | None], units: slice | Array, count: int
+        self, placed: dict[str, Placed | None], places: tuple[slice | Array, slice], count: int
     ) -> dict[str, Array]:
-        """Each predictor as units by slots by lanes; NaN where it does not apply."""
+        """Each predictor at `count` units by some slots, by lanes; NaN where it does not apply."""
         found = {}
         for predictor in self.model.predictors:
             placement = placed[predictor.name]
-            index = np.full((count, 1), -1) if placement is None else placement.index[units]
+            index = np.full((count, 1), -1) if placement is None else placement.index[places]
             applies = index >= 0
             if placement is not None and applies.any():
                 values, variance = self._evaluate(predictor, placement.matrices[index[applies]])

@@ -82,6 +82,7 @@ def reduce_lanes(
     hidden = None
     if "state" in evaluation.kernel.graph.parameters:
         hidden = Evaluation(population, history, "hidden_states")
+        hidden.lengths = evaluation.lengths = np.maximum(hidden.lengths, evaluation.lengths)
     rng = np.random.default_rng(population.seed)
     if hidden is None and layout.trial is None and not population.independent:
         kinds, examples = evaluation.distinct()
@@ -100,7 +101,7 @@ def reduce_lanes(
             shared = np.repeat(given.uniforms[0], population.lanes // given.lanes)
             uniforms = rng.random(shape) if population.independent else shared
             more["state"] = (below < uniforms).sum(axis=1, keepdims=True).astype(float)
-        asked = layout.rows[units] >= 0
+        asked = layout.rows[units, : evaluation.slots(units)] >= 0
         outputs, context = (
             _one_slot(each) if asked.shape[1] == 1 else {name: x[asked] for name, x in each.items()}
             for each in (evaluation(units, **more), evaluation.known(units))
@@ -127,15 +128,16 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
         repeats = max(1, POINTS_FOR_NEW_GROUPS // population.draws.count)
         population = replace(population, repeats=repeats, independent=wide)
         evaluation = Evaluation(population, layout, "log_density", running=True)
-    result, asked = np.empty(len(table)), layout.asked
+    result, is_asked = np.empty(len(table)), layout.asked
 
     def of_units(units: Array) -> Array:
         joint = evaluation(units)["log_density"]
+        asked = is_asked[units, : joint.shape[1]]
         if joint.shape[1] > 1:
-            joint = (np.diff(joint, axis=1, prepend=0) * asked[units, :, None]).cumsum(axis=1)
-        return np.asarray(np.diff(log_mean(joint), axis=1, prepend=0)[asked[units]])
+            joint = (np.diff(joint, axis=1, prepend=0) * asked[..., None]).cumsum(axis=1)
+        return np.asarray(np.diff(log_mean(joint), axis=1, prepend=0)[asked])
 
-    result[layout.rows[asked]] = np.concatenate(list(evaluation.each(of_units)))
+    result[layout.rows[is_asked]] = np.concatenate(list(evaluation.each(of_units)))
     return result
 
 
@@ -143,8 +145,11 @@ def log_densities(population: Population, table: pd.DataFrame) -> Array:
 def hidden_state_probabilities(population: Population) -> Array:
     """The posterior over each training unit's hidden state."""
     evaluation = Evaluation(population, population.model.layout, "hidden_states")
-    each = (evaluation(units)["hidden_states"] for units in evaluation.chunks())
-    return np.concatenate([softmax(weights, axis=1).mean(axis=2) for weights in each])
+    chances = np.zeros(evaluation.layout.rows.shape)
+    for units in evaluation.chunks():
+        weights = evaluation(units)["hidden_states"]
+        chances[units, : weights.shape[1]] = softmax(weights, axis=1).mean(axis=2)
+    return chances
 
 
 @on_one_blas_thread
