@@ -1,6 +1,7 @@
 """The marginal likelihoods of models that are never fitted, against quadrature."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from scipy.special import expit, logsumexp
 
 import hierlearn as hl
 from hierlearn.comparison import evidence as module
+from hierlearn.comparison import term_marginals
 from hierlearn.comparison.evidence import evidence
 from hierlearn.comparison.term_models import named_test
 from hierlearn.forms.choice import choose_form
@@ -19,7 +21,7 @@ from hierlearn.sampling.importance import ImportanceSampler, importance_sample
 from hierlearn.sampling.proposal import Proposal
 from hierlearn.sampling.settings import Settings
 from tests.benchmarks.calls import study
-from tests.helpers import SEED
+from tests.helpers import SEED, hasty
 
 SETTINGS = Settings(1000, None, 4, None, 1, False, SEED)
 
@@ -85,16 +87,21 @@ def test_a_null_counts_each_group_that_can_take_up_the_effect(subjects, items, e
     assert_close(evidence(model, SETTINGS, SEED).marginal, crossed_evidence(model, y))
 
 
-def grouped_evidence(model, successes, trials):
-    (intercept,) = model.predictors[0].prior.sets
-    means, logs = np.linspace(-5, 5, 201), np.linspace(-8, 2.5, 106)
+def grouped_likelihood(means, log_sds, successes, trials):
     nodes, weights = np.polynomial.hermite_e.hermegauss(100)
-    chances = expit(means[:, None, None] + np.exp(logs)[:, None] * nodes)
+    chances = expit(means[..., None, None] + np.exp(log_sds)[:, None] * nodes)
+    return sum(
+        count * np.log(stats.binom.pmf(k, trials, chances) @ weights / weights.sum())
+        for k, count in zip(*np.unique(successes, return_counts=True), strict=True)
+    )
+
+
+def grouped_evidence(model, successes, trials, reach=5.0, log_sds=(-8, 2.5)):
+    (intercept,) = model.predictors[0].prior.sets
+    means, logs = np.linspace(-reach, reach, 201), np.linspace(*log_sds, 106)
     total = log_masses(model, "sd(Intercept|g)", logs) + np.log(means[1] - means[0])
     total = total + log_density(intercept.prior, means)[:, None]
-    for k, count in zip(*np.unique(successes, return_counts=True), strict=True):
-        total += count * np.log(stats.binom.pmf(k, trials, chances) @ weights / weights.sum())
-    return logsumexp(total)
+    return logsumexp(total + grouped_likelihood(means, logs, successes, trials))
 
 
 @pytest.mark.parametrize("by_chains", [False, True])
@@ -109,6 +116,34 @@ def test_binomial_groups_match_quadrature(groups, trials, by_chains, monkeypatch
     found = evidence(model, SETTINGS, SEED)
     assert_close(found.marginal, grouped_evidence(model, k, trials), 0.035)
     assert found.draws().count == 4000 and 300 < found.effective < 4000
+
+
+@pytest.mark.parametrize("effect", [0, 0.7])
+def test_a_null_paired_with_its_full_model_matches_quadrature(effect, monkeypatch):
+    rng, x = np.random.default_rng(SEED), np.repeat([0, 1], 700)
+    k = rng.binomial(3, expit(rng.normal(effect * (x - 0.5), 2.5)))
+    data = pd.DataFrame({"g": range(len(x)), "k": k, "n": 3, "x": np.array(["a", "b"])[x]})
+    fit = hasty(hl.HierarchicalBinomial("p(k, n) ~ x + (1|g)"), data)
+    fit.posterior_ = replace(fit.posterior_, settings=replace(SETTINGS, n_jobs=None))
+    full, null = (x.build(None) for x in named_test(fit.posterior_.model, None, "x").sides(2.0))
+    # On a grid of the two conditions' means, with g integrated out of the effect's prior.
+    means, logs = np.linspace(-1.2, 1.2, 121), np.linspace(0.5, 1.3, 41)
+    prior, (a, b) = full.predictors[0].prior, np.meshgrid(means, means, indexing="ij")
+    mean, contrast = np.tensordot(prior.to_coordinates, [a, b - a], axes=1)[..., None]
+    g = prior.sets[1].g
+    unit = full.scales({"sd(Intercept|g)": np.exp(logs), g.name: 1.0}).spreads[1]
+    alpha, beta = g.prior.arguments["alpha"], g.prior.arguments["beta"]
+    total = stats.t.logpdf(contrast, 2 * alpha, scale=unit * np.sqrt(beta / alpha))
+    total += log_density(prior.sets[0].prior, mean) + log_masses(full, "sd(Intercept|g)", logs)
+    total += grouped_likelihood(means, logs, k[x == 0], 3)[:, None]
+    total += grouped_likelihood(means, logs, k[x == 1], 3)
+    volume = abs(np.linalg.det(prior.to_coordinates)) * (means[1] - means[0]) ** 2
+    expected = logsumexp(total) + np.log(volume) - grouped_evidence(null, k, 3, 1.2, (0.5, 1.3))
+    paired = Mock(wraps=term_marginals.log_bayes_factor)
+    monkeypatch.setattr(term_marginals, "log_bayes_factor", paired)
+    row = hl.term_tests(fit, [2.0]).loc["x"]
+    assert paired.called and row.reliable and row.log_bf_se < 0.1
+    assert abs(row.log_bf - expected) < 4 * row.log_bf_se
 
 
 def test_undoing_the_coupling_of_crossed_effects_keeps_the_integral(monkeypatch):

@@ -86,7 +86,10 @@ def bridge_sample(
 
 
 def solve(from_target: Array, from_proposal: Array) -> Estimate:
-    """From log ratios at the target's draws (by chain), and at the proposal's independent ones."""
+    """From log ratios at both densities' draws, by chain. The proposal's may be independent."""
     found = log_ratio(from_target, from_proposal)
-    variance = variance_of_mean(found.on_target) + found.on_proposal.var() / from_proposal.size
+    variance = sum(
+        variance_of_mean(each) if each.ndim > 1 else each.var() / each.size
+        for each in (found.on_target, found.on_proposal)
+    )
     return Estimate(found.value, math.sqrt(variance) if found.overlaps else math.inf)

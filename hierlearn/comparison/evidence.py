@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from hierlearn.comparison.integral import integrate
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.comparison.rivals import rival_modes
+from hierlearn.comparison.short_chains import Shortcut, own_integral
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import may_have_modes
 from hierlearn.model.draws import Draws
@@ -38,7 +40,9 @@ class Evidence(NamedTuple):
 
 
 @on_one_blas_thread
-def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
+def evidence(
+    model: Model, settings: Settings, seed: int, shortcut: Shortcut | None = None
+) -> Evidence:
     if not model.parameter_count:
         nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
         marginal = MarginalLikelihood(log_likelihood(model, nothing), 0.0)
@@ -46,8 +50,8 @@ def evidence(model: Model, settings: Settings, seed: int) -> Evidence:
     form, settings = choose_form(model), replace(settings, seed=seed, verbose=False)
     if not form.size or may_have_modes(form):  # only a fit looks for those
         return Evidence.of(sample_posterior(model, settings, form))
-    forms = rival_modes(form)
-    if found := integrate(forms, Sampler(settings, np.random.default_rng(seed))):
+    forms, sampler = rival_modes(form), Sampler(settings, np.random.default_rng(seed))
+    if found := integrate(forms, sampler, partial(own_integral, sampler, shortcut)):
         return Evidence(model, MarginalLikelihood(*found.estimate), found.draws, found.effective)
     return Evidence.of(sample_posterior(model, settings, *forms))
 
@@ -59,8 +63,11 @@ def has_these_priors(posterior: Posterior, model: Model) -> bool:
     return bool(np.allclose(some.log_prior(model), some.log_prior(fitted)))
 
 
-def evidence_beside(posterior: Posterior, model: Model, purpose: str) -> Evidence:
+def evidence_beside(
+    posterior: Posterior, model: Model, purpose: str, shortcut: Shortcut | None = None
+) -> Evidence:
     """Of a variant of a fitted model, which may be that very model."""
     if has_these_priors(posterior, model):
         return Evidence.of(posterior)
-    return evidence(model, posterior.settings, int(posterior.generator(purpose).integers(2**31)))
+    seed = int(posterior.generator(purpose).integers(2**31))
+    return evidence(model, posterior.settings, seed, shortcut)

@@ -9,12 +9,11 @@ from scipy.special import logsumexp, softmax
 
 from hierlearn.arrays import Array
 from hierlearn.comparison.marginal import DRAWS_TO_APPROXIMATE
-from hierlearn.comparison.short_chains import bridge_to_chains
 from hierlearn.forms.form import Form
 from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.forms.target import Partition, Target
 from hierlearn.model.draws import Draws
-from hierlearn.sampling.importance import ImportanceSampler, Weighted
+from hierlearn.sampling.importance import Weighted
 from hierlearn.sampling.ratios import Estimate
 from hierlearn.sampling.sampler import Sampler
 
@@ -29,14 +28,15 @@ class Integral(NamedTuple):
     effective: float
 
 
-def integrate(forms: list[Form], sampler: Sampler) -> Integral | None:
-    """The sum over each mode's part, or None if one of them needs a fit."""
+type Method = Callable[[Target, float], Weighted | None]  # given the log of the earlier parts' sum
+
+
+def integrate(forms: list[Form], sampler: Sampler, method: Method) -> Integral | None:
+    """The sum over each mode's part, or None if the method fails on one."""
     rng, settings = sampler.rng, sampler.settings
     parts: list[Weighted] = []
-    for target in _targets([_averaged(form, rng) for form in forms], rng):
-        importance = ImportanceSampler(target, rng, settings.n_jobs)
-        beside = np.logaddexp.reduce([part.estimate.value for part in parts])
-        if not (part := importance.weighted(beside) or bridge_to_chains(importance, sampler)):
+    for target in _targets([*map(_averaged, forms)], rng):
+        if not (part := method(target, np.logaddexp.reduce([x.estimate.value for x in parts]))):
             return None
         parts.append(part)
     values, errors = np.transpose([part.estimate for part in parts])
@@ -51,11 +51,13 @@ def integrate(forms: list[Form], sampler: Sampler) -> Integral | None:
     return Integral(estimate, draws, float(1 / noise))
 
 
-def _averaged(form: Form, rng: np.random.Generator) -> Form:
+def _averaged(form: Form) -> Form:
     """With the likelihood's curvature taken at more points than chains have any need for."""
     if form.model.is_linear_normal:  # its curvature is the same everywhere
         return form
-    moves = rng.standard_normal((DRAWS_TO_APPROXIMATE // 2, form.size))
+    # Drawn from the last effect back, so that a null and its full model have the same noise.
+    rng = np.random.default_rng(0)
+    moves = rng.standard_normal((form.size, DRAWS_TO_APPROXIMATE // 2))[::-1].T
     moves /= np.sqrt((moves**2).mean(axis=0))
     moves[:, : len(form.hyperparameters)] = 0
     return form.refined(form.expand(form.mode + np.vstack([moves, -moves]), rng))

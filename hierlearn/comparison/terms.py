@@ -11,15 +11,13 @@ import pandas as pd
 
 from hierlearn.analysis import summaries
 from hierlearn.analysis.printing import NotedTable
-from hierlearn.comparison.evidence import Evidence, evidence_beside, has_these_priors
-from hierlearn.comparison.one_sided import one_sided
+from hierlearn.comparison.evidence import has_these_priors
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.comparison.term_models import Side, TermTest, tests_of
+from hierlearn.comparison.term_marginals import marginals_of
+from hierlearn.comparison.term_models import tests_of
 from hierlearn.errors import ComparisonError, check_choice
-from hierlearn.parallel import run_jobs
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.user_priors import UserPriors
-from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of, unwrapped
 
 DIRECTIONS = {None: 0, "greater": 1, "less": -1}
@@ -48,7 +46,7 @@ def term_tests(
     prior_scales : list of float, optional
         Values of `prior_scale` to repeat the tests at; by default the model's own.
     terms : str or list of str, optional
-        The rows to compute; by default all. Each takes a fit or two.
+        The rows to compute; by default all. Each takes about as long as a fit.
     slopes : {"auto", "as_written"}, default "auto"
         With "auto", if a term varies within a group, with replication, and has no slope there,
         both models get one.
@@ -100,19 +98,12 @@ def term_tests(
             "one column with terms=, or test an order with probability()."
         )
     sides = {(test, scale): test.sides(scale) for test in tests for scale in scales}
-    served: dict[Side, list[TermTest]] = {side: [] for pair in sides.values() for side in pair}
-    for (test, _), (side, _) in sides.items() if alternative else ():
-        served[side].append(test)
-    jobs = [
-        (posterior, options["priors"], side, served[side], DIRECTIONS[alternative], number)
-        for number, side in enumerate(served)
-    ]
-    found = run_jobs(_marginals, jobs, "Testing terms", posterior.settings.verbose, n_jobs)
-    results, rows = dict(zip(served, found, strict=True)), []
+    questions = [(test, *pair) for (test, _), pair in sides.items()]
+    found = marginals_of(posterior, options["priors"], questions, DIRECTIONS[alternative], n_jobs)
+    rows = []
     user_priors = UserPriors(options["priors"], options["prior_scale"], strict=False)
     is_current = has_these_priors(posterior, default_model(posterior.model.training, user_priors))
-    for (test, scale), pair in sides.items():
-        full, null = results[pair[0]][test.label if alternative else None], results[pair[1]][None]
+    for (test, scale), (full, null) in zip(sides, found, strict=True):
         notes, problem = test.notes(prior_scales is not None), test.problem or null.problem
         null = replace(null, problem=problem)
         (null if problem else full).warn(f"The test of {test.label!r}")
@@ -138,29 +129,3 @@ def _bayes_factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[st
         "bf01": bf01,
         "reliable": full.reliable and null.reliable,
     }
-
-
-def _marginals(
-    posterior: Posterior, priors: Any, side: Side, tests: list[TermTest], sign: int, number: int
-) -> dict[str | None, MarginalLikelihood]:
-    """One model's marginal likelihood and, by label, that with each test's effect of one sign."""
-
-    def fitted(variant: Side) -> Evidence:
-        return evidence_beside(posterior, variant.build(priors), f"term test {number}")
-
-    def confined(test: TermTest) -> MarginalLikelihood:
-        direction = sign * test.sign
-        alternative = replace(test.hypothesis, is_null=False)
-        return one_sided(
-            whole,
-            lambda draws: direction * test.effect(draws),
-            lambda sd: fitted(replace(side, hypothesis=replace(alternative, step=direction * sd))),
-            posterior.generator("one-sided"),
-        )
-
-    try:
-        whole = fitted(side)
-        return {None: whole.marginal} | {test.label: confined(test) for test in tests}
-    except ComparisonError as error:
-        failed = MarginalLikelihood(math.nan, math.nan, problem=str(error))
-        return dict.fromkeys([None, *(test.label for test in tests)], failed)

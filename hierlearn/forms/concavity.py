@@ -32,7 +32,7 @@ def is_log_concave(form: Form) -> bool:
         return True
     if form not in _known:
         typical = form.expand(form.mode[None], np.random.default_rng(0))
-        _known[form] = _has_concave_likelihood(model, typical)
+        _known[form] = has_concave_likelihood(model, typical)
     return _known[form]
 
 
@@ -42,7 +42,7 @@ def _bends_down(heights: Array) -> bool:
     return not (np.diff(heights, 2) > 1e-9 * (1 + np.abs(heights[..., 1:-1]))).any()
 
 
-def _has_concave_likelihood(model: Model, typical: Draws) -> bool:
+def has_concave_likelihood(model: Model, typical: Draws) -> bool:
     """Tried along random lines, for some of the units, with the scalars of one typical draw."""
     rng = np.random.default_rng(0)
     lengths = model.layout.lengths

@@ -62,17 +62,23 @@ def importance_sample(form: Form, rng: np.random.Generator) -> Weighted | None:
     return ImportanceSampler(Target(Preconditioner.fit(form)), rng).weighted()
 
 
-def _leading(form: Form) -> int:
+def leading_count(form: Form) -> int:
     """The hyperparameters and coefficients. The form has standardised the effects given those."""
     return min(form.size, len(form.hyperparameters) + form.model.coordinate_count)
 
 
 def _is_small(form: Form) -> bool:
-    return _leading(form) <= MOST_LEADING and form.size <= MOST_PARAMETERS
+    return leading_count(form) <= MOST_LEADING and form.size <= MOST_PARAMETERS
 
 
 def _effective_share(logs: Array) -> float:
     return float(1 / (softmax(logs) ** 2).sum() / len(logs))
+
+
+def _variance(logs: Array) -> float:
+    """Of a weight whose mean is 1. The more uneven they are, the more a sample understates it."""
+    share = _effective_share(logs)
+    return max(1 / share - 1, 0) / math.sqrt(share)
 
 
 def _pareto_k(logs: Array) -> float:
@@ -92,7 +98,7 @@ class ImportanceSampler:
     def __init__(self, target: Target, rng: np.random.Generator, n_jobs: int | None = 1) -> None:
         self.rng, self.n_jobs = rng, n_jobs
         self.target, self.density, form = target, target.density, target.form
-        self.leading = min(_leading(form), max(MOST_LEADING, len(form.hyperparameters)))
+        self.leading = min(leading_count(form), max(MOST_LEADING, len(form.hyperparameters)))
         self.coupling = Coupling.fit(self.density, len(form.hyperparameters), rng, n_jobs)
         self.proposal = Proposal.standard(self.leading, form.size)
         self._chunks: list[tuple[int, int]] = []
@@ -172,7 +178,7 @@ class ImportanceSampler:
         while True:
             self.extend(count)
             count, logs = len(self.logs), np.logaddexp(self.logs, beside)
-            variance, k = 1 / _effective_share(logs) - 1, _pareto_k(logs)
+            variance, k = _variance(logs), _pareto_k(logs)
             if variance > MOST_POINTS * HIGHEST_SE**2 or logs.max() == IMPOSSIBLE:
                 return None
             needed = min(variance / wanted**2, MOST_POINTS)
@@ -182,7 +188,7 @@ class ImportanceSampler:
                 return None
             count = min(math.ceil(1.1 * needed) if needed > count else 2 * count, MOST_POINTS)
         effective = count * _effective_share(self.logs)
-        se = math.sqrt(max(1 / effective - 1 / count, 0))
+        se = math.sqrt(_variance(self.logs) / count)
         estimate = Estimate(float(logsumexp(self.logs) - math.log(count)), se)
         return Weighted(self.target, self._points, softmax(self.logs), estimate, effective)
 

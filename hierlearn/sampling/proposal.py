@@ -30,6 +30,9 @@ def _hats(values: Array) -> Array:
     return np.stack([np.interp(values, KNOTS, each) for each in np.eye(len(KNOTS))], axis=-1)
 
 
+_EDGE_HATS = _hats(GRID - CELL / 2).T
+
+
 @dataclass(frozen=True)
 class Proposal:
     """The leading coordinates are `mean` + `root` @ variates, and the rest are normal with `sds`.
@@ -69,7 +72,7 @@ class Proposal:
     @cached_property
     def _chances(self) -> Array:
         """Of each variate's cells."""
-        logs = np.cumsum(self.slopes @ _hats(GRID - CELL / 2).T * CELL, axis=1)
+        logs = np.cumsum(self.slopes @ _EDGE_HATS * CELL, axis=1)
         chances = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-300
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
