@@ -69,6 +69,16 @@ def test_each_mode_gets_its_probability_however_high_the_barrier(rows, options, 
     assert hl.log_marginal_likelihood(loaded).value == pytest.approx(evidence, abs=0.05)
 
 
+def test_mirrored_modes_with_many_effects_are_weighed_by_their_prior():
+    rng, group = np.random.default_rng(SEED), np.repeat(np.arange(60), 4)
+    data = pd.DataFrame({"g": group, "y": rng.normal(rng.normal(2, 0.15, 60)[group] ** 2)})
+    priors = {"Intercept": hl.Prior("Normal", mu=-0.25, sigma=1)}
+    model = SquaredModel("y ~ 1 + (1|g)", priors=priors, random_state=SEED).fit(data)
+    found = draws(model, "Intercept")
+    odds = np.exp(0.5 * found[found > 0]).mean()  # the prior at -b over that at b
+    assert (found < 0).mean() == pytest.approx(odds / (1 + odds), abs=0.05)
+
+
 def test_a_mode_without_probability_is_left_out():
     model, joint = two_modes(1000, 1.0, 0.2)
     assert special.softmax(joint)[GRID < 0].sum() < 1e-15
@@ -212,7 +222,8 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
         (Diagnostics(0, 1.2, 20), 10, 0.8, (20, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(0, 1.2, 20), 1e5, 0.8, (8, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(3, 1.2, 20), 1e5, 0.8, (2, 0.95, 0.15)),
-        (Diagnostics(3, 1.001, 3000), 10, 0.8, (1, 0.95, 0.2)),
+        (Diagnostics(3, 1.001, 3000), 10, 0.8, (3, 0.95, 0.2)),
+        (Diagnostics(3, 1.001, 3000), 1e5, 0.8, (1, 0.95, 0.2)),
         (Diagnostics(3, np.nan, np.nan), 10, 0.8, (20, 0.95, 0.15)),
     ],
 )

@@ -86,7 +86,8 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     diverged = is_free and found.divergences > 0
     spent = nuts.work(density, first.statistics["n_steps"])
     # A run that only just passes has often missed a long tail, so a quick one is made again.
-    is_marginal = found.min_ess < MARGINAL_ESS and MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
+    is_quick = MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
+    is_marginal = found.min_ess < MARGINAL_ESS and is_quick
     is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
     is_split = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
     if not (diverged or is_slow or is_split):
@@ -100,8 +101,10 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
         run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
+    # What diverged was not explored, and once it is the chains may mix more slowly.
+    may_lengthen = is_slow or (diverged and is_quick and _is_long(run))
     lacking = WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)
-    wanted = max(2, np.ceil(lacking)) if is_slow else 1
+    wanted = max(2 + diverged, np.ceil(lacking)) if may_lengthen else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
     thin = int(max(1, min(wanted, MOST_THINNING, budget / spent, room)))
     # However the new coordinates turn out, trajectories this long keep to twice the budget.

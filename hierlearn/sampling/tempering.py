@@ -17,7 +17,7 @@ from scipy.special import softmax
 from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.engine.program import Program
-from hierlearn.engine.values import Operand, Summand, inputs, take, total
+from hierlearn.engine.values import Summand, Value, inputs, take, total
 from hierlearn.forms.target import Target
 from hierlearn.model.draws import Draws
 from hierlearn.sampling import nuts
@@ -65,7 +65,7 @@ class ModeWeights(NamedTuple):
 class _End(NamedTuple):
     """A log density, and a point of it for each chain to start from."""
 
-    terms: Callable[[Operand], list[Summand]]
+    terms: Callable[[Value], list[Summand]]
     starts: Array
 
 
@@ -123,7 +123,7 @@ class _Ladder:
                 self.slow = worst
 
 
-def _standard_normal(point: Operand) -> list[Summand]:
+def _standard_normal(point: Value) -> list[Summand]:
     return [(point * point * -0.5 - HALF_LOG_TWO_PI, point.size)]
 
 

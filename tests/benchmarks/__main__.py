@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -135,10 +136,12 @@ def series():
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "hierlearn"])
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
         paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join([folder, os.getcwd()])}
-        for curve in ("all_at_once", "exponential"):
-            now = show(curve, run("series_effects", curve))
-            before = show(f"{curve}, first release", run("series_effects", curve, **paths))
-            target("times the first release's speed", before["seconds"] / now["seconds"], low=5)
+        now = before = 0.0
+        for case in product(("all_at_once", "exponential"), repeat=2):
+            name = "{} data, {} fit".format(*case)
+            now += show(name, run("series_effects", *case))["seconds"]
+            before += show("  first release", run("series_effects", *case, **paths))["seconds"]
+        target("times the first release's speed", before / now, low=5)
 
 
 def responses():

@@ -250,14 +250,22 @@ def long_series(longest):
     return _refitted(hl.EstesLearning("log(rt) ~ 1 + (1|learner)"), data, 3)
 
 
-def series_effects(curve):
-    """Written out, so that it is the same model in the first release."""
+def series_effects(truth, curve):
+    """Three studies, since a fit's time depends on whether it needs a second run.
+
+    The formulas are written out, so that it is the same model in the first release.
+    """
     import hierlearn as hl
 
     own = dict.fromkeys(["start", "end", "rate"], "~ 1 + (1|subject) + (1|subject:item)")
     model = hl.EstesLearning("log(rt) ~ 1", series=["subject", "item"], curve=curve, **own)
-    data = hl.datasets.make_learning(12, 4, curve="exponential", rate_sd=1, random_state=0)
-    return _refitted(model, data, 3)
+    model.set_params(random_state=0).fit(hl.datasets.make_learning(4, 2, random_state=0))
+    studies = (
+        hl.datasets.make_learning(12, 4, curve=truth, rate_sd=1, random_state=seed)
+        for seed in (10, 11, 12)
+    )
+    fits = [fit(model, data) for data in studies]
+    return {name: sum(each[name] for each in fits) / len(fits) for name in fits[0]}
 
 
 def many_refits():
