@@ -148,6 +148,16 @@ def test_many_modes_are_all_weighed_or_else_reported(groups):
     assert np.abs(model.group_effects()["mean"]).max() < 0.15
 
 
+@pytest.mark.parametrize("groups", [2, 3])
+def test_the_search_finds_every_combination_of_signs_from_a_saddle(groups):
+    data = pd.DataFrame(
+        {"g": np.repeat(np.arange(groups), 20), "y": np.resize([3, 5], 20 * groups)}
+    )
+    model = SquaredModel("y ~ 1 + (1|g)", priors={"Intercept": 0, "sd(Intercept|g)": 2})
+    form, rng = choose_form(model.definition.build(data)), np.random.default_rng(SEED)
+    assert [len(find_modes(form, rng)[0]) for _ in range(8)] == [2**groups] * 8
+
+
 @pytest.mark.parametrize("target_accept", [None, 0.9])
 def test_modes_that_only_the_chains_find_get_a_second_run(target_accept, monkeypatch):
     monkeypatch.setattr(schedule, "is_log_concave", lambda _: True)

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from heapq import nlargest
 from itertools import compress
+from operator import itemgetter
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
@@ -15,7 +17,7 @@ from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature, find
 from hierlearn.model.prior_draws import prior_coordinates
 from hierlearn.parallel import in_threads
 
-STARTS_PER_ROUND, LONGEST_CLIMB = 16, 500
+STARTS_PER_ROUND, RECOMBINED, LONGEST_CLIMB = 16, 8, 500
 # The more coordinates, the more places where a mode can hide. These hold the fewest and the most.
 ROUNDS, COORDINATES_PER_ROUND = (4, 16), 40
 CANDIDATES, COORDINATES_PER_CANDIDATE = (12, 64), 10
@@ -45,12 +47,11 @@ def find_modes(
 
     peaks, idle = [climb(form.mode)], 0
     for number in range(ROUNDS[1]):
-        known, starts = len(peaks), _starts(form, rng, is_first=number == 0)
-        for peak in in_threads(climb, starts[np.isfinite(guide.value(starts))], n_jobs):
-            if _is_sound(form, peak[1]):
-                _note(guide, peak, peaks)
+        starts = np.vstack([_starts(form, rng, is_first=number == 0), *_recombined(peaks, rng)])
+        climbed = in_threads(climb, starts[np.isfinite(guide.value(starts))], n_jobs)
+        news = [_note(guide, peak, peaks) for peak in climbed if _is_sound(form, peak[1])]
         # The more peaks there are, the likelier is another with a small basin.
-        idle = idle + 1 if len(peaks) == known else 0
+        idle = 0 if any(news) else idle + 1
         most = max(ROUNDS[0], form.size // COORDINATES_PER_ROUND, min(len(peaks), MOST_MODES))
         if idle >= min(len(peaks), 3) or number + 1 >= most:
             break
@@ -64,8 +65,8 @@ def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple
     is_hopeless = ceilings < _log_mass(form, variates) - NEGLIGIBLE
     if is_hopeless[1:].all():
         return [form], False
-    peaks = sorted(compress(peaks, ~is_hopeless), key=lambda peak: -peak[0])
-    for _, point in peaks[: np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES)]:
+    count = int(np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES))
+    for _, point in nlargest(count, compress(peaks, ~is_hopeless), itemgetter(0)):
         # A climb from far off may end where the density has no curvature to speak of.
         with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
             moved = form.moved_to(point)
@@ -90,16 +91,25 @@ def _is_sound(form: Form, point: Array) -> bool:
     return bool(np.abs(np.diff(heights, 2)).max() < 0.01 and np.abs(gradients * steps).max() < 1e6)
 
 
-def _note(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> None:
-    """Add it if a valley parts it from the nearest known peak, and else keep the higher."""
+def _note(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> bool:
+    """Add it if a valley parts it from the nearest, and else keep the higher. Was it news?"""
     height, point = peak
     nearest = int(np.argmin([np.linalg.norm(known - point) for _, known in peaks]))
     other_height, other = peaks[nearest]
     lowest = guide.value(point + ALONG[:, None] * (other - point)).min()
     if not lowest > min(height, other_height) - VALLEY:
         peaks.append(peak)
-    elif height > other_height:
+        return True
+    if height > other_height:
         peaks[nearest] = peak
+    return height > other_height + VALLEY
+
+
+def _recombined(peaks: list[Peak], rng: np.random.Generator) -> list[Array]:
+    """Levels change sides independently, so what parts two high peaks may also move a third."""
+    highest = np.array([point for _, point in nlargest(MOST_MODES, peaks, itemgetter(0))])
+    triples = (rng.permutation(highest)[:3] for _ in range(RECOMBINED * (len(peaks) >= 3)))
+    return [first + second - third for first, second, third in triples]
 
 
 def _log_mass(form: Form, variates: Array) -> float:

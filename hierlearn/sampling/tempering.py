@@ -23,7 +23,7 @@ from hierlearn.model.draws import Draws
 from hierlearn.sampling import nuts
 from hierlearn.sampling.ratios import log_ratio, variance_of_mean
 
-RUNG = nuts.Run(draws=250, tune=50, chains=4, target_accept=0.8, depth=5)
+RUNG = nuts.Run(draws=250, tune=50, chains=4, target_accept=0.8, depth=4)
 WANTED_ERROR = 0.015  # of a mode's probability and, while that is quick, of the log of the total
 TOLERATED_ERROR = 0.4  # of the log of the total
 FEWEST_EFFECTIVE = 100  # draws in a rung. With fewer, it may hold lesser modes of its own.
