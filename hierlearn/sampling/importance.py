@@ -186,7 +186,9 @@ class ImportanceSampler:
                 break
             if count >= MOST_POINTS or not k < HOPELESS_PARETO_K:
                 return None
-            count = min(math.ceil(1.1 * needed) if needed > count else 2 * count, MOST_POINTS)
+            # One large weight can make the need look far greater than it is.
+            most = min(2 * count, MOST_POINTS)
+            count = min(math.ceil(1.1 * needed), most) if needed > count else most
         effective = count * _effective_share(self.logs)
         se = math.sqrt(_variance(self.logs) / count)
         estimate = Estimate(float(logsumexp(self.logs) - math.log(count)), se)

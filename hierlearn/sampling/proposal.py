@@ -18,7 +18,7 @@ from hierlearn.forms.stretch import matching_precision
 
 KNOTS = np.array([-5, -3, -2, -1, 0, 1, 2, 3, 5.0])
 CELL, CELLS = 0.05, 800
-GRID = CELL * (np.arange(CELLS) - (CELLS - 1) / 2)  # the cells' middles
+EDGES = CELL * (np.arange(CELLS + 1) - CELLS / 2)
 USUAL_SLOPES = -KNOTS / np.sqrt(1 + KNOTS**2 / 8)
 TRUST_IN_USUAL = 2.0  # as many points at each knot
 STEEPEST_POINT, STEEPEST_TAIL, FLATTEST_TAIL = 12.0, 4.0, 0.5
@@ -30,7 +30,7 @@ def _hats(values: Array) -> Array:
     return np.stack([np.interp(values, KNOTS, each) for each in np.eye(len(KNOTS))], axis=-1)
 
 
-_EDGE_HATS = _hats(GRID - CELL / 2).T
+_EDGE_HATS = _hats(EDGES[:-1]).T
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,19 @@ class Proposal:
         chances = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-300
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
+    @cached_property
+    def _cumulative(self) -> Array:
+        return np.pad(self._chances.cumsum(axis=1), ((0, 0), (1, 0)))
+
+    @cached_property
+    def _log_heights(self) -> Array:
+        """With a further cell on each side, for all that lies beyond."""
+        return np.pad(np.log(self._chances / CELL), ((0, 0), (1, 1)), constant_values=-np.inf)
+
     def draw(self, number: int, rng: np.random.Generator) -> Array:
         count, points = len(self.root), rng.standard_normal((number, len(self.mean)))
         spreads = WIDE_SCALE * np.sqrt(WIDE_TAILS / rng.chisquare(WIDE_TAILS, (number, 1)))
-        edges = np.append(GRID - CELL / 2, GRID[-1] + CELL / 2)
-        ends = np.pad(self._chances.cumsum(axis=1), ((0, 0), (1, 0)))
-        shaped = np.array([np.interp(rng.random(number), each, edges) for each in ends]).T
+        shaped = np.array([np.interp(rng.random(number), x, EDGES) for x in self._cumulative]).T
         is_wide = rng.random((number, 1)) < WIDE_SHARE
         points[:, :count] = np.where(is_wide, points[:, :count] * spreads, shaped) @ self.root.T
         points[:, count:] *= self.sds
@@ -93,8 +100,7 @@ class Proposal:
         variates, rest = moves[:, :count] @ np.linalg.inv(self.root).T, moves[:, count:]
         rest /= self.sds
         cells = np.floor(variates / CELL + CELLS / 2).clip(-1, CELLS).astype(int) + 1
-        table = np.pad(np.log(self._chances / CELL), ((0, 0), (1, 1)), constant_values=-np.inf)
-        shaped = table[np.arange(count), cells].sum(axis=1)
+        shaped = self._log_heights[np.arange(count), cells].sum(axis=1)
         squares, power = WIDE_TAILS * WIDE_SCALE**2, (WIDE_TAILS + count) / 2
         wide = gammaln(power) - gammaln(WIDE_TAILS / 2) - count / 2 * math.log(math.pi * squares)
         wide -= power * np.log1p(np.vecdot(variates, variates) / squares)
