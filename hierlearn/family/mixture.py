@@ -87,6 +87,14 @@ def _mean(variable: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=128)
+def _chance(variable: Tensor) -> tuple[Tensor, Tensor]:
+    """The probability of a value, and that value."""
+    with _tracing:
+        value = pt.dscalar("value")
+        return pt.exp(pm.logp(variable, value)), value
+
+
+@lru_cache(maxsize=128)
 def _cdf(variable: Tensor, *arguments: Tensor) -> tuple[Terms, bool]:
     """As a function of the arguments and a value, and whether the machine has its operations."""
     with _tracing:
@@ -137,13 +145,20 @@ class Mixture:
         return replace(self, parameters=parameters, context=context)
 
     def means(self) -> Array:
-        variable, arguments = self._graph()
         try:
-            expected = _mean(variable)
+            expected = _mean(self._graph()[0])
         except NotImplementedError as error:
             raise NotImplementedError(f"{error} Give the response a method mean().") from None
+        return self._evaluated(expected, {})
+
+    def chances(self, value: int) -> Array:
+        """The probability of one value of a discrete distribution."""
+        chance, argument = _chance(self._graph()[0])
+        return self._evaluated(chance, {argument: float(value)})
+
+    def _evaluated(self, output: Tensor, given: dict[Tensor, Operand]) -> Array:
         numbers = map(data, np.broadcast_arrays(*self._columns))
-        (result,) = lower([expected], dict(zip(arguments, numbers, strict=True)))
+        (result,) = lower([output], dict(zip(self._graph()[1], numbers, strict=True)) | given)
         return as_numbers(result.item(), self._shape)
 
     def draw(self, rng: np.random.Generator) -> Array:
@@ -174,6 +189,16 @@ class Mixture:
             is_exact = found < LARGEST_EXACT_FLOAT
             return found.astype(int) if is_exact.all() else np.where(is_exact, found, np.inf)
         return quantile(self.cdf, rough.cdf, probability, start, high - low)
+
+    def bounded_quantile(self, probability: float, highest: int) -> Array:
+        """The same, for counts from 0 to `highest`, by adding up their probabilities."""
+        below, found = np.zeros(self._shape[0]), np.zeros(self._shape[0], dtype=int)
+        for value in range(highest):
+            below += self.chances(value).mean(axis=1)
+            if (below >= probability).all():
+                break
+            found += below < probability
+        return found
 
     def summed_quantile(
         self, probability: float, log_first: Array, constant: Array, varying: Array

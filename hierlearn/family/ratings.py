@@ -1,6 +1,6 @@
 """A rating on an ordered scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from hierlearn.errors import DataError, listing
 from hierlearn.family.functions import Tensor, Tensors, log_ndtr_between
 from hierlearn.family.links import PROBIT, Link
 from hierlearn.family.outcome import Outcome
-from hierlearn.family.response import Response
+from hierlearn.family.response import Response, shortcut
 
 
 def between_thresholds(cuts: Sequence[Tensor], link: Link = PROBIT) -> list[Tensor]:
@@ -145,20 +145,25 @@ class Ratings(Response):
         return pm.Categorical.dist(logit_p=pt.stack(logs, axis=-1))
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
-        """That of `dist`, with only the observed place worked out."""
-        chosen = distribution["0"]
-        for place in range(1, len(self.scale)):
-            chosen = pt.switch(pt.eq(data["value"], place), distribution[str(place)], chosen)
+        """That of `dist`, place by place, since the engine indexes only by constants."""
+        places = range(len(self.scale))
+        if type(self).dist is Ratings.dist:
+            logs = [distribution[str(place)] for place in places]
+        else:
+            variable = self.dist(distribution, data)
+            logs = [pm.logp(variable, place) for place in places]
+        chosen = logs[0]
+        for place in places[1:]:
+            chosen = pt.switch(pt.eq(data["value"], place), logs[place], chosen)
         return chosen
 
-    def _chances(self, distribution: Arrays) -> Array:
-        """Places by rows by draws."""
-        return np.asarray(np.exp([distribution[str(place)] for place in range(len(self.scale))]))
+    @shortcut
+    def _chances(self, distribution: Arrays, classes: int) -> Iterable[Array]:
+        return (np.exp(distribution[str(place)]) for place in range(classes))
 
     def _mean_chances(self, distribution: Arrays) -> Array:
         """Places by rows."""
-        logs = (distribution[str(place)] for place in range(len(self.scale)))
-        return np.array([np.exp(each).mean(axis=1) for each in logs])
+        return np.array([x.mean(axis=1) for x in self._chances(distribution, len(self.scale))])
 
     def on_mean_scale(self, values: Array) -> Array:
         labels = self.scale.array()
@@ -167,7 +172,8 @@ class Ratings(Response):
 
     def _moment(self, distribution: Arrays, power: int) -> Array:
         points = self.on_mean_scale(np.arange(len(self.scale)))
-        return np.tensordot(points**power, self._chances(distribution), axes=1)
+        chances = list(self._chances(distribution, len(points)))
+        return np.tensordot(points**power, chances, axes=1)
 
     def mean(self, distribution: Arrays) -> Array:
         return self._moment(distribution, 1)

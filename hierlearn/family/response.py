@@ -1,7 +1,9 @@
 """What every kind of response can do."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import wraps
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,24 @@ import pytensor.tensor as pt
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.expressions import Scope
 from hierlearn.design.syntax import column
+from hierlearn.errors import HierlearnError
 from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.mixture import Mixture, log_probability
 from hierlearn.family.outcome import LOGARITHMS, Outcome
+
+
+def shortcut[Method: Callable[..., Any]](method: Method) -> Method:
+    """Marks a method that holds only for its own class's `dist`. Under another it is skipped."""
+
+    @wraps(method)
+    def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
+        name = method.__name__
+        owner: Any = next(kind for kind in type(self).__mro__ if vars(kind).get(name) is guarded)
+        if type(self).dist is owner.dist:
+            return method(self, *arguments, **options)
+        return getattr(super(owner, self), name)(*arguments, **options)
+
+    return cast(Method, guarded)
 
 
 @dataclass(frozen=True)
@@ -205,8 +222,21 @@ class Response:
         -------
         ndarray of shape (n_rows, n_draws)
         """
-        one = np.ones(len(next(iter(distribution.values()))))
-        return Mixture(self.dist, distribution, {"trials": one}).means()
+        return self._of_trials(distribution, 1).means()
+
+    def _of_trials(self, distribution: Arrays, trials: float) -> Mixture:
+        rows = len(next(iter(distribution.values())))
+        return Mixture(self.dist, distribution, {"trials": np.full(rows, float(trials))})
+
+    def _chances(self, distribution: Arrays, classes: int) -> Iterable[Array]:
+        """For each class's code in turn, its probability in one trial: rows by draws."""
+        chances = list(map(self._of_trials(distribution, 1).chances, range(classes)))
+        if not np.allclose(sum(chances), 1):
+            raise HierlearnError(
+                f"The dist() of {type(self).__name__} gives one trial values other than 0 to "
+                f"{classes - 1}, the codes of its classes. Name a distribution on those codes."
+            )
+        return chances
 
     def exact_mean(self, distribution: Arrays) -> Array:
         """As `mean`, but exact even if it then has quantiles over the draws and no mean.

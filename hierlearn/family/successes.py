@@ -1,5 +1,6 @@
 """Successes, as counts or as single trials. The family states `log_success` and `log_failure`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,13 +12,15 @@ from pymc.distributions.dist_math import binomln
 from hierlearn.arrays import Array, Arrays
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
-from hierlearn.errors import DataError, FormulaError, listing
+from hierlearn.errors import DataError, FormulaError, HierlearnError, listing
 from hierlearn.family.counting import whole_numbers
 from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.outcome import COUNTS, Outcome
-from hierlearn.family.response import Response
+from hierlearn.family.response import Response, shortcut
 from hierlearn.family.success_labels import success_place
+
+PROBED_TRIALS = (2, 1000)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class _Successes(Response):
             return pm.Bernoulli.dist(logit_p=logit)
         return pm.Binomial.dist(data["trials"].astype(int), logit_p=logit)
 
+    @shortcut
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """That of `dist`, straight from the logs, which takes half the work."""
         successes, trials = data["value"], 1.0 if self.is_class else data["trials"]
@@ -40,18 +44,19 @@ class _Successes(Response):
         )
         return kernel if self.is_class else kernel + binomln(trials, successes)
 
+    @shortcut
     def mean(self, distribution: Arrays) -> Array:
         return np.asarray(np.exp(distribution["log_success"]))
 
+    @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         both = np.exp(distribution["log_success"] + distribution["log_failure"])
         return self.expected(both, context)
 
+    @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         mixture = Mixture(self.dist, distribution, context)
         log_failure = distribution["log_failure"]
-        if type(self).dist is not _Successes.dist:
-            return mixture.quantile(probability)
         if self.is_class:
             return np.asarray(np.exp(log_failure).mean(axis=1) < probability, dtype=int)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -60,9 +65,12 @@ class _Successes(Response):
             recursion = trials * log_failure, -odds, (trials + 1) * odds
         return mixture.summed_quantile(probability, *recursion)
 
+    @shortcut
+    def _chances(self, distribution: Arrays, classes: int) -> Iterable[Array]:
+        return (np.exp(distribution[name]) for name in ("log_failure", "log_success"))
+
     def probabilities(self, distribution: Arrays) -> Array:
-        each = [np.exp(distribution[name]).mean(axis=1) for name in ("log_failure", "log_success")]
-        return np.column_stack(each)
+        return np.column_stack([each.mean(axis=1) for each in self._chances(distribution, 2)])
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,26 @@ class Counts(_Successes):
                 "the row, or write cbind(successes, failures) if the second column is failures."
             )
         return {"value": successes}
+
+    def mean(self, distribution: Arrays) -> Array:
+        means = super().mean(distribution)
+        if type(self).dist is not Counts.dist and not all(
+            np.allclose(self._of_trials(distribution, trials).means(), trials * means)
+            for trials in PROBED_TRIALS
+        ):
+            raise HierlearnError(
+                f"The mean of the dist() of {type(self).__name__} is not proportional to the "
+                "trials, as that of Counts must be. Subclass Response, and give the total as a "
+                "covariate of the family."
+            )
+        return means
+
+    def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
+        try:
+            return super().quantile(distribution, context, probability)
+        except NotImplementedError:  # another dist may have no CDF that the engine can evaluate
+            mixture = Mixture(self.dist, distribution, context)
+            return mixture.bounded_quantile(probability, int(context["trials"].max()))
 
     def columns_for(self, values: Array, context: Arrays) -> dict[str, Any]:
         columns = {self.outcome.name: values}

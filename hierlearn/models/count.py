@@ -22,6 +22,7 @@ from hierlearn.family import LOG, Family, Outcome, Parameter, Response, Tensors
 from hierlearn.family.counting import whole_numbers
 from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
+from hierlearn.family.response import shortcut
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
 
 # Two conditions' rates then differ by a factor under 1.9 with probability one half.
@@ -54,6 +55,7 @@ class Events(Response):
             return pm.Poisson.dist(mean)
         return pm.NegativeBinomial.dist(mu=mean, alpha=distribution["shape"])
 
+    @shortcut
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """That of `dist`, straight from the log, and exact for any shape."""
         count, log_mean = data["value"], distribution["log_mean"]
@@ -69,13 +71,16 @@ class Events(Response):
         kernel = count * log_mean - (count + shape) * pt.softplus(log_mean - pt.log(shape))
         return rising + kernel - pt.gammaln(count + 1)
 
+    @shortcut
     def mean(self, distribution: Arrays) -> Array:
         return np.asarray(np.exp(distribution["log_mean"]))
 
+    @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         mean = self.mean(distribution)
         return np.asarray(mean + mean**2 / distribution.get("shape", np.inf))
 
+    @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         mean = self.mean(distribution)
         recursion = -mean, np.zeros(mean.shape), mean

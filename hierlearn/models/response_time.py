@@ -37,6 +37,7 @@ from hierlearn.family.averages import averages, normal_cdf
 from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread, median_draw
 from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
+from hierlearn.family.response import shortcut
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 
 SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
@@ -121,6 +122,7 @@ class ShiftedTimes(Times):
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         return pm.CustomDist.dist(*(distribution[x] for x in ("mu", "sd", "shift")), dist=_shifted)
 
+    @shortcut
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """That of `dist`, but with a density of zero below the shift, and not NaN."""
         above = data["value"] > distribution["shift"]
@@ -129,19 +131,23 @@ class ShiftedTimes(Times):
         constant = pt.log(distribution["sd"]) + HALF_LOG_TWO_PI
         return pt.switch(above, -z * z / 2 - log - constant, -np.inf)
 
+    @shortcut
     def mean(self, distribution: Arrays) -> Array:
         # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
         sd = median_draw(distribution["sd"])
         return self.exact_mean({**distribution, "sd": sd})
 
+    @shortcut
     def exact_mean(self, distribution: Arrays) -> Array:
         log = np.minimum(distribution["mu"] + distribution["sd"] ** 2 / 2, HIGHEST_LOG)
         return np.asarray(distribution["shift"] + np.exp(log))
 
+    @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         sd = median_draw(distribution["sd"])
         return np.asarray((self.mean(distribution) - distribution["shift"]) ** 2 * np.expm1(sd**2))
 
+    @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         def cdf(p: Arrays, times: Array) -> Array:
             return np.asarray(averages(_shifted_cdf, p["mu"], p["sd"], p["shift"], times)[0])
@@ -154,18 +160,22 @@ class ExGaussianTimes(Times):
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         return pm.ExGaussian.dist(distribution["mu"], distribution["sd"], nu=distribution["tau"])
 
+    @shortcut
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """That of `dist`, which jumps to a normal density where tau is small."""
         z = (data["value"] - distribution["mu"]) / distribution["sd"]
         ratio = distribution["sd"] / distribution["tau"]
         return ratio * (ratio / 2 - z) + log_ndtr(z - ratio) - pt.log(distribution["tau"])
 
+    @shortcut
     def mean(self, distribution: Arrays) -> Array:
         return np.asarray(distribution["mu"] + distribution["tau"])
 
+    @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         return np.asarray(distribution["sd"] ** 2 + distribution["tau"] ** 2)
 
+    @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         def cdf(p: Arrays, times: Array) -> Array:
             return np.asarray(averages(_ex_gaussian_cdf, p["mu"], p["sd"], p["tau"], times)[0])

@@ -15,6 +15,7 @@ from hierlearn.family import Continuous, Family, Outcome, Positive, Tensors
 from hierlearn.family.continuous import median_draw
 from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
+from hierlearn.family.response import shortcut
 from hierlearn.family.student_cdf import student_cdf
 from hierlearn.models.normal import Normal
 from hierlearn.priors import Prior
@@ -29,16 +30,19 @@ class HeavyTailed(Continuous):
         nu, centre, scale = (distribution[name] for name in ("nu", "mean", "sd"))
         return pm.StudentT.dist(nu, mu=centre, sigma=scale)
 
+    @shortcut
     def mean(self, distribution: Arrays) -> Array:
         """The centre, which exists where a mean does not."""
         return np.asarray(self.to_column(distribution["mean"]))
 
+    @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         nu = np.median(median_draw(distribution["nu"]))  # some of its draws have no variance
         return distribution["sd"] ** 2 * (
             nu / (nu - 2) if nu > 2 and not self.is_logged else np.inf
         )
 
+    @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         mixture = Mixture(self.dist, distribution, context, _cdf)
         return np.asarray(self.to_column(mixture.quantile(probability)))
