@@ -5,8 +5,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from hierlearn.analysis.export import to_idata
-from hierlearn.analysis.hypotheses import probability
 from hierlearn.analysis.means import contrasts, means, slopes
+from hierlearn.analysis.probability import probability
 from hierlearn.analysis.reliability import reliability
 from hierlearn.analysis.scoring import log_score
 from hierlearn.analysis.simulation import simulate

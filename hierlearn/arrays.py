@@ -1,4 +1,4 @@
-"""Names for arrays, and the size of the chunks in which large ones are handled."""
+"""Names for arrays and tensors, and the size of the chunks in which large ones are handled."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 type Array = NDArray[Any]
 type Arrays = Mapping[str, Array]
+type Tensor = Any  # PyTensor's operators carry no usable annotations
+type Tensors = Mapping[str, Tensor]
 
 NUMBERS_PER_CHUNK = 4_000_000
 

@@ -19,8 +19,9 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from hierlearn.analysis import summaries
+from hierlearn.analysis import display, summaries
 from hierlearn.analysis.attributes import coefficient_means, importances
+from hierlearn.analysis.datatree import inference_data
 from hierlearn.arrays import Array
 from hierlearn.callers import called_from
 from hierlearn.comparison.table import compare
@@ -31,7 +32,6 @@ from hierlearn.docstrings import with_shared_entries
 from hierlearn.errors import FormulaError, HierlearnError
 from hierlearn.family import Family, Outcome, Response
 from hierlearn.io import file
-from hierlearn.io.datatree import inference_data
 from hierlearn.io.header import Header
 from hierlearn.model.pymc_graph import pymc_model
 from hierlearn.model.reading import ReadingRules
@@ -151,6 +151,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     verbose: bool | None = None
 
     _many_classes: ClassVar[bool] = False
+    _positive_only: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # set by fit; as fields, they would be options
         posterior_: Posterior = field(init=False)
@@ -517,8 +518,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         (48,)
         """
         response = self._response
-        counted = return_std or response.estimate_needs_context
-        query = read_query(self, X, effects=effects, counted=counted)
+        with_context = return_std or response.estimate_needs_context
+        query = read_query(self, X, effects=effects, with_context=with_context)
         found = query.aligned(response.present(estimates(self._posterior, query.table, effects)))
         if not return_std:
             return found
@@ -565,8 +566,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         (100, 48)
         """
         posterior, response = self._posterior, self._response
-        counted = kind == "response" or response.estimate_needs_context
-        query = read_query(self, X, effects=effects, counted=counted)
+        with_context = kind == "response" or response.estimate_needs_context
+        query = read_query(self, X, effects=effects, with_context=with_context)
         seed = posterior.generator("draws") if random_state is None else random_state
         values = predictive_draws(
             posterior, query.table, kind, n_draws, effects, np.random.default_rng(seed)
@@ -604,7 +605,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.predict_proba(cbpp).shape
         (56, 2)
         """
-        query = read_query(self, X, effects=effects, counted=False)
+        query = read_query(self, X, effects=effects, with_context=False)
         return query.aligned(probabilities(Population.of(self._posterior, effects), query.table))
 
     @available_if(_has_classes)
@@ -664,8 +665,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.predict_interval(puzzles, level=0.9).columns)
         ['lower', 'upper']
         """
-        counted = kind == "response" or self._response.estimate_needs_context
-        query = read_query(self, X, effects=effects, counted=counted)
+        with_context = kind == "response" or self._response.estimate_needs_context
+        query = read_query(self, X, effects=effects, with_context=with_context)
         population = Population.of(self._posterior, effects)
         lower, upper = intervals(population, query.table, kind, summaries.tails(level))
         return query.frame({"lower": lower, "upper": upper})
@@ -694,7 +695,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.predict_parameters(cbpp).columns)
         ['probability']
         """
-        query = read_query(self, X, effects=effects, counted=False)
+        query = read_query(self, X, effects=effects, with_context=False)
         found = parameter_means(Population.of(self._posterior, effects), query.table)
         return summaries.naming_success(query.frame(found), self._posterior.model)
 
@@ -865,14 +866,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> with TemporaryDirectory() as folder:
         ...     model.save(f"{folder}/puzzles.nc")
         """
-        posterior, names = self._posterior, getattr(self, "feature_names_in_", None)
-        header = Header(
-            type(self).__name__,
-            self.fit_params_,
-            self.n_features_in_,
-            None if names is None else list(names),
-        )
-        file.write(path, header, posterior)
+        posterior = self._posterior  # refuses an unfitted estimator
+        file.write(path, Header.of(self), posterior)
 
     def _outcome(self) -> Outcome | None:
         try:
@@ -890,6 +885,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         tags.classifier_tags = ClassifierTags(multi_class=self._many_classes) if is_class else None
         tags.regressor_tags = None if is_class else RegressorTags()
         tags.target_tags.required = True
+        tags.target_tags.positive_only = self._positive_only
         tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
@@ -899,13 +895,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         call = str(super().__repr__(N_CHAR_MAX))
         return (
-            f"{call}\n# {summaries.status(self._posterior)}" if "posterior_" in vars(self) else call
+            f"{call}\n# {display.status(self._posterior)}" if "posterior_" in vars(self) else call
         )
 
     def _repr_html_inner(self) -> str:
         if "posterior_" not in vars(self):
             return str(super()._repr_html_inner())
-        return summaries.as_html(super().__repr__(), self._posterior)
+        return display.as_html(super().__repr__(), self._posterior)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         html = {"text/html": self._repr_html_inner()} if hasattr(self, "_repr_html_") else {}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from hierlearn.arrays import Array
+from hierlearn.design.formula import columns_of
 from hierlearn.design.syntax import Node
 from hierlearn.sampling.posterior import Posterior
 
@@ -28,7 +29,7 @@ def importances(posterior: Posterior, columns: list[str]) -> Array:
     model, mean, found = posterior.model, posterior.draws.mean(), dict.fromkeys(columns, 0.0)
 
     def credit(nodes: Iterable[Node], values: Array) -> None:
-        for name in {name for node in nodes for name in node.columns} & found.keys():
+        for name in set(columns_of(nodes)) & found.keys():
             found[name] += values.var()
 
     for predictor in model.predictors:

@@ -109,7 +109,7 @@ def _rows(question: Question) -> _Rows:
         recalls_series=not unfollowed & {*model.training.units.columns},
         forgotten=frozenset(n for n, ids in enumerate(grid.groupings) if ids & unfollowed),
     )
-    query = Query.read(model.training, rows, drop=True, effects=effects, counted=False)
+    query = Query.read(model.training, rows, drop=True, effects=effects, with_context=False)
     if not query.complete.all():
         gaps = rows[~query.complete].filter(grid.predictors).isna().any()
         raise DataError(

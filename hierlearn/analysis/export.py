@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import norm
 
 from hierlearn import limits
+from hierlearn.analysis.datatree import by_chain, inference_data
 from hierlearn.arrays import Array
 from hierlearn.errors import check_choice
-from hierlearn.io.datatree import by_chain, inference_data
-from hierlearn.model.densities import log_density
+from hierlearn.model.densities import Hyperparameter
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.model.variables import Variables, variable_name
 from hierlearn.parallel import on_one_blas_thread
@@ -100,18 +99,13 @@ def to_idata(model: Estimator, groups: str | Sequence[str] | None = None) -> xr.
 
 def _log_priors(posterior: Posterior, variables: Variables) -> dict[str, Any]:
     """Of the priors that were chosen. That of the effects, given their SDs, is the model's."""
-    model, draws = posterior.model, posterior.draws
-    found = {
-        variable_name(each.name): log_density(each.prior, draws.hyperparameters[each.name])
-        for each in model.hyperparameters
-    }
-    coordinates, spreads = draws.coordinates(model), model.scales(draws.hyperparameters).spreads
-    for (each, places), spread in zip(model.coordinate_priors, spreads, strict=True):
-        if each.prior is not None or spread is not None:
-            values = coordinates[places]
-            logs = log_density(each.prior, values) if each.prior else norm.logpdf(values, 0, spread)
-            found[variables.coordinates[each.name][0]] = logs.sum(axis=0)
-    return {name: ((), values) for name, values in found.items()}
+    found = {}
+    for each, logs in posterior.draws.chosen_log_priors(posterior.model):
+        if isinstance(each, Hyperparameter):
+            found[variable_name(each.name)] = (), logs
+        else:
+            found[variables.coordinates[each.name][0]] = (), logs
+    return found
 
 
 def _replicates(population: Population, variables: Variables, rng: np.random.Generator) -> Array:

@@ -12,6 +12,7 @@ import pandas as pd
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import LABELLING, Scope
+from hierlearn.design.formula import columns_of
 from hierlearn.design.indicators import exclusive_sets
 from hierlearn.design.labels import Levels
 from hierlearn.errors import DataError, listing, suggestion
@@ -26,7 +27,7 @@ def predictor_columns(model: Model) -> list[str]:
     formulas, family = model.training.formulas.values(), model.family
     nodes = [node for formula in formulas for node in (*formula.variables, *formula.offsets)]
     structural = [name for name in family.columns if name not in model.training.units.columns]
-    return list(dict.fromkeys([*structural, *(name for node in nodes for name in node.columns)]))
+    return list(dict.fromkeys([*structural, *columns_of(nodes)]))
 
 
 def nested_columns(model: Model) -> dict[str, set[str]]:
@@ -35,9 +36,7 @@ def nested_columns(model: Model) -> dict[str, set[str]]:
     for predictor in model.predictors:
         for inner, outer in predictor.design.fixed.nesting().items():
             for name in inner.columns:
-                found.setdefault(name, set()).update(
-                    column for node in outer for column in node.columns
-                )
+                found.setdefault(name, set()).update(columns_of(outer))
     return found
 
 
@@ -62,8 +61,7 @@ class Grid:
         }
         self.predictors = predictor_columns(model)
         self.groupings = [
-            {name for factor in effects.design.grouping.factors for name in factor.columns}
-            for effects in model.effects
+            set(columns_of(effects.design.grouping.factors)) for effects in model.effects
         ]
         grouped = set(model.training.units.columns).union(*self.groupings)
         self.ids = [name for name in self.table if name in grouped and name not in self.predictors]
@@ -199,7 +197,7 @@ class Grid:
         terms = [
             term for predictor in self.model.predictors for term in predictor.design.formula.terms
         ]
-        crossed = [{name for node in term for name in node.columns} for term in terms]
+        crossed = [set(columns_of(term)) for term in terms]
         factors = [
             {*members}
             for members, _ in exclusive_sets(flags)

@@ -1,6 +1,5 @@
-"""A posterior as tables and text."""
+"""A posterior as tables."""
 
-from html import escape
 from numbers import Real
 from typing import Any
 
@@ -68,30 +67,5 @@ def group_effects(posterior: Posterior, level: float, total: bool) -> pd.DataFra
                 parts.append(pd.DataFrame(labels | mean_and_interval(values, level)))
     columns = ["parameter", "group", "level", "term", "mean", "sd", "lower", "upper"]
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
-    is_alone = sum(not predictor.parameter.auxiliary for predictor in model.predictors) == 1
+    is_alone = len(model.main_predictors) == 1
     return naming_success(table.drop(columns=["parameter"] * is_alone), model)
-
-
-def status(posterior: Posterior) -> str:
-    """One line on what was fitted and how well."""
-    training, diagnostics = posterior.model.training, posterior.diagnostics
-    groups = {e.design.grouping.name: len(e.design.grouping) for e in posterior.model.effects}
-    facts = [f"{len(training.table):,} rows", *(f"{n:,} {name}" for name, n in groups.items())]
-    if training.dropped:
-        facts.append(f"{training.dropped:,} incomplete rows dropped")
-    if (success := training.family.response.success) is not None:
-        facts.append(f"success = {success!r}")
-    links = {predictor.parameter.link.name for predictor in posterior.model.predictors}
-    if len(links) == 1 and links != {"identity"}:
-        facts.append(f"{links.pop()} scale")
-    verdict = "converged" if diagnostics.converged else "NOT converged"
-    return (
-        f"Fitted to {', '.join(facts)}; {verdict} (R-hat {diagnostics.max_r_hat:.3f}, "
-        f"ESS {diagnostics.min_ess:.0f}, {diagnostics.divergences} divergences)"
-    )
-
-
-def as_html(heading: str, posterior: Posterior) -> str:
-    """The summary and diagnostics for a notebook, with all of the user's text escaped."""
-    table = summary(posterior, 0.95).to_html(escape=True, float_format=lambda x: f"{x:.4g}")
-    return f"<div><pre>{escape(heading)}</pre><p>{escape(status(posterior))}</p>{table}</div>"

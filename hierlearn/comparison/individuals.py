@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom, chi2
 
-from hierlearn.analysis.hypotheses import RULE_OF_THREE
-from hierlearn.analysis.printing import NotedTable
+from hierlearn.analysis.probability import RULE_OF_THREE
 from hierlearn.analysis.summaries import naming_success
 from hierlearn.arrays import Array
 from hierlearn.comparison.evidence import Evidence, evidence_beside
 from hierlearn.comparison.level_effect import LevelEffect, moderators, varying_and_common
+from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import MarginalLikelihood, bayes_factor_columns
 from hierlearn.comparison.term_models import Side, TermTest, named_test
 from hierlearn.errors import ComparisonError, check_choice

@@ -14,7 +14,7 @@ from hierlearn.comparison.term_models import TermTest
 from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
-from hierlearn.design.formula import Formula, GroupTerm, Term
+from hierlearn.design.formula import Formula, GroupTerm, Term, columns_of
 from hierlearn.design.predictor import Design
 from hierlearn.errors import ComparisonError
 from hierlearn.model.draws import Draws
@@ -25,7 +25,7 @@ from hierlearn.resolution.centring import Centred
 
 
 def _columns(term: Term) -> set[str]:
-    return {name for node in term for name in node.columns}
+    return set(columns_of(term))
 
 
 def _slopes(test: TermTest, design: Design, group: str) -> Iterator[tuple[int, Atom, Array]]:

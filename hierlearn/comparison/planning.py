@@ -12,10 +12,10 @@ import pandas as pd
 from scipy.stats.mstats import mjci
 from sklearn.base import clone
 
-from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.simulation import model_for, simulated
 from hierlearn.analysis.sum_coding import averaging
 from hierlearn.comparison.evidence import evidence
+from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.term_models import named_test
 from hierlearn.errors import ComparisonError, DataError, HierlearnError

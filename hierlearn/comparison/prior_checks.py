@@ -9,10 +9,7 @@ from hierlearn.model.model import Model
 
 def check_centred(models: Mapping[Any, Model]) -> None:
     """Refuse a Bayes factor that would reward one model for a prior centred on the data."""
-    by_kind = {
-        any(coordinates.centred_on_data for coordinates, _ in model.coordinate_priors): name
-        for name, model in models.items()
-    }
+    by_kind = {model.is_centred_on_data: name for name, model in models.items()}
     if len(by_kind) > 1:
         raise ComparisonError(
             f"The default prior of the mean in {by_kind[True]!r} is centred on the data, and "

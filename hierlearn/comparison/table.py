@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-from hierlearn.analysis.printing import NotedTable
 from hierlearn.comparison import criteria
 from hierlearn.comparison.alignment import align
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
+from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.prior_checks import check_centred, check_proper
 from hierlearn.comparison.results import Elpd, bayes_factor_columns
 from hierlearn.comparison.stacking import stacking_weights

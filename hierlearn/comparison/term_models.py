@@ -172,7 +172,7 @@ def tests_of(
     if parameter in model.family.combinations:
         user_priors = UserPriors(priors, 1.0, strict=False)
         model = default_model(in_terms_of(model, str(parameter)), user_priors)
-    predictors = [predictor for predictor in model.predictors if not predictor.parameter.auxiliary]
+    predictors = model.main_predictors
     if parameter is not None:
         names = [*(predictor.name for predictor in predictors), *model.family.combinations]
         check_choice("parameter", parameter, names)

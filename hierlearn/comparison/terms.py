@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.analysis import summaries
-from hierlearn.analysis.printing import NotedTable
 from hierlearn.comparison.evidence import has_these_priors
+from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.comparison.term_marginals import marginals_of
 from hierlearn.comparison.term_models import tests_of

@@ -18,7 +18,8 @@ def term_label(term: Term) -> str:
     return ":".join(variable.label for variable in term) or "Intercept"
 
 
-def _columns(nodes: Iterable[Node]) -> tuple[str, ...]:
+def columns_of(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The columns that the nodes read, each once and in order."""
     return tuple(dict.fromkeys(name for node in nodes for name in node.columns))
 
 
@@ -87,11 +88,11 @@ class Formula:
 
     @property
     def group_columns(self) -> tuple[str, ...]:
-        return _columns(factor for group in self.groups for factor in group.factors)
+        return columns_of(factor for group in self.groups for factor in group.factors)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        named = _columns([*self.variables, *self.offsets]) + self.group_columns
+        named = columns_of([*self.variables, *self.offsets]) + self.group_columns
         return tuple(dict.fromkeys(named))
 
     def without(
@@ -240,7 +241,7 @@ def _groupings(node: Node) -> list[Term]:
 def expand(right: Node, others: Collection[str] = (), taken: Collection[str] = ()) -> Formula:
     """Expand a right side. A dot stands for the `others` that are not `taken` or a grouping."""
     bars = (node.children[1] for node in right.walk() if node.kind in ("|", "||"))
-    excluded = {*taken, *_columns(bars)}
+    excluded = {*taken, *columns_of(bars)}
     expansion = _Expansion([name for name in others if name not in excluded])
     terms = expansion.finish(right, outermost=True)
     groups = tuple(dict.fromkeys(expansion.groups))

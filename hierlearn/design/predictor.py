@@ -11,7 +11,7 @@ from hierlearn.arrays import Array
 from hierlearn.design.coding import Coding
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import Scope
-from hierlearn.design.formula import Formula, Term, term_label
+from hierlearn.design.formula import Formula, Term, columns_of, term_label
 from hierlearn.design.labels import Levels
 from hierlearn.errors import DataError, FormulaError
 
@@ -133,12 +133,7 @@ class Design:
     def covers(self, table: pd.DataFrame) -> Array:
         """Which rows it can encode: those without a gap or a new fixed level."""
         nodes = (*self.formula.variables, *self.formula.offsets)
-        covered = (
-            table[[name for node in nodes for name in node.columns]]
-            .notna()
-            .all(axis=1)
-            .to_numpy(copy=True)
-        )
+        covered = table[list(columns_of(nodes))].notna().all(axis=1).to_numpy(copy=True)
         for coding in (self.fixed, *(group.coding for group in self.groups)):
             for node, levels in coding.levels.items():
                 if covered.any():

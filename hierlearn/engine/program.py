@@ -28,12 +28,12 @@ class Program:
     def __init__(self, source: Value, result: Value, *, differentiable: bool = False) -> None:
         if result.op != "assemble":
             raise ValueError("A program's result must come from assemble, concatenate or total.")
-        layout = _Plan(source, result, differentiable)
+        plan = _Plan(source, result, differentiable)
         self._differentiable = differentiable
-        self.size, self.result_size, self.cost = source.size, result.size, layout.cost
-        self._arrays = layout.arrays  # the plan holds their addresses
-        self._plan = np.array(layout.records, dtype=np.int64)
-        self.address: int = self._plan.ctypes.data
+        self.size, self.result_size, self.cost = source.size, result.size, plan.cost
+        self._arrays = plan.arrays  # the plan holds their addresses
+        self._records = np.array(plan.records, dtype=np.int64)
+        self.address: int = self._records.ctypes.data
         self._evaluate = evaluator()
 
     def __call__(self, points: Array) -> Array:

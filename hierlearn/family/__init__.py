@@ -4,9 +4,10 @@
 mapping from names to PyTensor tensors.
 """
 
+from hierlearn.arrays import Tensors
 from hierlearn.family.base import Family, Parameter
 from hierlearn.family.continuous import Continuous
-from hierlearn.family.functions import Tensors, log_ndtr, log_ndtr_between
+from hierlearn.family.functions import log_ndtr, log_ndtr_between
 from hierlearn.family.links import IDENTITY, LOG, LOGIT, PROBIT, Link
 from hierlearn.family.outcome import Outcome
 from hierlearn.family.positive import Positive

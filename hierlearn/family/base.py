@@ -8,12 +8,12 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, Tensor, Tensors
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
+from hierlearn.family.continuous import Continuous
 from hierlearn.family.counting import whole_numbers
-from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.links import IDENTITY, Link
 from hierlearn.family.response import Response
 from hierlearn.family.units import Rows, Units
@@ -272,6 +272,12 @@ class Family(ABC):
     def is_independent(self) -> bool:
         """Whether `response.dist` is the whole of each slot's density."""
         return type(self).log_density is Family.log_density and self.response.has_dist
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether each slot is normal, and independent of the others."""
+        response = self.response
+        return isinstance(response, Continuous) and response.is_normal and self.is_independent
 
     def hidden_states(self, p: Tensors, data: Tensors) -> Tensor | None:
         """For units with a discrete hidden state, each state's log weight given the observed slots.

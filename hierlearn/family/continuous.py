@@ -9,16 +9,15 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError
-from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.mixture import log_probability
 from hierlearn.family.outcome import LOGARITHMS, Outcome
 from hierlearn.family.quantiles import normal_quantile
+from hierlearn.family.random_variables import log_probability
 from hierlearn.family.response import Response
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square

@@ -1,15 +1,11 @@
 """Normal probabilities in PyTensor, exact far into the tails."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import pytensor.tensor as pt
 
+from hierlearn.arrays import Tensor
 from hierlearn.engine.lowering import mark_primitive
-
-type Tensor = Any  # PyTensor's operators carry no usable annotations
-type Tensors = Mapping[str, Tensor]
 
 
 def log_ndtr(x: Tensor) -> Tensor:

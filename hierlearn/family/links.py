@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pytensor.tensor as pt
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, Tensor
 from hierlearn.engine.lowering import lower
 from hierlearn.engine.values import as_numbers, data
-from hierlearn.family.functions import Tensor, log_ndtr
+from hierlearn.family.functions import log_ndtr
 
 
 def _identity(x: Tensor) -> Tensor:

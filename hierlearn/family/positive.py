@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from hierlearn.arrays import Tensor, Tensors
 from hierlearn.family.base import Parameter
-from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.links import LOG
 from hierlearn.priors import DefaultPriors, Prior
 

@@ -10,10 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from hierlearn import limits
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
-from hierlearn.family.functions import Tensor, Tensors, log_ndtr_between
+from hierlearn.family.functions import log_ndtr_between
 from hierlearn.family.links import PROBIT, Link
 from hierlearn.family.outcome import Outcome
 from hierlearn.family.response import Response, shortcut

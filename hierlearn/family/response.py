@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.expressions import Scope
 from hierlearn.design.syntax import column
 from hierlearn.errors import HierlearnError
-from hierlearn.family.functions import Tensor, Tensors
-from hierlearn.family.mixture import Mixture, log_probability
+from hierlearn.family.mixture import Mixture
 from hierlearn.family.outcome import LOGARITHMS, Outcome
+from hierlearn.family.random_variables import log_probability
 
 
 def shortcut[Method: Callable[..., Any]](method: Method) -> Method:

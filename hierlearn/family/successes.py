@@ -9,12 +9,11 @@ import pandas as pd
 import pymc as pm
 from pymc.distributions.dist_math import binomln
 
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, HierlearnError, listing
 from hierlearn.family.counting import whole_numbers
-from hierlearn.family.functions import Tensor, Tensors
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.outcome import COUNTS, Outcome
 from hierlearn.family.response import Response, shortcut

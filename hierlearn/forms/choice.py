@@ -6,7 +6,7 @@ from hierlearn.forms.form import Form
 from hierlearn.forms.joint import Joint
 from hierlearn.forms.latent import Latent
 from hierlearn.forms.partly_collapsed import PartlyCollapsed, largest_cluster, partial_cost
-from hierlearn.forms.pooled import PooledVariance
+from hierlearn.forms.total_variance import PooledVariance
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 

@@ -28,7 +28,7 @@ from hierlearn.forms.clusters import find_clusters, single
 from hierlearn.forms.cross_products import CrossProducts, Elimination
 from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.optimisation import find_mode
-from hierlearn.forms.pooled import PooledVariance
+from hierlearn.forms.total_variance import PooledVariance
 from hierlearn.model.densities import Hyperparameter
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
@@ -149,9 +149,9 @@ class Collapsed(Form):
         everywhere = np.arange(len(self.gram))
         parts = [(everywhere, data(self.gram) * precision), *self._prior_precision(scales, terms)]
         if self.elimination is not None:
-            spread, volume = self.elimination.spread(model, scales, precision)
+            cluster_root, volume = self.elimination.posterior_root(model, scales, precision)
             terms.append(volume)
-            covariance = (spread @ spread.T)[np.tril_indices(len(spread))]
+            covariance = (cluster_root @ cluster_root.T)[np.tril_indices(len(cluster_root))]
             taken = concatenate(
                 [x * (-precision * precision) for x in covariance], self.schur_terms.shape[1]
             )
@@ -184,7 +184,7 @@ class Collapsed(Form):
             dense = concatenate([drawn, *given], [self.integrated] + [1] * len(given))
             pull = product(self.against.reshape(-1, self.order), dense) * -precision
             shocks = segment(variates, self.integrated, self.products.inside.size)
-            effects += self.elimination.drawn(spread, pull, shocks)
+            effects += self.elimination.drawn(cluster_root, pull, shocks)
         return State(terms, values, coordinates, assemble(model.effect_count, effects), point)
 
     def _prior_precision(self, scales: Scales, terms: list[Summand]) -> list[tuple[Array, Operand]]:

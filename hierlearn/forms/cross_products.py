@@ -16,7 +16,8 @@ from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.rank import regression
 from hierlearn.engine.values import Operand, Summand, apply, data, take
-from hierlearn.forms.batched import log_determinant, operands, posterior_root, solve_lower
+from hierlearn.forms import batched
+from hierlearn.forms.batched import log_determinant, operands, solve_lower
 from hierlearn.forms.clusters import Cluster
 from hierlearn.model.model import Model, Scales
 
@@ -60,22 +61,24 @@ class Elimination:
         pattern_of, examples = distinct_rows(list(rounded[np.tril_indices(width)]))
         return cls(cluster, grams[..., examples], pattern_of)
 
-    def spread(self, model: Model, scales: Scales, precision: Operand) -> tuple[Array, Summand]:
+    def posterior_root(
+        self, model: Model, scales: Scales, precision: Operand
+    ) -> tuple[Array, Summand]:
         """A root of each pattern's covariance given all else, and the integral's term from it."""
         prior_root = self.cluster.root(model, scales.roots)
         scaled = np.frompyfunc(lambda x: x * precision**0.5, 1, 1)(prior_root)
-        root = posterior_root(scaled, operands(self.patterns))
+        factor = batched.posterior_root(scaled, operands(self.patterns))
         counts = np.bincount(self.pattern_of)
-        spread = np.array([solve_lower(root, row) for row in prior_root], dtype=object)
-        return spread, (log_determinant(root) * data(-counts), len(counts))
+        root = np.array([solve_lower(factor, row) for row in prior_root], dtype=object)
+        return root, (log_determinant(factor) * data(-counts), len(counts))
 
-    def by_component(self, spread: Array) -> Array:
-        return np.asarray(np.vectorize(partial(take, index=self.pattern_of), [object])(spread))
+    def by_component(self, root: Array) -> Array:
+        return np.asarray(np.vectorize(partial(take, index=self.pattern_of), [object])(root))
 
-    def drawn(self, spread: Array, pull: Operand, variates: Operand) -> list[tuple[Array, Operand]]:
+    def drawn(self, root: Array, pull: Operand, variates: Operand) -> list[tuple[Array, Operand]]:
         """The cluster's effects, as parts of all, given how the other rows' residuals pull them."""
-        cluster, spread = self.cluster, self.by_component(spread)
-        return cluster.scatter(spread @ (spread.T @ cluster.split(pull) + cluster.split(variates)))
+        cluster, root = self.cluster, self.by_component(root)
+        return cluster.scatter(root @ (root.T @ cluster.split(pull) + cluster.split(variates)))
 
 
 class CrossProducts:

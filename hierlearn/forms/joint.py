@@ -23,10 +23,10 @@ from hierlearn.engine.values import (
 from hierlearn.forms.clusters import Cluster, find_clusters, find_nestings
 from hierlearn.forms.form import constrain_all
 from hierlearn.forms.g_priors import GPriors
+from hierlearn.forms.impossible import check_support
 from hierlearn.forms.likelihood import Likelihood
 from hierlearn.forms.optimisation import Smoothed, find_mode
 from hierlearn.forms.ordering import Ordering
-from hierlearn.forms.support import check_support
 from hierlearn.model.densities import Hyperparameter, constrain, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales

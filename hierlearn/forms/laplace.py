@@ -101,37 +101,46 @@ class _Quadratic:
         own, pull, mixed = self._own(cluster)
         rest = sparse.eye_array(len(self.effects)) - own.selection.T @ own.selection
         others = own.selection @ self.among @ rest
-        # The columns of a parent's components all move at once, since each child has but one.
-        parents = [
-            (x, row)
-            for x in self.joint.nestings
-            if x.child is cluster
-            for row in x.parent.positions
-        ]
-        moves = np.array([np.isin(range(len(self.effects)), row) for _, row in parents])
-        places = np.array([np.tile(row[x.parent_of], cluster.width) for x, row in parents])
-
-        def by_effect(columns: Array) -> Any:
-            which, rows = np.nonzero(places >= 0)
-            return sparse.csr_array(
-                (columns[rows, which], (rows, places[which, rows])), others.shape
-            )
-
-        forces = np.hstack([mixed, others @ moves.T])
+        parents, count = _Parents(self.joint, cluster, len(self.effects)), mixed.shape[1]
+        forces = np.hstack([mixed, others @ parents.moves.T])
         followed = own.solve(own.whitening.T @ forces)
-        count, white = mixed.shape[1], own.whitening.T @ others
-        self.hessian -= mixed.T @ (own.whitening @ followed[:, :count])
-        self.mixed -= (white.T @ followed[:, :count]).T
-        following = by_effect(followed[:, count:])
-        taken = white.T @ following
-        among = self.among - taken - taken.T + following.T @ own.precision @ following
-        self.among, self.mixed = rest @ among @ rest, self.mixed @ rest
+        self._follow(
+            own, mixed, others, followed[:, :count], parents.by_effect(followed[:, count:])
+        )
+        self.among, self.mixed = rest @ self.among @ rest, self.mixed @ rest
         mean = own.whitening @ (own.whitening.T @ pull.ravel())
         self.gradient -= others.T @ (mean - own.selection @ self.effects)
         forces -= own.between @ (own.whitening @ followed)
-        coupling, by_parents = forces[:, :count], by_effect(forces[:, count:])
+        coupling, by_parents = forces[:, :count], parents.by_effect(forces[:, count:])
         pull = pull + (coupling @ self.coordinates + by_parents @ self.effects).reshape(pull.shape)
         none = np.empty((pull.size, 0)), np.empty((0, cluster.width))
         return Site(
             cluster, own.information.transpose(1, 2, 0), pull, *none, own.ties, coupling, by_parents
         )
+
+    def _follow(
+        self, own: ClusterCurvature, mixed: Array, others: Any, by_coordinate: Array, by_effect: Any
+    ) -> None:
+        """Lessen the curvatures by what a cluster takes up, moving so far with each of the rest."""
+        white = own.whitening.T @ others
+        self.hessian -= mixed.T @ (own.whitening @ by_coordinate)
+        self.mixed -= (white.T @ by_coordinate).T
+        taken = white.T @ by_effect
+        self.among = self.among - taken - taken.T + by_effect.T @ own.precision @ by_effect
+
+
+class _Parents:
+    """Each column of a cluster's parents moves as a whole, since each child has but one parent."""
+
+    def __init__(self, joint: Joint, cluster: Cluster, effect_count: int) -> None:
+        rows = [
+            (x, row) for x in joint.nestings if x.child is cluster for row in x.parent.positions
+        ]
+        self.moves = np.array([np.isin(range(effect_count), row) for _, row in rows])
+        self.places = np.array([np.tile(row[x.parent_of], cluster.width) for x, row in rows])
+
+    def by_effect(self, columns: Array) -> Any:
+        """Sparse, with a column for each effect, from one for each of the `moves`."""
+        which, rows = np.nonzero(self.places >= 0)
+        shape = len(columns), self.moves.shape[1]
+        return sparse.csr_array((columns[rows, which], (rows, self.places[which, rows])), shape)

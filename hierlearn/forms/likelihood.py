@@ -11,7 +11,6 @@ from hierlearn.arrays import Array, row_chunks
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.engine.tensors import UNROLLED, Packed
 from hierlearn.engine.values import Operand, Summand, data, product, take
-from hierlearn.family import Continuous
 from hierlearn.model.model import Model
 from hierlearn.model.predictor import Predictor
 
@@ -84,20 +83,17 @@ class LinearPredictor:
         return result + data(self.predictor.placed.matrices.offset[rows])
 
 
-type Units = tuple[Array, Array, dict[str, Array]]  # examples, with their weights and their data
+type _Merged = tuple[Array, Array, dict[str, Array]]  # examples, with their weights and their data
 
 
-def _merged(model: Model, designs: list[Array], known: dict[str, Array]) -> Units:
+def _merged(model: Model, designs: list[Array], known: dict[str, Array]) -> _Merged:
     codes, units = distinct_rows([*(column for x in known.values() for column in x.T), *designs])
     return units, np.bincount(codes, model.weights), {name: x[units] for name, x in known.items()}
 
 
-def _summarised(model: Model, designs: list[Array], known: dict[str, Array]) -> Units | None:
+def _summarised(model: Model, designs: list[Array], known: dict[str, Array]) -> _Merged | None:
     """A cell of normal rows has the likelihood of two: at its mean, plus and minus its SD."""
-    response = model.family.response
-    if not (
-        isinstance(response, Continuous) and response.is_normal and model.family.is_independent
-    ):
+    if not model.family.is_normal:
         return None
     rest = (x[:, 0] for name, x in known.items() if name not in ("y", "log_jacobian"))
     codes, units = distinct_rows([*rest, *designs])

@@ -24,7 +24,7 @@ class Ordering:
         guesses = [abs(each.guess) for each in model.predictors if each.parameter.rank]
         if len(guesses) < 2:
             return None
-        return cls(model.sorted_places, int(np.argmin(guesses)), model.coordinate_count)
+        return cls(model.threshold_places, int(np.argmin(guesses)), model.coordinate_count)
 
     @property
     def gaps(self) -> Array:

@@ -89,8 +89,8 @@ class PartlyCollapsed(Joint):
         ]
         if not (elimination := self.elimination):
             return terms
-        spread, volume = elimination.spread(self.model, scales, precision)
-        scaled = np.frompyfunc(lambda x: x * precision, 1, 1)(spread)
+        cluster_root, volume = elimination.posterior_root(self.model, scales, precision)
+        scaled = np.frompyfunc(lambda x: x * precision, 1, 1)(cluster_root)
         white = elimination.by_component(scaled).T @ elimination.cluster.split(sums)
         return [*terms, volume, (white @ white * 0.5, elimination.cluster.components)]
 
@@ -100,8 +100,8 @@ class PartlyCollapsed(Joint):
         assert self.elimination
         outside, _, sums = self._parts(coordinates, effects)
         precision = self.products.noise(scales)[0]
-        spread = self.elimination.spread(self.model, scales, precision)[0]
-        inside = self.elimination.drawn(spread, sums * precision, variates)
+        cluster_root = self.elimination.posterior_root(self.model, scales, precision)[0]
+        inside = self.elimination.drawn(cluster_root, sums * precision, variates)
         return assemble(self.model.effect_count, [(self.products.outside, outside), *inside])
 
     def among_effects(self, points: Array) -> Any:
@@ -109,9 +109,13 @@ class PartlyCollapsed(Joint):
         products, scales = self.products, self.scales_at(points.mean(axis=0))
         precision, among = products.noise(scales)[0], products.outside_outside
         if elimination := self.elimination:
-            spread = elimination.by_component(elimination.spread(self.model, scales, precision)[0])
+            cluster_root = elimination.by_component(
+                elimination.posterior_root(self.model, scales, precision)[0]
+            )
             shape = (elimination.cluster.components,)
-            blocks = [[sparse.diags_array(as_numbers(x, shape)) for x in row] for row in spread.T]
+            blocks = [
+                [sparse.diags_array(as_numbers(x, shape)) for x in row] for row in cluster_root.T
+            ]
             white = sparse.block_array(blocks, format="csr") @ products.inside_outside
             among = among - white.T @ white * precision
         placing = sparse.eye_array(self.model.effect_count, format="csr")[products.outside]

@@ -50,25 +50,25 @@ class Partition:
         roots = np.linalg.cholesky(covariances + 1e-12 * np.eye(len(directions)))
         return cls(directions, centres @ directions.T, np.linalg.inv(roots))
 
-    def log_weight(self, mode: int, joint: Operand) -> Operand:
+    def log_weight(self, mode_number: int, joint: Operand) -> Operand:
         along, logs = product(self.directions, joint), []
         for mean, whitening in zip(self.means, self.whitenings, strict=True):
             white = product(whitening, along - data(mean))
             squares = take(total([(white * white, len(mean))]), 0)
             logs.append(squares * -0.5 + float(np.log(np.diag(whitening)).sum()))
-        return logs[mode] - reduce(partial(apply, "logaddexp"), logs)
+        return logs[mode_number] - reduce(partial(apply, "logaddexp"), logs)
 
 
 @dataclass(frozen=True)
 class Target:
-    """The part of `partition` that belongs to `mode`, in a preconditioner's coordinates.
+    """The part of `partition` that belongs to one mode, in a preconditioner's coordinates.
 
     Any long `tail` in those is shortened.
     """
 
     preconditioner: Preconditioner
     partition: Partition | None = None
-    mode: int = 0
+    mode_number: int = 0
     tail: Tail | None = None
 
     @classmethod
@@ -78,16 +78,16 @@ class Target:
         draws: Draws,
         rng: np.random.Generator,
         partition: Partition | None = None,
-        mode: int = 0,
+        mode_number: int = 0,
     ) -> Self:
         """With coordinates that suit draws from it."""
         points = form.locate(draws, rng) if draws.count >= FEWEST_TO_LEARN_FROM else None
         preconditioner, count = Preconditioner.fit(form, points), len(form.hyperparameters)
         if points is None:
-            return cls(preconditioner, partition, mode)
+            return cls(preconditioner, partition, mode_number)
         coefficients = slice(count, count + form.model.coordinate_count)
         tail = Tail.find(preconditioner.from_form(points), coefficients)
-        return cls(preconditioner, partition, mode, tail)
+        return cls(preconditioner, partition, mode_number, tail)
 
     @property
     def form(self) -> Form:
@@ -101,7 +101,7 @@ class Target:
     def terms(self, point: Operand) -> list[Summand]:
         point, jacobian = self.tail.apply(point) if self.tail else (point, 0.0)
         state = self.preconditioner.state(point)
-        weight = self.partition.log_weight(self.mode, state.joint) if self.partition else 0.0
+        weight = self.partition.log_weight(self.mode_number, state.joint) if self.partition else 0.0
         return [*state.terms, (jacobian + weight, 1)]
 
     @cached_property

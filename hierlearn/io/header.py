@@ -1,7 +1,7 @@
 """What a file of any format version says about its estimator."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,13 @@ class Header:
     parameters: dict[str, Any]
     n_features_in: int
     feature_names_in: list[str] | None
+
+    @classmethod
+    def of(cls, fitted: Any) -> Self:
+        """From an estimator that holds its `attributes`."""
+        names = getattr(fitted, "feature_names_in_", None)
+        names = None if names is None else list(names)
+        return cls(type(fitted).__name__, fitted.fit_params_, fitted.n_features_in_, names)
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from hierlearn.arrays import Array
 from hierlearn.engine.lowering import FailedCheckError, lower
 from hierlearn.engine.values import Operand, Value, as_numbers, data, inputs, replay
 from hierlearn.errors import PriorError, listing, suggestion
-from hierlearn.family.mixture import random_values
+from hierlearn.family.random_variables import random_values
 from hierlearn.model.natural_scale import SCALES, Linked, linked_variable
 from hierlearn.priors import Prior, linked
 

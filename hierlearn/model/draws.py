@@ -1,7 +1,7 @@
 """Draws of all of a model's parameters, in reported coding, with draws on the last axis."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -9,10 +9,11 @@ import numpy as np
 from scipy.stats import norm
 
 from hierlearn.arrays import Array
-from hierlearn.model.densities import log_density
+from hierlearn.model.densities import Hyperparameter, log_density
 from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.model import Model
 from hierlearn.model.reported import combined_rows
+from hierlearn.model.specification import CoordinatePrior
 
 
 @dataclass(frozen=True)
@@ -99,18 +100,25 @@ class Draws:
         root = self.roots[block.members[0].covariance_number].transpose(2, 0, 1)
         return np.linalg.solve(root, self.effects_in(block).transpose(2, 0, 1)).transpose(1, 2, 0)
 
-    def log_prior(self, model: Model) -> Array:
-        """Of each draw's hyperparameters, coordinates and effects."""
-        total = np.full(self.count, math.lgamma(len(model.sorted_places) + 1))
-        coordinates = self.coordinates(model)
+    def chosen_log_priors(
+        self, model: Model
+    ) -> Iterator[tuple[Hyperparameter | CoordinatePrior, Array]]:
+        """Of each hyperparameter, and each set of coordinates whose prior is not flat."""
         for hyperparameter in model.hyperparameters:
-            total += log_density(hyperparameter.prior, self.hyperparameters[hyperparameter.name])
-        spreads = model.scales(self.hyperparameters).spreads
+            values = self.hyperparameters[hyperparameter.name]
+            yield hyperparameter, log_density(hyperparameter.prior, values)
+        coordinates, spreads = self.coordinates(model), model.scales(self.hyperparameters).spreads
         for (each, places), spread in zip(model.coordinate_priors, spreads, strict=True):
             if each.prior is not None:
-                total += log_density(each.prior, coordinates[places]).sum(axis=0)
+                yield each, log_density(each.prior, coordinates[places]).sum(axis=0)
             elif spread is not None:
-                total += norm.logpdf(coordinates[places], 0, spread).sum(axis=0)
+                yield each, norm.logpdf(coordinates[places], 0, spread).sum(axis=0)
+
+    def log_prior(self, model: Model) -> Array:
+        """Of each draw's hyperparameters, coordinates and effects."""
+        total = np.full(self.count, math.lgamma(len(model.threshold_places) + 1))
+        for _, logs in self.chosen_log_priors(model):
+            total += logs
         for block, root in zip(model.covariance_blocks, self.roots, strict=True):
             total += norm.logpdf(self.standardised(block)).sum(axis=(0, 1))
             total -= len(block.grouping) * np.linalg.slogdet(root.transpose(2, 0, 1))[1]

@@ -9,6 +9,7 @@ from scipy.linalg import qr
 
 from hierlearn.arrays import Array, row_chunks, spaced
 from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.formula import columns_of
 from hierlearn.model.draws import Draws
 from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
@@ -52,9 +53,7 @@ class LevelTotals:
         )
         traits = [
             column
-            for column in dict.fromkeys(
-                x for node in design.formula.variables for x in node.columns
-            )
+            for column in columns_of(design.formula.variables)
             if table[column].groupby(effects.codes).nunique().max() <= 1
         ]
         levels, firsts = np.unique(effects.codes, return_index=True)

@@ -74,6 +74,16 @@ class Model:
         """Whether the user gave any. It may contradict the data, and then either can give way."""
         return any(row.source == "user" and not row.is_fixed for row in self.specification.priors)
 
+    @property
+    def is_centred_on_data(self) -> bool:
+        """Whether the data set the centre of any prior."""
+        return any(coordinates.centred_on_data for coordinates, _ in self.coordinate_priors)
+
+    @property
+    def main_predictors(self) -> list[Predictor]:
+        """Those that are not auxiliary."""
+        return [predictor for predictor in self.predictors if not predictor.parameter.auxiliary]
+
     @cached_property
     def residual_sd(self) -> str | None:
         """The scalar sigma, if the model is y ~ Normal(linear predictor, sigma)."""
@@ -191,7 +201,7 @@ class Model:
         return found
 
     @property
-    def sorted_places(self) -> Array:
+    def threshold_places(self) -> Array:
         """Of the thresholds among all coordinates, lowest first."""
         spans = self.coordinate_spans()
         return np.array([span.start for each, span in spans if each.parameter.rank], dtype=int)

@@ -65,5 +65,5 @@ def prior_coordinates(
             coordinates[places] = (
                 flat if coordinate_set.flat else spread * rng.standard_normal((len(places), count))
             )
-    coordinates[model.sorted_places] = np.sort(coordinates[model.sorted_places], axis=0)
+    coordinates[model.threshold_places] = np.sort(coordinates[model.threshold_places], axis=0)
     return coordinates

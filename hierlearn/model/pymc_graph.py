@@ -7,9 +7,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from hierlearn.arrays import Tensor
 from hierlearn.design.weights import WEIGHTS
 from hierlearn.family import Family, Tensors
-from hierlearn.family.functions import Tensor
 from hierlearn.model.densities import FLAT, random_variable
 from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.model import Model

@@ -9,14 +9,14 @@ import pandas as pd
 
 from hierlearn.arrays import Array
 from hierlearn.design import table as tables
-from hierlearn.design.formula import Formula, expand
+from hierlearn.design.formula import Formula, columns_of, expand
 from hierlearn.design.frames import as_frame, is_frame, with_response
 from hierlearn.design.row_marks import RowMarks
 from hierlearn.design.syntax import Node, parse
 from hierlearn.design.weights import WEIGHTS, read_weights
 from hierlearn.errors import DataError, FormulaError, check_choice
 from hierlearn.family import Family, Outcome
-from hierlearn.family.formulas import parameter_formula
+from hierlearn.model.formulas import parameter_formula
 from hierlearn.model.training import Training
 
 
@@ -88,7 +88,7 @@ class _Reader:
         rules, formula = self.rules, self.formula
         tables.require_rows(len(frame))
         # The rows that a parameter affects, and so the columns it needs, depend on these.
-        offsets = [name for node in formula.offsets for name in node.columns]
+        offsets = columns_of(formula.offsets)
         essential = [*self.outcome.node.columns, *rules.columns(formula), *offsets]
         essential += [WEIGHTS] * (WEIGHTS in frame)
         table = tables.clean(frame, [*essential, *formula.columns])

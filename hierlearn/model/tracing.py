@@ -10,7 +10,7 @@ from hierlearn.arrays import Array
 from hierlearn.engine.lowering import lower
 from hierlearn.engine.tensors import UNROLLED, Unrolled
 from hierlearn.engine.values import Operand
-from hierlearn.family import IDENTITY, Continuous, Family, Link, Parameter, Rows
+from hierlearn.family import IDENTITY, Family, Link, Parameter, Rows
 from hierlearn.family.units import Units
 
 type Quantity = Literal["log_density", "distribution", "hidden_states", "describe"]
@@ -102,12 +102,11 @@ def _naming(variable: Any, named: Mapping[str, Any]) -> str | None:
 def _linear_normal(
     family: Family, units: Units, parameters: Sequence[Parameter], scalars: Collection[str]
 ) -> Graph | None:
-    response, first = family.response, parameters[0]
-    is_normal = isinstance(response, Continuous) and response.is_normal and family.is_independent
+    first = parameters[0]
     is_plain = (
         first.link == IDENTITY and not first.only and type(family).describe is Family.describe
     )
-    if not (is_normal and is_plain and len(parameters) == 1 and isinstance(units, Rows)):
+    if not (family.is_normal and is_plain and len(parameters) == 1 and isinstance(units, Rows)):
         return None
     graph = trace(family, "distribution", ((first.name, first.link),), tuple(scalars))
     return graph if graph.outputs["mean"] is graph.parameters.get(first.name) else None

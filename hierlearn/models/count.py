@@ -9,9 +9,8 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logsumexp
-from sklearn.utils import Tags
 
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.syntax import column
@@ -20,7 +19,6 @@ from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import LOG, Family, Outcome, Parameter, Response, Tensors
 from hierlearn.family.counting import whole_numbers
-from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.response import shortcut
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
@@ -143,11 +141,8 @@ class HierarchicalCount(HierarchicalEstimator):
     _: KW_ONLY
     distribution: str = "negative_binomial"
 
+    _positive_only: ClassVar[bool] = True
+
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("distribution", self.distribution, ("negative_binomial", "poisson"))
         return EventRate(Events(outcome), self.distribution == "negative_binomial")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags

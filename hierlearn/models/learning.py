@@ -11,7 +11,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from scipy.special import logit
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.labels import tidy
@@ -29,7 +29,6 @@ from hierlearn.family import (
     Series,
     Tensors,
 )
-from hierlearn.family.functions import Tensor
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import hidden_state_probabilities
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
@@ -45,6 +44,51 @@ def _trial_numbers(data: Tensors) -> Tensor:
 
 
 @dataclass(frozen=True)
+class _Measurement:
+    """Levels that are the means of a normal response."""
+
+    response: Continuous
+    link = IDENTITY
+
+    def priors(self, table: pd.DataFrame, formula: Formula) -> DefaultPriors:
+        centre, spread = self.response.centre_and_spread(table, formula)
+        mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=2.5 * spread)
+        return DefaultPriors.of_measurement(mean, spread, "sigma")
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        return {"sigma": half_t(self.response.centre_and_spread(table, formula)[1])}
+
+    def level(self, data: Arrays, rows: Array) -> float:
+        return data["y"][rows].mean()
+
+    def blend(self, p: Tensors, unlearned: Tensor) -> Tensors:
+        """The distribution at a level that is `unlearned` of the way from `end` to `start`."""
+        return {"mean": p["end"] + (p["start"] - p["end"]) * unlearned, "sd": p["sigma"]}
+
+
+class _Accuracy:
+    """The same for levels that are the logits of a success."""
+
+    link = LOGIT
+
+    def priors(self, table: pd.DataFrame, formula: Formula) -> DefaultPriors:
+        return ACCURACY_PRIORS
+
+    def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
+        return {}
+
+    def level(self, data: Arrays, rows: Array) -> float:
+        return logit((data["value"][rows].sum() + 1) / (rows.sum() + 2))
+
+    def blend(self, p: Tensors, unlearned: Tensor) -> Tensors:
+        start, end = (LOGIT.log_probabilities(p[name]) for name in ("start", "end"))
+        return {
+            key: pt.log(pt.exp(start[key]) * unlearned + pt.exp(end[key]) * (1 - unlearned))
+            for key in start
+        }
+
+
+@dataclass(frozen=True)
 class Learning(Family):
     """The exponential curve, and what the other two share with it."""
 
@@ -56,15 +100,15 @@ class Learning(Family):
     def columns(self) -> tuple[str, ...]:
         return (self.trial, *self.series)
 
+    @property
+    def _performance(self) -> _Measurement | _Accuracy:
+        return _Measurement(self.response) if isinstance(self.response, Continuous) else _Accuracy()
+
     def units(self, table: pd.DataFrame) -> Series:
         return Series.learn(table, self.series, self.trial)
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
-        priors, link = ACCURACY_PRIORS, LOGIT
-        if isinstance(self.response, Continuous):
-            centre, spread = self.response.centre_and_spread(table, formula)
-            mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=2.5 * spread)
-            priors, link = DefaultPriors.of_measurement(mean, spread, "sigma"), IDENTITY
+        priors, link = self._performance.priors(table, formula), self._performance.link
         start, end, rate = self.formulas
         early, late = self._rough_levels(table)
         return [
@@ -77,14 +121,10 @@ class Learning(Family):
         """The first and the last trials' means. With equal levels, the rate would have no say."""
         data, trials = self.response.read(table), Scope(table).vector(column(self.trial))
         ends = (trials <= np.quantile(trials, 0.1), trials >= np.quantile(trials, 0.75))
-        if isinstance(self.response, Continuous):
-            return [data["y"][rows].mean() for rows in ends]
-        return [logit((data["value"][rows].sum() + 1) / (rows.sum() + 2)) for rows in ends]
+        return [self._performance.level(data, rows) for rows in ends]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
-        if isinstance(self.response, Continuous):
-            return {"sigma": half_t(self.response.centre_and_spread(table, formula)[1])}
-        return {}
+        return self._performance.scalars(table, formula)
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         if (series := self.units(table)).start_late(table):
@@ -100,18 +140,8 @@ class Learning(Family):
         stay = LOGIT.function(-p["rate"])
         return pt.cumsum(stay, axis=-1) - stay
 
-    def _blend(self, p: Tensors, unlearned: Tensor) -> Tensors:
-        """The distribution at a level that is `unlearned` of the way from `end` to `start`."""
-        if isinstance(self.response, Continuous):
-            return {"mean": p["end"] + (p["start"] - p["end"]) * unlearned, "sd": p["sigma"]}
-        start, end = (LOGIT.log_probabilities(p[name]) for name in ("start", "end"))
-        return {
-            key: pt.log(pt.exp(start[key]) * unlearned + pt.exp(end[key]) * (1 - unlearned))
-            for key in start
-        }
-
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        return self._blend(p, pt.exp(self._log_unlearned(p, data)))
+        return self._performance.blend(p, pt.exp(self._log_unlearned(p, data)))
 
 
 @dataclass(frozen=True)
@@ -133,12 +163,14 @@ class SuddenLearning(Learning):
     """State s has s + 1 unlearned trials; the last state has not learned by the last trial."""
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        return self._blend(p, pt.switch(_trial_numbers(data) <= p["state"] + 1, 1.0, 0.0))
+        return self._performance.blend(
+            p, pt.switch(_trial_numbers(data) <= p["state"] + 1, 1.0, 0.0)
+        )
 
     def _paths(self, p: Tensors, data: Tensors) -> tuple[Tensor, Tensor]:
         """Each state's joint log density less a part that all share, and that part."""
         before, after = (
-            self.response.log_density(self._blend(p, level), data) * data["observed"]
+            self.response.log_density(self._performance.blend(p, level), data) * data["observed"]
             for level in (1.0, 0.0)
         )
         waiting = self._log_unlearned(p, data) + pt.cumsum(before - after, axis=-1)

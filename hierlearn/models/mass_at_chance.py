@@ -9,7 +9,7 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from hierlearn.arrays import Array
-from hierlearn.design.formula import Formula, GroupTerm
+from hierlearn.design.formula import Formula, GroupTerm, columns_of
 from hierlearn.errors import DataError, HierlearnError, listing
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import LOG, Binary, Family, Outcome, Parameter, Tensors, log_ndtr
@@ -48,10 +48,10 @@ def _person_slopes(formula: Formula, table: pd.DataFrame) -> str | None:
 
     Without it, someone who gains little from longer primes can only be put below the threshold.
     """
-    conditions = [name for node in formula.variables for name in node.columns]
+    conditions = columns_of(formula.variables)
     groups = {}
     for group in formula.groups:
-        members = [name for factor in group.factors for name in factor.columns]
+        members = columns_of(group.factors)
         cells = table[list(dict.fromkeys([*members, *conditions]))].dropna().drop_duplicates()
         if not {*members} & {*conditions} and cells.duplicated(members).any():
             groups[frozenset(members)] = GroupTerm(((),), group.factors, correlated=True)

@@ -11,11 +11,10 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.stats import f_oneway
-from sklearn.utils import Tags
 
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.constants import HALF_LOG_TWO_PI
-from hierlearn.design.formula import Formula
+from hierlearn.design.formula import Formula, columns_of
 from hierlearn.design.least_squares import residual_spread
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
@@ -35,7 +34,6 @@ from hierlearn.family import (
 )
 from hierlearn.family.averages import averages, normal_cdf
 from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread, median_draw
-from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.response import shortcut
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
@@ -76,8 +74,8 @@ def _warn_of_unequal_spread(
     values: Array, table: pd.DataFrame, formula: Formula, parameter: Positive
 ) -> None:
     """A mean depends on the spread too, so a shared one can make or hide a difference in means."""
-    conditions = [name for term in formula.terms for node in term for name in node.columns]
-    factors = [x for x in dict.fromkeys(conditions) if table[x].nunique() <= MOST_LEVELS]
+    conditions = columns_of(node for term in formula.terms for node in term)
+    factors = [x for x in conditions if table[x].nunique() <= MOST_LEVELS]
     if parameter.formula is not None or not factors:
         return
     keys = [table[name] for name in dict.fromkeys([*factors, *formula.group_columns[:1]])]
@@ -327,6 +325,8 @@ class HierarchicalResponseTime(HierarchicalEstimator):
     shift: str | None = None
     tau: str | None = None
 
+    _positive_only: ClassVar[bool] = True
+
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("distribution", self.distribution, ("shifted_lognormal", "exgaussian"))
         outcome.require((), "a plain column of times")
@@ -337,8 +337,3 @@ class HierarchicalResponseTime(HierarchicalEstimator):
             return ExGaussian(times, sigma, tau, RoughExGaussian.learn(times, table, formula))
         times, shift = ShiftedTimes(outcome), Positive("shift", self.shift)
         return ShiftedLognormal(times, sigma, shift, RoughLognormal.learn(times, table, formula))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags

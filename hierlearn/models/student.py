@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from hierlearn.arrays import Array, Arrays
+from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.design.formula import Formula
 from hierlearn.errors import DataError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import Continuous, Family, Outcome, Positive, Tensors
 from hierlearn.family.continuous import median_draw
-from hierlearn.family.functions import Tensor
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.response import shortcut
 from hierlearn.family.student_cdf import student_cdf

@@ -79,7 +79,7 @@ def coefficients(
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)
     on = (
         scale_label(built, built.predictors[0])
-        if sum(not predictor.parameter.auxiliary for predictor in built.predictors) == 1
+        if len(built.main_predictors) == 1
         else "its linear predictor"
     )
     how = "\nSum coding: each effect on average over the others" * averaged

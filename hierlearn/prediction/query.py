@@ -9,6 +9,7 @@ import pandas as pd
 from hierlearn.arrays import Array
 from hierlearn.design import table as tables
 from hierlearn.design.expressions import LABELLING
+from hierlearn.design.formula import columns_of
 from hierlearn.design.frames import as_frame, with_response
 from hierlearn.design.weights import read_weights
 from hierlearn.errors import DataError, check_choice
@@ -35,16 +36,16 @@ class Query:
         drop: bool,
         observed: bool = False,
         effects: str = "fitted",
-        counted: bool = True,
+        with_context: bool = True,
     ) -> Self:
-        """With `observed` the response is needed too, and with `counted` its number of trials."""
+        """`observed` needs the response too, and `with_context` such columns as its trials."""
         check_choice("effects", effects, EFFECTS_MODES)
         family, frame = training.family, as_frame(X)
         outcome = family.response.outcome
         if y is not None:
             frame = with_response(X, outcome.name, y)[0]
         essential = [*family.columns, *(outcome.node.columns if observed else ())]
-        essential += family.response.context_columns if counted else ()
+        essential += family.response.context_columns if with_context else ()
         # Without its counts a table holds single trials, but not if they are only misspelt.
         spellings = [name.strip().casefold() for name in frame.columns]
         if observed and family.frequency and family.frequency.casefold() in spellings:
@@ -100,8 +101,8 @@ def _ids(training: Training) -> set[str]:
     """The columns that only tell groups or series apart."""
     formulas = training.formulas.values()
     factors = [node for formula in formulas for group in formula.groups for node in group.factors]
-    ids = {name for node in factors for name in node.columns} | {*training.units.columns}
+    ids = set(columns_of(factors)) | {*training.units.columns}
     read = [node for formula in formulas for node in (*formula.variables, *formula.offsets)]
     read += [node for node in factors if node.kind != "name" and node.value not in LABELLING]
     others = {*training.family.columns} - {*training.units.columns}
-    return ids - others - {name for node in read for name in node.columns}
+    return ids - others - set(columns_of(read))

@@ -46,7 +46,7 @@ def with_correlations(
         fixed = {(a, b): float(root[places.index(a), places.index(b)]) for a, b in pairs}
         fixed |= {(place, place): float(root[i, i] ** 2) for i, place in enumerate(places)}
         return replace(covariance, entries=covariance.entries | fixed)
-    if choice.distribution in ("LKJ", "LKJCorr"):
+    if choice.distribution == "LKJ":
         eta = choice.arguments.get("eta")
         if set(choice.arguments) != {"eta"} or not (isinstance(eta, Real) and 0 < float(eta) < 1e9):
             raise PriorError(

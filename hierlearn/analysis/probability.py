@@ -134,7 +134,7 @@ def _prior_probability(
         remedy = "Signs and orders have one; otherwise use the default priors"
     else:
         plain = float(holds().mean())
-        if not any(coordinates.centred_on_data for coordinates, _ in model.coordinate_priors):
+        if not model.is_centred_on_data:
             return plain
         # A prior that knew nothing of the data would put the mean far off, on either side.
         vague = float(np.mean([holds(shift=-FAR), holds(shift=FAR)]))

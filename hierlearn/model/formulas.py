@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from hierlearn.design import table as tables
-from hierlearn.design.formula import Formula, GroupTerm, expand
+from hierlearn.design.formula import Formula, GroupTerm, columns_of, expand
 from hierlearn.design.syntax import Node, column, parse
 from hierlearn.errors import DataError, FormulaError
 from hierlearn.family.base import Family, Parameter
@@ -52,7 +52,7 @@ def _with_unit_effect(formula: Formula, table: pd.DataFrame, units: Units) -> Fo
     if (series := count(*units.columns)) < 2:
         return formula
     for group in formula.groups:
-        columns = [name for factor in group.factors for name in factor.columns]
+        columns = columns_of(group.factors)
         if count(*columns) == count(*columns, *units.columns) == series and group.has_mean(table):
             return formula
     return formula.adding(GroupTerm(((),), tuple(map(column, units.columns)), correlated=True))
