@@ -32,7 +32,7 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
 
 NUDGE = 0.02  # in steps. A tiny one would see a kink as a spike, or not at all.
-WIDEST_NESTED = 4  # beyond, it is quicker to standardise nested effects given their parents
+WIDEST_NESTED = 5  # beyond, it is quicker to standardise nested effects given their parents
 
 
 class Joint:
