@@ -147,6 +147,21 @@ def test_a_nested_normal_posterior_becomes_standard_normal_given_its_variances()
     np.testing.assert_allclose(np.linalg.eigvalsh(curvature[count:, count:]), 1, atol=0.3)
 
 
+def test_a_crossed_factor_still_stands_in_for_coefficients_beside_nested_cells():
+    rng = np.random.default_rng(SEED)
+    subject, item = np.divmod(np.arange(40 * 24), 24)
+    table = pd.DataFrame({"s": subject, "i": item, "c": (item % 6).astype(str)})
+    table["c"] = "c" + table["c"]
+    mean = rng.normal(size=40)[subject] + rng.normal(size=24)[item]
+    table["y"] = rng.normal(mean + rng.normal(size=(40, 6))[subject, item % 6])
+    model = hl.HierarchicalNormal("y ~ c + (1|s) + (1|s:c) + (1|i)").definition.build(table)
+    form = Latent.search(Joint(model))
+    assert any(site.coupling is not None for site in form.laplace.sites)
+    curvature = -jacobian(lambda x: form.density.gradient(x)[1], form.mode)
+    values = np.linalg.eigvalsh(curvature[len(form.steps) :, len(form.steps) :])
+    assert values.min() > 0.2 and values.max() < 3
+
+
 def test_each_g_is_drawn_as_the_collapsed_form_samples_it():
     fit = hl.HierarchicalNormal("y ~ cond + x + (x|subject)", random_state=SEED).fit(TABLE)
     model, settings = fit.posterior_.model, fit.posterior_.settings

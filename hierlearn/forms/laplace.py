@@ -24,7 +24,8 @@ class Site:
     `ties` are what joins the components, once they are standardised.
 
     A nested cluster comes after the coefficients instead. Its pull is less by `coupling` @ those
-    and by `parents` @ the vector of all effects.
+    and by `parents` @ the vector of all effects. Other effects, which are crossed with it, count as
+    the coefficients that they resemble: `crossed` @ that vector.
     """
 
     cluster: Cluster
@@ -35,6 +36,7 @@ class Site:
     ties: Any
     coupling: Array | None = None
     parents: Any = None
+    crossed: Any = None
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,10 @@ class Laplace:
     @classmethod
     def at(cls, joint: Joint, points: Array, widest: float = np.inf) -> Self:
         """Average over some joint points. No coordinate's SD exceeds `widest` steps."""
-        quadratic, children = _Quadratic(joint, points), {x.child for x in joint.nestings}
+        quadratic, children = _Quadratic(joint, points, widest), {x.child for x in joint.nestings}
         deepest_first = sorted(joint.clusters, key=lambda cluster: cluster.components)[::-1]
         nested = [quadratic.take_out(cluster) for cluster in deepest_first if cluster in children]
-        steps, hessian = joint.steps[slice(*joint.bounds)], quadratic.hessian
-        scaled = (hessian + hessian.T) / 2 * np.outer(steps, steps)
-        root = bounded_root(scaled, widest) * steps[:, None]
+        root = quadratic.root()
         sweep = root @ (root.T @ quadratic.mixed)
         sites = [quadratic.site(x, root) for x in joint.clusters if x not in children]
         centre = quadratic.coordinates + sweep @ quadratic.effects
@@ -71,7 +71,7 @@ class Laplace:
 class _Quadratic:
     """The gradient and curvature around some `coordinates` and `effects`."""
 
-    def __init__(self, joint: Joint, points: Array) -> None:
+    def __init__(self, joint: Joint, points: Array, widest: float) -> None:
         (low, high), centre = joint.bounds, points.mean(axis=0)
         self.joint, self.roots = joint, joint.scales_at(centre).roots
         self.coordinates, self.effects = centre[low:high], centre[high:]
@@ -79,7 +79,15 @@ class _Quadratic:
         rows = [joint.changes(points, k)[low:] / joint.steps[k] for k in range(low, high)]
         by_all = np.reshape(rows, (high - low, len(centre) - low))
         self.hessian, self.mixed = np.split(by_all, [high - low], axis=1)
-        self.among = joint.among_effects(points)
+        self.among, self.widest = joint.among_effects(points), widest
+        # The curvature among effects is less by the square of this, which would not be sparse.
+        self.relief = np.empty((len(self.effects), 0))
+
+    def root(self) -> Array:
+        """Of the coordinates' covariance."""
+        steps = self.joint.steps[slice(*self.joint.bounds)]
+        scaled = (self.hessian + self.hessian.T) / 2 * np.outer(steps, steps)
+        return np.asarray(bounded_root(scaled, self.widest) * steps[:, None])
 
     def _own(self, cluster: Cluster) -> tuple[ClusterCurvature, Array, Array]:
         """Its curvature, its pull, and the curvature between its places and the coordinates."""
@@ -94,7 +102,8 @@ class _Quadratic:
     def site(self, cluster: Cluster, root: Array) -> Site:
         own, pull, mixed = self._own(cluster)
         information = own.information.transpose(1, 2, 0)
-        return Site(cluster, information, pull, *own.confounded(mixed @ root), own.ties)
+        shared = np.hstack([mixed @ root, own.selection @ self.relief])
+        return Site(cluster, information, pull, *own.confounded(shared), own.ties)
 
     def take_out(self, cluster: Cluster) -> Site:
         """A nested cluster's site. In what remains, its effects follow all others."""
@@ -104,27 +113,38 @@ class _Quadratic:
         parents, count = _Parents(self.joint, cluster, len(self.effects)), mixed.shape[1]
         forces = np.hstack([mixed, others @ parents.moves.T])
         followed = own.solve(own.whitening.T @ forces)
-        self._follow(
-            own, mixed, others, followed[:, :count], parents.by_effect(followed[:, count:])
-        )
+        is_unlinked, root = rest.diagonal() * (abs(others).sum(axis=0) == 0), self.root()
+        crossed = sparse.csr_array(root @ (root.T @ (self.mixed * is_unlinked)))
+        by_coordinate, by_effect = followed[:, :count], parents.by_effect(followed[:, count:])
+        self._follow(own, mixed, others, crossed, by_coordinate, by_effect)
         self.among, self.mixed = rest @ self.among @ rest, self.mixed @ rest
         mean = own.whitening @ (own.whitening.T @ pull.ravel())
-        self.gradient -= others.T @ (mean - own.selection @ self.effects)
+        move = mean - own.selection @ self.effects
+        self.gradient -= others.T @ move + crossed.T @ (mixed.T @ move)
         forces -= own.between @ (own.whitening @ followed)
         coupling, by_parents = forces[:, :count], parents.by_effect(forces[:, count:])
-        pull = pull + (coupling @ self.coordinates + by_parents @ self.effects).reshape(pull.shape)
+        taken = coupling @ (self.coordinates + crossed @ self.effects) + by_parents @ self.effects
         none = np.empty((pull.size, 0)), np.empty((0, cluster.width))
-        return Site(
-            cluster, own.information.transpose(1, 2, 0), pull, *none, own.ties, coupling, by_parents
-        )
+        information, pull = own.information.transpose(1, 2, 0), pull + taken.reshape(pull.shape)
+        return Site(cluster, information, pull, *none, own.ties, coupling, by_parents, crossed)
 
     def _follow(
-        self, own: ClusterCurvature, mixed: Array, others: Any, by_coordinate: Array, by_effect: Any
+        self,
+        own: ClusterCurvature,
+        mixed: Array,
+        others: Any,
+        crossed: Any,
+        by_coordinate: Array,
+        by_effect: Any,
     ) -> None:
         """Lessen the curvatures by what a cluster takes up, moving so far with each of the rest."""
         white = own.whitening.T @ others
-        self.hessian -= mixed.T @ (own.whitening @ by_coordinate)
-        self.mixed -= (white.T @ by_coordinate).T
+        lessened = mixed.T @ (own.whitening @ by_coordinate)
+        self.hessian -= lessened
+        self.mixed -= (white.T @ by_coordinate).T + lessened @ crossed
+        if crossed.nnz:
+            values, vectors = np.linalg.eigh(lessened)
+            self.relief = np.hstack([self.relief, crossed.T @ (vectors * np.sqrt(values.clip(0)))])
         taken = white.T @ by_effect
         self.among = self.among - taken - taken.T + by_effect.T @ own.precision @ by_effect
 

@@ -60,7 +60,8 @@ class _Standardisation:
         """Only a nested site reads the `free` coordinates, and its parents among the `effects`."""
         self.site, pull = site, operands(site.pull)
         if site.coupling is not None:
-            taken = product(site.coupling, free) + product(site.parents, effects)
+            resembled = free + product(site.crossed, effects)
+            taken = product(site.coupling, resembled) + product(site.parents, effects)
             pull = pull - site.cluster.split(taken)
         self.prior_root = site.cluster.root(model, scales.roots)[:, site.cluster.reversal]
         variances: Any = (self.prior_root * self.prior_root).sum(axis=1)
