@@ -78,13 +78,25 @@ def crossed_evidence(model, y):
     [(20, 20, 1), (70, 70, 1), (64, 70, 0.6), (6, 40, 3), (30, 9, 0)],
 )
 def test_a_null_counts_each_group_that_can_take_up_the_effect(subjects, items, effect):
+    data, y = crossed(subjects, items, effect)
+    model = null_of(hl.HierarchicalNormal("y ~ x + (1|s) + (1|i)"), data)
+    assert_close(evidence(model, SETTINGS, SEED).marginal, crossed_evidence(model, y))
+
+
+@pytest.mark.parametrize(("subjects", "items"), [(70, 70), (70, 50), (50, 70)])
+def test_so_does_a_fit_without_the_fixed_term(subjects, items):
+    data, y = crossed(subjects, items, 1)
+    formula = "y ~ 1 + (1|s) + (1|i) + (0 + scale(x)|s) + (0 + scale(x)|i)"
+    fit = hl.HierarchicalNormal(formula, random_state=SEED).fit(data)
+    assert_close(hl.log_marginal_likelihood(fit), crossed_evidence(fit.posterior_.model, y))
+
+
+def crossed(subjects, items, effect):
     rng = np.random.default_rng([SEED, 2])
     s, i, x = np.meshgrid(range(subjects), range(items), [-0.5, 0.5], indexing="ij")
     level, slope = (rng.normal(size=subjects)[s] + rng.normal(size=items)[i] for _ in range(2))
     y = rng.normal(level + x * (effect + 0.2 * slope))
-    data = pd.DataFrame({"s": s.ravel(), "i": i.ravel(), "x": x.ravel(), "y": y.ravel()})
-    model = null_of(hl.HierarchicalNormal("y ~ x + (1|s) + (1|i)"), data)
-    assert_close(evidence(model, SETTINGS, SEED).marginal, crossed_evidence(model, y))
+    return pd.DataFrame({"s": s.ravel(), "i": i.ravel(), "x": x.ravel(), "y": y.ravel()}), y
 
 
 def grouped_likelihood(means, log_sds, successes, trials):

@@ -1,6 +1,7 @@
 """Each fast form against the plain PyMC graph, in density and gradient."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytest

@@ -11,10 +11,10 @@ import numpy as np
 from hierlearn.comparison.integral import integrate
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.comparison.rivals import rival_modes
 from hierlearn.comparison.short_chains import Shortcut, own_integral
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import may_have_modes
+from hierlearn.forms.rivals import rival_modes
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
@@ -53,7 +53,7 @@ def evidence(
     forms, sampler = rival_modes(form), Sampler(settings, np.random.default_rng(seed))
     if found := integrate(forms, sampler, partial(own_integral, sampler, shortcut)):
         return Evidence(model, MarginalLikelihood(*found.estimate), found.draws, found.effective)
-    return Evidence.of(sample_posterior(model, settings, *forms))
+    return Evidence.of(sample_posterior(model, settings, forms[0]))
 
 
 def has_these_priors(posterior: Posterior, model: Model) -> bool:

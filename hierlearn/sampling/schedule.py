@@ -13,6 +13,7 @@ from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import is_log_concave, may_have_modes
 from hierlearn.forms.form import Form
 from hierlearn.forms.mode_search import find_modes
+from hierlearn.forms.rivals import rival_modes
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.sampling import nuts
@@ -27,23 +28,20 @@ SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can b
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, MOST_THINNING = 500, 1200, 20
+MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 1200, 2000, 20
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
 @on_one_blas_thread
-def sample_posterior(
-    model: Model, settings: Settings, form: Form | None = None, *rivals: Form
-) -> Posterior:
-    """`rivals` are the forms around any further modes that are already known."""
+def sample_posterior(model: Model, settings: Settings, form: Form | None = None) -> Posterior:
     run = settings.run(model.parameter_count, PLAIN_TARGET)
     sampler = Sampler(settings, np.random.default_rng(settings.seed))
     form = form or choose_form(model)
     if not form.size:
         return sampler.exact(form, run)
-    forms, has_more = [form, *rivals], False
+    forms, has_more = rival_modes(form), False
     if may_have_modes(form):
-        forms, has_more = find_modes(form, sampler.rng, settings.n_jobs)
+        forms[:1], has_more = find_modes(forms[0], sampler.rng, settings.n_jobs)
     if is_log_concave(form) and len(forms) == 1:
         start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):
@@ -86,25 +84,23 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     diverged = is_free and found.divergences > 0
     spent = nuts.work(density, first.statistics["n_steps"])
     # A run that only just passes has often missed a long tail, so a quick one is made again.
-    is_quick = MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
-    is_marginal = found.min_ess < MARGINAL_ESS and is_quick
+    is_marginal = found.min_ess < MARGINAL_ESS and MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
     is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
     is_split = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
     if not (diverged or is_slow or is_split):
         return None
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
+    ess = np.nan_to_num(found.least_ess, nan=1.0)
+    is_cheap = 3 * spent * AMPLE_ESS / ess < nuts.QUICK_WORK
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior goes further into its tails, so it too takes smaller steps.
     if diverged or (is_free and run.target_accept >= CAREFUL_TARGET):
         step = float(np.median(first.statistics["step_size"]))
-        times = 2 + diverged + (diverged and is_slow)
+        times = 4 if diverged and is_slow else 3 if diverged or is_cheap else 2
         run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    # What diverged was not explored, and once it is the chains may mix more slowly.
-    may_lengthen = is_slow or (diverged and is_quick and _is_long(run))
-    lacking = WANTED_ESS / np.nan_to_num(found.least_ess, nan=1.0)
-    wanted = max(2 + diverged, np.ceil(lacking)) if may_lengthen else 1
+    wanted = max(2, np.ceil((AMPLE_ESS if is_cheap else WANTED_ESS) / ess)) if is_slow else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
     thin = int(max(1, min(wanted, MOST_THINNING, budget / spent, room)))
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
