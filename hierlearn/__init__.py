@@ -10,12 +10,9 @@ from hierlearn.analysis.probability import probability
 from hierlearn.analysis.reliability import reliability
 from hierlearn.analysis.scoring import log_score
 from hierlearn.analysis.simulation import simulate
-from hierlearn.comparison.individuals import individual_differences
-from hierlearn.comparison.planning import design_analysis
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
-from hierlearn.comparison.terms import term_tests
 from hierlearn.errors import (
     ComparisonError,
     DataError,
@@ -25,6 +22,9 @@ from hierlearn.errors import (
     StorageError,
 )
 from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.hypotheses.individuals import individual_differences
+from hierlearn.hypotheses.planning import design_analysis
+from hierlearn.hypotheses.terms import term_tests
 from hierlearn.loading import load
 from hierlearn.models.binomial import HierarchicalBinomial
 from hierlearn.models.count import HierarchicalCount

@@ -10,14 +10,16 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import hierlearn as hl
-from hierlearn.comparison import evidence as module
-from hierlearn.comparison import term_marginals
-from hierlearn.comparison.evidence import evidence
-from hierlearn.comparison.term_models import named_test
 from hierlearn.forms.choice import choose_form
+from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.forms.target import Target
+from hierlearn.hypotheses import evidence as module
+from hierlearn.hypotheses import term_marginals
+from hierlearn.hypotheses.evidence import evidence
+from hierlearn.hypotheses.term_models import named_test
 from hierlearn.model.densities import log_density
 from hierlearn.sampling.coupling import Coupling
-from hierlearn.sampling.importance import ImportanceSampler, importance_sample
+from hierlearn.sampling.importance import ImportanceSampler
 from hierlearn.sampling.proposal import Proposal
 from hierlearn.sampling.settings import Settings
 from tests.benchmarks.calls import study
@@ -185,7 +187,8 @@ def test_weighted_points_have_the_posteriors_mean():
     model = hl.HierarchicalNormal("Reaction ~ Days + (1|Subject)", random_state=SEED)
     posterior = model.fit(hl.datasets.load_sleepstudy()).posterior_
     form, rng = choose_form(posterior.model), np.random.default_rng(SEED)
-    found, points = importance_sample(form, rng), form.locate(posterior.draws, rng)
+    found = ImportanceSampler(Target(Preconditioner.fit(form)), rng).weighted()
+    points = form.locate(posterior.draws, rng)
     assert (
         abs(found.weights @ found.points - points.mean(axis=0)) < 0.15 * points.std(axis=0)
     ).all()

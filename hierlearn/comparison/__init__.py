@@ -1,1 +1,1 @@
-"""Questions that take several models: criteria, `compare`, term tests and design analysis."""
+"""Criteria for fitted models, and `compare`."""

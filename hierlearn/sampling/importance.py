@@ -12,7 +12,6 @@ from scipy.special import logsumexp, softmax
 
 from hierlearn.arrays import Array
 from hierlearn.forms.form import Form
-from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.forms.target import Target
 from hierlearn.model.draws import Draws
 from hierlearn.parallel import in_threads
@@ -53,13 +52,6 @@ class Weighted:
 
     def draws(self, count: int, rng: np.random.Generator) -> Draws:
         return self.target.form.expand(rng.choice(self.points, count, p=self.weights), rng)
-
-
-def importance_sample(form: Form, rng: np.random.Generator) -> Weighted | None:
-    """None if the weights are too uneven."""
-    if not _is_small(form):
-        return None
-    return ImportanceSampler(Target(Preconditioner.fit(form)), rng).weighted()
 
 
 def leading_count(form: Form) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from hierlearn.arrays import Array
-from hierlearn.comparison.recoding import in_terms_of
-from hierlearn.comparison.slopes import missing_slopes
 from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
 from hierlearn.design.formula import Formula, GroupTerm, Term, term_label
 from hierlearn.errors import ComparisonError, check_choice, listing
+from hierlearn.hypotheses.missing_slopes import missing_slopes
+from hierlearn.hypotheses.recoding import in_terms_of
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.model.predictor import Predictor

@@ -11,12 +11,12 @@ from scipy.stats import binom, chi2
 from hierlearn.analysis.probability import RULE_OF_THREE
 from hierlearn.analysis.summaries import naming_success
 from hierlearn.arrays import Array
-from hierlearn.comparison.evidence import Evidence, evidence_beside
-from hierlearn.comparison.level_effect import LevelEffect, moderators, varying_and_common
 from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import MarginalLikelihood, bayes_factor_columns
-from hierlearn.comparison.term_models import Side, TermTest, named_test
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.hypotheses.evidence import Evidence, evidence_beside
+from hierlearn.hypotheses.level_effect import LevelEffect, moderators, varying_and_common
+from hierlearn.hypotheses.term_models import Side, TermTest, named_test
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.parallel import run_jobs
 from hierlearn.sampling.posterior import Posterior

@@ -14,11 +14,11 @@ from sklearn.base import clone
 
 from hierlearn.analysis.simulation import model_for, simulated
 from hierlearn.analysis.sum_coding import averaging
-from hierlearn.comparison.evidence import evidence
 from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import ReliabilityWarning
-from hierlearn.comparison.term_models import named_test
 from hierlearn.errors import ComparisonError, DataError, HierlearnError
+from hierlearn.hypotheses.evidence import evidence
+from hierlearn.hypotheses.term_models import named_test
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import available_cores, run_jobs

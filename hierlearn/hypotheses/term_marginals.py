@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hierlearn.comparison.evidence import Evidence, evidence_beside
-from hierlearn.comparison.one_sided import one_sided
-from hierlearn.comparison.paired import log_bayes_factor, may_be_paired
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.comparison.short_chains import Chains
-from hierlearn.comparison.term_models import Side, TermTest
 from hierlearn.errors import ComparisonError
+from hierlearn.hypotheses.evidence import Evidence, evidence_beside
+from hierlearn.hypotheses.one_sided import one_sided
+from hierlearn.hypotheses.paired import log_bayes_factor, may_be_paired
+from hierlearn.hypotheses.short_chains import Chains
+from hierlearn.hypotheses.term_models import Side, TermTest
 from hierlearn.parallel import run_jobs
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.ratios import Estimate

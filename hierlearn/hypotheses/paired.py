@@ -12,15 +12,15 @@ from scipy.special import expit
 
 from hierlearn.arrays import Array
 from hierlearn.comparison.bridge import solve
-from hierlearn.comparison.integral import integrate
 from hierlearn.comparison.marginal import HIGHEST_SE
-from hierlearn.comparison.short_chains import FIRST_RUN, MARGIN, Chains
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import has_concave_likelihood, may_have_modes
 from hierlearn.forms.form import Form
 from hierlearn.forms.rivals import rival_modes
 from hierlearn.forms.target import Target
+from hierlearn.hypotheses.integral import integrate
+from hierlearn.hypotheses.short_chains import FIRST_RUN, MARGIN, Chains
 from hierlearn.model.model import Model
 from hierlearn.parallel import in_threads
 from hierlearn.sampling.importance import Weighted

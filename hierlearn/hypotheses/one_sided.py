@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from hierlearn.arrays import Array
-from hierlearn.comparison.evidence import Evidence
 from hierlearn.comparison.pointwise import log_mean_and_influence
 from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.hypotheses.evidence import Evidence
 from hierlearn.model.densities import draw, log_density
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model

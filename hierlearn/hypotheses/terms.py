@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.analysis import summaries
-from hierlearn.comparison.evidence import has_these_priors
 from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.comparison.term_marginals import marginals_of
-from hierlearn.comparison.term_models import tests_of
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.hypotheses.evidence import has_these_priors
+from hierlearn.hypotheses.term_marginals import marginals_of
+from hierlearn.hypotheses.term_models import tests_of
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.user_priors import UserPriors
 from hierlearn.wrappers import Estimator, posterior_of, unwrapped

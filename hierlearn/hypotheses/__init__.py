@@ -1,0 +1,1 @@
+"""Questions that need models of their own: term tests, individual differences, design analysis."""
