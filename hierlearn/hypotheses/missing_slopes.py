@@ -10,7 +10,7 @@ from hierlearn.arrays import Array
 from hierlearn.design.coding import Atom, cross
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
-from hierlearn.design.formula import GroupTerm, Term
+from hierlearn.design.formula import GroupTerm, Term, columns_of
 from hierlearn.design.predictor import Grouping
 from hierlearn.design.rank import regression
 from hierlearn.design.syntax import Node
@@ -45,9 +45,9 @@ def _subsets(nodes: Sequence[Node]) -> Iterator[Term]:
 
 def _groupings(rows: ParameterRows) -> Iterator[tuple[Grouping, Array]]:
     """Each grouping once, but not subject:cond beside subject, which is a slope itself."""
-    conditions = {name for node in rows.design.formula.variables for name in node.columns}
+    conditions = set(columns_of(rows.design.formula.variables))
     by_columns = {
-        frozenset(name for node in group.grouping.factors for name in node.columns): (group, codes)
+        frozenset(columns_of(group.grouping.factors)): (group, codes)
         for group, codes in zip(rows.design.groups, rows.matrices.codes, strict=True)
     }
     for columns, (group, codes) in by_columns.items():

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from scipy import fft
+from arviz_stats.base import array_stats
 from scipy.special import ndtri
 
 from hierlearn.arrays import Array, row_chunks
@@ -37,54 +37,19 @@ def statistics(named: Mapping[str, Array], fixed: Collection[str], chains: int) 
 
 
 def _rank_normalised(draws: Array) -> Array:
-    """ArviZ's statistics. It would take one parameter at a time, and slowly."""
+    """ArviZ's statistics. It would rank each parameter three times, and slowly."""
     count, chains, length = draws.shape
     places = (np.array(TAILS) * (chains * length - 1)).astype(int)
     ends = np.sort(draws.reshape(count, -1)).T[places, :, None, None]
-    draws = _halves(draws)
+    if length % 2:
+        draws = np.delete(draws, length // 2, axis=2)
     middle = draws[0].size // 2
     medians = np.sort(draws.reshape(count, -1))[:, middle - 1 : middle + 1].mean(axis=1)
     scores = _normal_scores(np.stack([draws, np.abs(draws - medians[:, None, None])]))
-    sizes = _effective_sizes(np.stack([scores[0], *(draws <= ends)]))
-    r_hats = _r_hats(scores if chains > 1 else _halves(scores))
+    sizes = array_stats.ess(np.stack([scores[0], *(draws <= ends)]), method="mean")
+    with np.errstate(all="ignore"):  # a chain that never moved
+        r_hats = array_stats.rhat(scores.reshape(2, count, max(chains, 2), -1), method="split")
     return np.column_stack([sizes[0], sizes[1:].min(axis=0), np.fmax(*r_hats)])
-
-
-def _halves(chains: Array) -> Array:
-    """Twice as many chains along the last axis but one, without any middle draw."""
-    half = chains.shape[-1] // 2
-    return np.concatenate([chains[..., :half], chains[..., -half:]], axis=-2)
-
-
-@np.errstate(all="ignore")  # a chain that never moved
-def _r_hats(chains: Array) -> Array:
-    """Over the last two axes."""
-    length, means = chains.shape[-1], chains.mean(axis=-1, keepdims=True)
-    centred = chains - means
-    within = np.vecdot(centred, centred).mean(axis=-1) / (length - 1)
-    return np.asarray(np.sqrt(means.var(axis=(-2, -1), ddof=1) / within + 1 - 1 / length))
-
-
-@np.errstate(all="ignore")  # an indicator that is the same in all draws
-def _effective_sizes(chains: Array) -> Array:
-    """Over the last two axes, by Geyer's initial monotone sequence."""
-    count, length = chains.shape[-2:]
-    means, padded = chains.mean(axis=-1, keepdims=True), fft.next_fast_len(2 * length, real=True)
-    spectra = fft.rfft(chains - means, padded)
-    powers = (spectra.real**2 + spectra.imag**2).mean(axis=-2)
-    covariances = fft.irfft(powers, padded)[..., : max(2, length - 1) // 2 * 2] / length
-    within = covariances[..., :1] * length / (length - 1)
-    total = covariances[..., :1] + means.var(axis=-2, ddof=1)
-    correlations = 1 - (within - covariances) / total
-    correlations[..., 0] = 1
-    pairs = correlations[..., ::2] + correlations[..., 1::2]
-    falling = np.minimum.accumulate(pairs[..., :-1], axis=-1)
-    # Of the pair that ends the sequence, the even lag may still count.
-    end = (falling > 0).sum(axis=-1, keepdims=True)
-    even, pair = (np.take_along_axis(x, end, -1)[..., 0] for x in (correlations[..., ::2], pairs))
-    time = 2 * falling.clip(0).sum(axis=-1) - 1 + np.where(pair < 0, even.clip(0), even)
-    time = np.maximum(time, 1 / np.log10(count * length))
-    return count * length / np.where(total[..., 0] > 0, time, 1)
 
 
 def _normal_scores(draws: Array) -> Array:
