@@ -1,6 +1,7 @@
 """The marginal likelihoods of models that are never fitted, against quadrature."""
 
 from dataclasses import replace
+from itertools import product
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import expit, logsumexp
 import hierlearn as hl
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.forms.rivals import rival_modes
 from hierlearn.forms.target import Target
 from hierlearn.hypotheses import evidence as module
 from hierlearn.hypotheses import term_marginals
@@ -91,6 +93,18 @@ def test_so_does_a_fit_without_the_fixed_term(subjects, items):
     formula = "y ~ 1 + (1|s) + (1|i) + (0 + scale(x)|s) + (0 + scale(x)|i)"
     fit = hl.HierarchicalNormal(formula, random_state=SEED).fit(data)
     assert_close(hl.log_marginal_likelihood(fit), crossed_evidence(fit.posterior_.model, y))
+
+
+@pytest.mark.parametrize(
+    ("formula", "count"),
+    [("y ~ 1 + (0 + x + w||s) + (0 + x + w||i)", 4), ("z ~ a + b + (0 + b|s) + (0 + a|i)", 2)],
+)
+def test_each_missing_term_or_interaction_may_go_to_either_group(formula, count):
+    rng, cells = np.random.default_rng(SEED), product(range(12), range(12), [-1, 1], [-1, 1])
+    data = pd.DataFrame(cells, columns=[*"sixw"]).eval("a = s % 2 - 0.5").eval("b = i % 2 - 0.5")
+    data["y"], data["z"] = rng.normal([3 * (data.x + data.w), 20 * data.a * data.b])
+    form = choose_form(hl.HierarchicalNormal(formula).definition.build(data))
+    assert len(rival_modes(form)) == count
 
 
 def crossed(subjects, items, effect):

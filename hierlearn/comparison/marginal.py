@@ -47,6 +47,7 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     run = Run(max(settings.draws, FEWEST_DRAWS), 2 * DEFAULT_TUNE, settings.chains, 0.9)
     if not is_short:  # as careful as the fit had to be
         run = replace(run, largest_step=float(posterior.statistics["step_size"].max()))
+        run = replace(run, depth=3 + int(np.log2(posterior.statistics["n_steps"].mean() + 1)))
 
     def bridge(points: Array) -> Estimate:
         by_chain = points.reshape(settings.chains, -1, form.size)
@@ -55,10 +56,11 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
         return bridge_sample(lambda x: target.density(x)[:, 0], by_chain, dense, proposals, rng)
 
     def sampled(run: Run) -> tuple[Estimate, bool]:
-        points, statistics = Sampler(settings, rng).run(target.density, target.start, run)
+        points, statistics = Sampler(settings, rng).run(target.density, first, run)
         return bridge(points), bool(statistics["diverging"].any())
 
     points = target.preconditioner.from_form(points)
+    first = target.start if is_short else points[settings.draws - 1 :: settings.draws]
     estimate, diverged = sampled(run) if is_short else (bridge(points), False)
     work = nuts.work(target.density, posterior.statistics["n_steps"]) / draws.count
     # Plain runs could miss the modes of a version 1 fit that was tempered.
@@ -70,7 +72,7 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
         longer, has_diverged = sampled(run)
         if has_diverged:
             run = replace(run, largest_step=run.largest_step / 2)
-        if not has_diverged or estimate.se > HIGHEST_SE:
+        if (not has_diverged and longer.se < estimate.se) or estimate.se > HIGHEST_SE:
             estimate, diverged = longer, has_diverged
     divergence = (
         "The further draws that it took had divergences. Raise draws." if diverged else None

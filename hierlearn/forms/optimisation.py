@@ -27,6 +27,7 @@ class Smoothed:
             return values.mean(axis=-1), gradients.mean(axis=-2)
 
 
+@np.errstate(all="ignore")  # far out, gradients overflow
 def curvature(density: Smoothed, point: Array, steps: Array, nudge: float = 1e-4) -> Array:
     """Minus the Hessian in the first coordinates, in units of their `steps`."""
     count = len(steps)
@@ -36,6 +37,7 @@ def curvature(density: Smoothed, point: Array, steps: Array, nudge: float = 1e-4
     return np.asarray((matrix + matrix.T) / 2)
 
 
+@np.errstate(all="ignore")
 def find_mode(
     density: Smoothed, start: Array, steps: Array, tolerance: float = 0.02, iterations: int = 300
 ) -> Array:

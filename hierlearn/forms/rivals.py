@@ -6,10 +6,11 @@ other's stays small. A search from one start finds only one of those.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import null_space
 from scipy.sparse.csgraph import connected_components
 
 from hierlearn.arrays import Array
@@ -18,10 +19,11 @@ from hierlearn.forms.form import Form
 from hierlearn.forms.optimisation import find_mode
 from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
 
 LEAST_SHARE = 0.5  # of a lacking column's variation, that a group's column must be able to take up
 LACKING = 0.01  # the share of a column that the fixed ones must leave
-MOST_CELLS = 50
+MOST_CELLS, MOST_MODES = 50, 8
 SHRINKING = 2.0  # of the others' log SDs, to leave the effect to one group
 APART = 0.5  # in some log SD, between two peaks
 # In log density. A height says less about a mode's probability in more coordinates.
@@ -31,19 +33,31 @@ NEGLIGIBLE, NEGLIGIBLE_PER_COORDINATE = 8.0, 0.05
 def rival_modes(form: Form) -> list[Form]:
     """The form around each mode that may hold probability, highest first."""
     names, forms = [hyperparameter.name for hyperparameter in form.hyperparameters], [form]
-    groups = [[names.index(x) for x in each if x in names] for each in _rival_scales(form.model)]
-    if len(groups := [each for each in groups if each]) < 2:
-        return forms
-    places = np.concatenate(groups)
-    # The group with the largest SD has the term already.
-    for own in sorted(groups, key=lambda each: form.mode[each].max())[:-1]:
-        with suppress(np.linalg.LinAlgError, PriorError):  # the data rule that start out
-            moved = _handed_to(form, own, np.setdiff1d(places, own))
-            if all(np.abs(moved.mode - known.mode)[places].max() > APART for known in forms):
-                forms.append(moved)
-    heights = np.array([each.guide.value(each.mode) for each in forms])
-    lowest = heights.max() - NEGLIGIBLE - NEGLIGIBLE_PER_COORDINATE * form.size
-    return [forms[k] for k in np.argsort(-heights) if heights[k] >= lowest]
+    contests = dict.fromkeys(
+        tuple(filter(None, (tuple(names.index(x) for x in own if x in names) for own in rivals)))
+        for rivals in _rival_scales(form.model)
+    )
+    for groups in (groups for groups in contests if len(groups) > 1):
+        places = np.concatenate(groups)
+        for known in [*forms]:
+            # The group with the largest SD has the term already.
+            for own in sorted(map(list, groups), key=lambda own: known.mode[own].max())[:-1]:
+                with suppress(np.linalg.LinAlgError, PriorError):  # the data rule that start out
+                    moved = _handed_to(known, own, np.setdiff1d(places, own))
+                    if np.abs(moved.mode - known.mode)[places].max() > APART:
+                        forms.append(moved)
+        forms = _highest(forms, np.concatenate([own for each in contests for own in each]))
+    return forms
+
+
+def _highest(forms: list[Form], places: Array) -> list[Form]:
+    """Those that may hold probability, each once."""
+    heights, kept = np.array([each.guide.value(each.mode) for each in forms]), list[Form]()
+    lowest = np.nanmax(heights) - NEGLIGIBLE - NEGLIGIBLE_PER_COORDINATE * forms[0].size
+    for form in (forms[k] for k in np.argsort(-heights) if heights[k] >= lowest):
+        if all(np.abs(form.mode - other.mode)[places].max() > APART for other in kept):
+            kept.append(form)
+    return kept[:MOST_MODES]
 
 
 def _handed_to(form: Form, own: list[int], others: Array) -> Form:
@@ -55,23 +69,39 @@ def _handed_to(form: Form, own: list[int], others: Array) -> Form:
     return form.moved_to(find_mode(form.guide, start, steps, 0.3, 50))
 
 
-def _rival_scales(model: Model) -> Iterator[list[str | float]]:
-    """For each group term, the scales of its columns that can pass for a lacking one."""
+def _rival_scales(model: Model) -> Iterator[list[list[str | float]]]:
+    """For each column that the model lacks, the scales in each group term that can pass for it."""
     for predictor in model.predictors:
         terms, trials = model.effects_of(predictor), predictor.trials
         if len({term.design.grouping.name for term in terms}) < 2:
             continue
-        slopes, fixed = [term.slopes for term in terms], predictor.columns
-        shared = np.hstack([*slopes, *(_common_cells(*pair) for pair in combinations(terms, 2))])
-        left = shared - fixed @ np.linalg.lstsq(fixed.T @ fixed, fixed.T @ shared)[0]
-        lacking = left[:, trials @ left**2 > LACKING * (trials @ shared**2)]
-        for term, columns in zip(terms, slopes, strict=True):
-            scales = model.covariance_blocks[term.covariance_number].covariance.scales
-            yield [
-                scale
-                for scale, slope in zip(scales[term.span], columns.T, strict=True)
-                if any(_share(x, slope, term.codes, trials) > LEAST_SHARE for x in lacking.T)
-            ]
+        slopes, fixed = {term: term.slopes.T for term in terms}, predictor.columns
+        scales = {x: model.covariance_blocks[x.covariance_number].covariance.scales for x in terms}
+        inverse = np.linalg.pinv(fixed.T @ fixed, hermitian=True)
+        for column in _shared_columns(predictor, slopes):
+            left = column - fixed @ (inverse @ (column @ fixed))
+            if trials @ left**2 > LACKING * (trials @ column**2):
+                yield [
+                    [
+                        scale
+                        for scale, slope in zip(scales[term][term.span], slopes[term], strict=True)
+                        if _share(left, slope, term.codes, trials) > LEAST_SHARE
+                    ]
+                    for term in terms
+                ]
+
+
+def _shared_columns(predictor: Predictor, slopes: dict[Effects, Array]) -> Iterator[Array]:
+    """What two groupings may both cover: a tested term, a slope, two slopes' product, or cells."""
+    fixed = predictor.placed.matrices.fixed
+    if len(predictor.prior) < fixed.shape[1]:
+        yield from (fixed @ null_space(predictor.prior.to_coordinates)).T
+    yield from (slope for each in slopes.values() for slope in each)
+    for first, second in combinations(slopes, 2):
+        if first.design.grouping.name != second.design.grouping.name:
+            pairs = product(slopes[first], slopes[second])
+            yield from (a * b for a, b in pairs if np.ptp(a) and np.ptp(b))
+            yield from 1.0 * _common_cells(first, second).T
 
 
 def _common_cells(first: Effects, second: Effects) -> Array:

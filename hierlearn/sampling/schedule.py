@@ -91,7 +91,7 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
         return None
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
     ess = np.nan_to_num(found.least_ess, nan=1.0)
-    is_cheap = 3 * spent * AMPLE_ESS / ess < nuts.QUICK_WORK
+    is_cheap = 3 * spent * AMPLE_ESS / ess < 2 * nuts.QUICK_WORK
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior goes further into its tails, so it too takes smaller steps.
     if diverged or (is_free and run.target_accept >= CAREFUL_TARGET):

@@ -13,6 +13,7 @@ from hierlearn.forms.target import Partition
 from hierlearn.model.draws import Draws
 
 SEPARATION = 5.0  # the distance between two chains, in their own SDs
+FEW_COORDINATES, SEPARATION_OF_FEW = 50, 3.0  # there, weighing is quicker than seldom crossing
 DRAWS_TO_COMPARE = 200
 STRETCHES = 4  # to alternate between the halves, since a group may hold several chains
 SMALLEST_GROUP = 20
@@ -28,7 +29,9 @@ def group_by_mode(
     points = [form.locate(chain.thinned(DRAWS_TO_COMPARE), rng) for chain in chains]
     serious = _serious(form, points)
     joint = {k: form.joint_points(points[k]) for k in serious}
-    modes = separate(list(joint.values()))
+    modes = separate(
+        [*joint.values()], SEPARATION if form.size > FEW_COORDINATES else SEPARATION_OF_FEW
+    )
     members = [serious[modes == mode] for mode in np.unique(modes)]
     members.sort(key=lambda each: each[0])
     draws = [Draws.joined([chains[k] for k in each]) for each in members]
@@ -63,12 +66,12 @@ def _serious(form: Form, chains: Sequence[Array]) -> Array:
     return np.flatnonzero(~(np.array(weights) < max(weights) - margin))
 
 
-def separate(chains: Sequence[Array]) -> Array:
+def separate(chains: Sequence[Array], distance: float = SEPARATION) -> Array:
     """A label for each chain, shared by those that overlap."""
     if len(chains) == 1:
         return np.ones(1, dtype=int)
     tree = linkage([_distance(*pair) for pair in combinations(chains, 2)], "average")
-    return np.asarray(fcluster(tree, SEPARATION, "distance"))
+    return np.asarray(fcluster(tree, distance, "distance"))
 
 
 def _distance(first: Array, second: Array) -> float:
