@@ -58,8 +58,10 @@ class Preconditioner:
         if count == form.size:
             points = None
         centre = form.mode if points is None else points.mean(axis=0)
-        guide = form.guide
-        if ridge := Ridge.find(form, centre):
+        guide, ridge = form.guide, Ridge.find(form, centre)
+        if ridge and points is not None and not ridge.narrows(points):
+            ridge = None
+        if ridge:
             centre = centre if points is None else ridge.invert(points).mean(axis=0)
             terms = form.at(ridge.apply(source := inputs(form.size))).terms
             guide = replace(guide, density=Program(source, total(terms), differentiable=True))

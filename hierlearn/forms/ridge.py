@@ -59,6 +59,11 @@ class Ridge:
         slopes = (high - low) / (above - below) * (np.arange(form.size) != place)
         return cls(place, prior, float(origin), slopes) if np.isfinite(slopes).all() else None
 
+    @np.errstate(all="ignore")
+    def narrows(self, points: Array) -> bool:
+        """Whether it suits these draws. A natural value with a heavy tail flings them apart."""
+        return bool(np.log(self.invert(points).var(axis=0) / points.var(axis=0)).sum() < 0)
+
     def apply(self, point: Operand) -> Operand:
         natural = constrain(self.prior, take(point, self.place))[0]
         return point + (natural - self.origin) * data(self.slopes)
