@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from tests.benchmarks import designs
+from tests.benchmarks.tasks import medians
 
 VERBAGG = "r2 ~ Anger + Gender + btype + situ + (1|id) + (1|item)"
 CASES = [
@@ -87,18 +88,27 @@ def bambi():
     target("geometric mean", geometric_mean([times_bambi(case, 5) for case in CASES]), low=120)
 
 
+def _beside_lme4(name, formula, family):
+    ours = run("refits", "hierlearn", name, formula, family, 3, 1)
+    with tempfile.NamedTemporaryFile(suffix=".csv") as table:
+        designs.read(name).to_csv(table.name, index=False)
+        command = ["Rscript", Path(__file__).with_name("lme4.R"), table.name, formula, family]
+        theirs = float(subprocess.check_output(command))
+    figures = {"seconds": ours["seconds"], "lme4": theirs, "ratio": ours["seconds"] / theirs}
+    return figures | {"converged": ours["converged"]}
+
+
 def lme4():
     if not shutil.which("Rscript"):
         print("lme4: skipped, for want of Rscript")
         return
     ratios = []
-    for name, formula, family in AGAINST_LME4:
-        ours = show(name, run("refits", "hierlearn", name, formula, family, 3, 1))
-        with tempfile.NamedTemporaryFile(suffix=".csv") as table:
-            designs.read(name).to_csv(table.name, index=False)
-            command = ["Rscript", Path(__file__).with_name("lme4.R"), table.name, formula, family]
-            theirs = show(f"{name}, lme4", {"seconds": float(subprocess.check_output(command))})
-        ratios.append(ours["seconds"] / theirs["seconds"])
+    for name, *model in AGAINST_LME4:
+        # A slow spell of the machine can cover all of a quick fit's repeats, so those take turns.
+        rounds = [_beside_lme4(name, *model)]
+        rounds += [_beside_lme4(name, *model) for _ in range(4 if rounds[0]["lme4"] < 0.2 else 0)]
+        ours = show(name, medians(rounds))
+        ratios.append(ours["ratio"])
         target(f"{name}, times lme4's time", ratios[-1], high=5)
         target(f"{name}, converged", ours["converged"], low=1)
     target("geometric mean", geometric_mean(ratios), high=1.5)
