@@ -102,13 +102,14 @@ def _note(guide: Smoothed, peak: Peak, peaks: list[Peak]) -> bool:
         return True
     if height > other_height:
         peaks[nearest] = peak
-    return height > other_height + VALLEY
+    return height > other_height + VALLEY and height >= max(known for known, _ in peaks)
 
 
 def _recombined(peaks: list[Peak], rng: np.random.Generator) -> list[Array]:
     """Levels change sides independently, so what parts two high peaks may also move a third."""
-    highest = np.array([point for _, point in nlargest(MOST_MODES, peaks, itemgetter(0))])
-    triples = (rng.permutation(highest)[:3] for _ in range(RECOMBINED * (len(peaks) >= 3)))
+    lowest = max(height for height, _ in peaks) - NEGLIGIBLE - len(peaks[0][1]) / 3
+    highest = np.array([x for h, x in nlargest(MOST_MODES, peaks, itemgetter(0)) if h >= lowest])
+    triples = (rng.permutation(highest)[:3] for _ in range(RECOMBINED * (len(highest) >= 3)))
     return [first + second - third for first, second, third in triples]
 
 
