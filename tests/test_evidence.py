@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp
+from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
 from hierlearn.forms.choice import choose_form
@@ -105,6 +106,15 @@ def test_each_missing_term_or_interaction_may_go_to_either_group(formula, count)
     data["y"], data["z"] = rng.normal([3 * (data.x + data.w), 20 * data.a * data.b])
     form = choose_form(hl.HierarchicalNormal(formula).definition.build(data))
     assert len(rival_modes(form)) == count
+
+
+def test_more_rival_modes_than_can_be_weighed_are_reported():
+    rng, cells = np.random.default_rng(SEED), product(range(12), range(12), *[[-1, 1]] * 4)
+    data = pd.DataFrame(cells, columns=[*"siabcd"])
+    data["y"] = rng.normal(3 * data[[*"abcd"]].sum(axis=1))
+    model = hl.HierarchicalNormal("y ~ 1 + (0 + a + b + c + d||s) + (0 + a + b + c + d||i)")
+    with pytest.warns(ConvergenceWarning, match="too many to sample"):
+        model.set_params(draws=100, random_state=SEED).fit(data)
 
 
 def crossed(subjects, items, effect):

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from hierlearn.arrays import Array
 from hierlearn.errors import PriorError
 from hierlearn.forms.form import Form
+from hierlearn.forms.mode_search import MOST_MODES
 from hierlearn.forms.optimisation import find_mode
 from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
@@ -23,7 +24,7 @@ from hierlearn.model.predictor import Predictor
 
 LEAST_SHARE = 0.5  # of a lacking column's variation, that a group's column must be able to take up
 LACKING = 0.01  # the share of a column that the fixed ones must leave
-MOST_CELLS, MOST_MODES = 50, 8
+MOST_CELLS = 50
 SHRINKING = 2.0  # of the others' log SDs, to leave the effect to one group
 APART = 0.5  # in some log SD, between two peaks
 # In log density. A height says less about a mode's probability in more coordinates.
@@ -31,7 +32,7 @@ NEGLIGIBLE, NEGLIGIBLE_PER_COORDINATE = 8.0, 0.05
 
 
 def rival_modes(form: Form) -> list[Form]:
-    """The form around each mode that may hold probability, highest first."""
+    """The form around each likely mode, highest first. More than MOST_MODES are not all of them."""
     names, forms = [hyperparameter.name for hyperparameter in form.hyperparameters], [form]
     contests = dict.fromkeys(
         tuple(filter(None, (tuple(names.index(x) for x in own if x in names) for own in rivals)))
@@ -57,7 +58,7 @@ def _highest(forms: list[Form], places: Array) -> list[Form]:
     for form in (forms[k] for k in np.argsort(-heights) if heights[k] >= lowest):
         if all(np.abs(form.mode - other.mode)[places].max() > APART for other in kept):
             kept.append(form)
-    return kept[:MOST_MODES]
+    return kept[: MOST_MODES + 1]
 
 
 def _handed_to(form: Form, own: list[int], others: Array) -> Form:

@@ -10,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from hierlearn.arrays import Array
 from hierlearn.comparison.marginal import DRAWS_TO_APPROXIMATE
 from hierlearn.forms.form import Form
+from hierlearn.forms.mode_search import MOST_MODES
 from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.forms.target import Partition, Target
 from hierlearn.model.draws import Draws
@@ -32,7 +33,9 @@ type Method = Callable[[Target, float], Weighted | None]  # given the log of the
 
 
 def integrate(forms: list[Form], sampler: Sampler, method: Method) -> Integral | None:
-    """The sum over each mode's part, or None if the method fails on one."""
+    """The sum over each mode's part, or None if they are too many or the method fails on one."""
+    if len(forms) > MOST_MODES:
+        return None
     rng, settings = sampler.rng, sampler.settings
     parts: list[Weighted] = []
     for target in _targets([*map(_averaged, forms)], rng):

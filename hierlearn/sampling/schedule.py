@@ -12,7 +12,7 @@ from hierlearn.engine.program import Program
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import is_log_concave, may_have_modes
 from hierlearn.forms.form import Form
-from hierlearn.forms.mode_search import find_modes
+from hierlearn.forms.mode_search import MOST_MODES, find_modes
 from hierlearn.forms.rivals import rival_modes
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
@@ -40,6 +40,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     if not form.size:
         return sampler.exact(form, run)
     forms, has_more = rival_modes(form), False
+    has_more_rivals = len(forms) > MOST_MODES
     if may_have_modes(form):
         forms[:1], has_more = find_modes(forms[0], sampler.rng, settings.n_jobs)
     if is_log_concave(form) and len(forms) == 1:
@@ -49,7 +50,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     else:
         run = settings.run(model.parameter_count, CAREFUL_TARGET)
         start = _piloted(sampler, forms, run)
-    if has_more and start.weights and len(start.targets) >= MANY_MODES:
+    if (has_more or has_more_rivals) and start.weights and len(start.targets) >= MANY_MODES:
         start = start._replace(weights=start.weights._replace(is_complete=False))
     first = sampler.attempt(start, run)
     second = second_run(run, first, start.targets[0].density)
