@@ -55,7 +55,8 @@ class Code:
         if value.op not in ("take", "data"):
             self._held[value] = self._compute(value)
         if value in self.places:
-            self.lines.append((ins.WRITE, self._fetch(value), self.places[value], 0, _bits(1.0)))
+            write = ins.WRITE_ONE if value.size == 1 else ins.WRITE
+            self.lines.append((write, self._fetch(value), self.places[value], 0, _bits(1.0)))
 
     def _emit(self, op: int, a: int, b: int = 0, c: int = 0) -> int:
         register = self.registers

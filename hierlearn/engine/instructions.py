@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from hierlearn.engine import normal, special
-from hierlearn.engine.memory import add_scaled, add_up, copy, fill, floats, indices, integers
+from hierlearn.engine.memory import add_scaled, add_up, fill, floats, indices, integers
+from hierlearn.engine.packs import PACK, do_not_inline, do_not_unroll, gather, load, padded, spread, sqrt, store, where
 from hierlearn.engine.special import inlined, routine
 
 LENGTH = 5
@@ -60,138 +61,145 @@ def _one_lane(op: int, x: float) -> tuple[float, float]:
 
 
 @routine
-def _unary(op: int, result: int, width: int, x: Any, count: int) -> None:
-    out, slope = floats(result, 0), floats(result, width)
+def _function(op: int, result: int, width: int, x: Any, y: Any, count: int) -> None:
+    do_not_inline()
+    out, by_x, by_y = floats(result, 0), floats(result, width), floats(result, 2 * width)
     if op == EXP:
         for i in range(count):
-            out[i] = slope[i] = special.exp(x[i])
+            out[i] = by_x[i] = special.exp(x[i])
     elif op == LOG:
         for i in range(count):
-            out[i], slope[i] = special.log(x[i]), 1 / x[i]
-    elif op == SQRT:
-        for i in range(count):
-            root = math.sqrt(x[i])
-            out[i], slope[i] = root, 0.5 / root
-    elif op == LOG_NDTR:
-        normal.log_ndtr(out, slope, x, count)
+            out[i], by_x[i] = special.log(x[i]), 1 / x[i]
     elif op == LOG1P:
         for i in range(count):
-            out[i], slope[i] = special.log1p(x[i]), 1 / (1 + x[i])
+            out[i], by_x[i] = special.log1p(x[i]), 1 / (1 + x[i])
     else:
-        for i in range(count):
-            out[i], slope[i] = _one_lane(op, x[i])
+        special.logaddexp(out, by_x, by_y, x, y, count)
 
 
 @routine
-def _binary(op: int, result: int, width: int, x: Any, y: Any, count: int) -> None:
+def _rare_function(op: int, result: int, width: int, x: Any, y: Any, count: int) -> None:
+    do_not_inline()
     out, by_x, by_y = floats(result, 0), floats(result, width), floats(result, 2 * width)
-    if op == DIVIDE:
-        for i in range(count):
-            inverse = 1 / y[i]
-            ratio = x[i] * inverse
-            out[i], by_x[i], by_y[i] = ratio, inverse, -ratio * inverse
+    if op == LOG_NDTR:
+        normal.log_ndtr(out, by_x, x, count)
+    elif op == LOG_NDTR_BETWEEN:
+        near, far = floats(result, 3 * width), floats(result, 4 * width)
+        normal.log_ndtr_between(out, by_x, by_y, near, far, x, y, count)
     elif op == POWER:
         for i in range(count):
             out[i] = x[i] ** y[i]
             by_x[i] = y[i] * x[i] ** (y[i] - 1) if y[i] != 0 else 0.0
             by_y[i] = out[i] * math.log(x[i]) if x[i] != 0 else 0.0
-    elif op == LOGADDEXP:
-        special.logaddexp(out, by_x, by_y, x, y, count)
-    else:
-        near, far = floats(result, 3 * width), floats(result, 4 * width)
-        normal.log_ndtr_between(out, by_x, by_y, near, far, x, y, count)
-
-
-@inlined
-def _arithmetic(op: int, out: Any, x: Any, y: Any, z: Any, count: int) -> None:
-    if op == ADD:
-        for i in range(count):
-            out[i] = x[i] + y[i]
-    elif op == SUBTRACT:
-        for i in range(count):
-            out[i] = x[i] - y[i]
-    elif op in (MULTIPLY, SCALE):
-        for i in range(count):
-            out[i] = x[i] * y[i]
-    elif op in (MULTIPLY_ADD, SCALE_ADD):
-        for i in range(count):
-            out[i] = x[i] * y[i] + z[i]
-    elif op == CHAIN:
-        # A branch that was not taken may have a NaN derivative; its adjoint is 0 and stays so.
-        for i in range(count):
-            step = x[i] * y[i]
-            out[i] = step if x[i] != 0 else 0.0
-    elif op == CHAIN_ADD:
-        for i in range(count):
-            step = x[i] * y[i]
-            out[i] = z[i] + (step if x[i] != 0 else 0.0)
-    elif op == SELECT:
-        for i in range(count):
-            first, second = y[i], z[i]
-            out[i] = first if x[i] != 0 else second
-    else:
-        below, level = 1.0 * (op != EQUAL), 1.0 * (op != LESS)
-        for i in range(count):
-            out[i] = below if x[i] < y[i] else (level if x[i] == y[i] else 0.0)
-
-
-@inlined
-def _move(
-    op: int, register: Any, place: int, index: int, scale: float, start: int, count: int
-) -> None:
-    """Copy to a register from the workspace, or add to the workspace from a register."""
-    memory, where = floats(place, 0), indices(index, start)
-    if op == READ:
-        copy(register, floats(place, start), count)
-    elif op == READ_ONE:
-        fill(register, memory[0], count)
-    elif op == GATHER:
-        for i in range(count):
-            register[i] = memory[where[i]]
-    elif op == WRITE:
-        add_scaled(floats(place, start), register, scale, count)
-    elif op == WRITE_ONE:
-        memory[0] += scale * add_up(register, count)
     else:
         for i in range(count):
-            memory[where[i]] += scale * register[i]
+            out[i], by_x[i] = _one_lane(op, x[i])
 
 
 @inlined
 def _execute(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
+    do_not_unroll()
+    zero, one = spread(0.0), spread(1.0)
     for position in range(length):
         instruction = integers(code, position * LENGTH)
         op, a, b, c = instruction[0], instruction[2], instruction[3], instruction[4]
         result = bank + 8 * instruction[1] * width
         out, x, y = floats(result, 0), floats(bank, a * width), floats(bank, b * width)
-        if op >= EXP:
-            _unary(op, result, width, x, n)
-        elif op >= DIVIDE:
-            _binary(op, result, width, x, y, n)
-        elif op >= SCALE:
-            weights = floats(b, start) if op <= SCALE_ADD else y
-            _arithmetic(op, out, x, weights, floats(bank, c * width), n)
+        z, places = floats(bank, c * width), indices(b, start)
+        if op == ADD:
+            for i in range(0, n, PACK):
+                store(out, i, load(x, i) + load(y, i))
+        elif op == SUBTRACT:
+            for i in range(0, n, PACK):
+                store(out, i, load(x, i) - load(y, i))
+        elif op == MULTIPLY:
+            for i in range(0, n, PACK):
+                store(out, i, load(x, i) * load(y, i))
+        elif op == MULTIPLY_ADD:
+            for i in range(0, n, PACK):
+                store(out, i, load(x, i) * load(y, i) + load(z, i))
+        elif op == SCALE:
+            for i in range(0, n, PACK):
+                store(out, i, load(x, i) * load(floats(b, start), i))
+        elif op == SCALE_ADD:
+            for i in range(0, n, PACK):
+                store(out, i, load(x, i) * load(floats(b, start), i) + load(z, i))
         elif op == AFFINE:
-            scale, shift = special.from_bits(b), special.from_bits(c)
-            for i in range(n):
-                out[i] = scale * x[i] + shift
-        elif op == GATHER_ADD:
-            table, where, rest = floats(work, a), indices(b, start), floats(bank, c * width)
-            for i in range(n):
-                out[i] = table[where[i]] + rest[i]
-        elif op >= READ:
-            _move(op, out, work + 8 * a, b, special.from_bits(c), start, n)
-        elif op == DATA:
-            copy(out, floats(a, start), n)
-        else:
+            for i in range(0, n, PACK):
+                store(out, i, spread(special.from_bits(b)) * load(x, i) + spread(special.from_bits(c)))
+        elif op == CHAIN:
+            # A branch that was not taken may have a NaN derivative; its adjoint is 0 and stays so.
+            for i in range(0, n, PACK):
+                store(out, i, where(load(x, i) == zero, zero, load(x, i) * load(y, i)))
+        elif op == CHAIN_ADD:
+            for i in range(0, n, PACK):
+                adjoint, rest = load(x, i), load(z, i)
+                store(out, i, where(adjoint == zero, rest, adjoint * load(y, i) + rest))
+        elif op == SELECT:
+            for i in range(0, n, PACK):
+                store(out, i, where(load(x, i) == zero, load(z, i), load(y, i)))
+        elif op == DIVIDE:
+            for i in range(0, n, PACK):
+                inverse = one / load(y, i)
+                ratio = load(x, i) * inverse
+                store(out, i, ratio)
+                store(out, width + i, inverse)
+                store(out, 2 * width + i, zero - ratio * inverse)
+        elif op == SQRT:
+            for i in range(0, n, PACK):
+                root = sqrt(load(x, i))
+                store(out, i, root)
+                store(out, width + i, spread(0.5) / root)
+        elif op == FILL:
             fill(out, special.from_bits(a), n)
+        elif op == DATA:
+            for i in range(0, n, PACK):
+                store(out, i, load(floats(a, start), i))
+        elif op == READ:
+            for i in range(0, n, PACK):
+                store(out, i, load(floats(work, a + start), i))
+        elif op == READ_ONE:
+            fill(out, floats(work, a)[0], n)
+        elif op == GATHER:
+            for i in range(0, n, PACK):
+                store(out, i, gather(floats(work, a), places, i))
+        elif op == GATHER_ADD:
+            for i in range(0, n, PACK):
+                store(out, i, gather(floats(work, a), places, i) + load(z, i))
+        elif op == WRITE:
+            add_scaled(floats(work, a + start), out, special.from_bits(c), n)
+        elif op == WRITE_ONE:
+            floats(work, a)[0] += special.from_bits(c) * (out[0] if n == 1 else add_up(out, n))
+        elif op == SCATTER:
+            _scatter(floats(work, a), places, out, special.from_bits(c), n)
+        elif op <= EQUAL:
+            below, level = spread(1.0 * (op != EQUAL)), spread(1.0 * (op != LESS))
+            for i in range(0, n, PACK):
+                left, right = load(x, i), load(y, i)
+                store(out, i, where(left < right, below, where(left == right, level, zero)))
+        else:
+            count = n if n == 1 else padded(n)
+            if op == EXP or op == LOG or op == LOG1P or op == LOGADDEXP:
+                _function(op, result, width, x, y, count)
+            else:
+                _rare_function(op, result, width, x, y, count)
+            for i in range((2 + (op < EXP)) * (n == 1)):
+                store(out, i * width, spread(out[i * width]))
+
+
+@routine
+def _scatter(target: Any, places: Any, source: Any, scale: float, count: int) -> None:
+    do_not_inline()
+    for i in range(count):
+        target[places[i]] += scale * source[i]
 
 
 @routine
 def execute(code: int, length: int, work: int, bank: int, width: int, start: int, n: int) -> None:
     """Run `length` instructions on the `n` lanes from `start`, with registers at `bank`."""
-    if width == 1:  # a copy without the loops, which cost a scalar several times its arithmetic
-        one = np.int64(1)
-        _execute(code, length, work, bank, one, start, one)
-    else:
+    do_not_unroll()
+    do_not_inline()
+    if n == 1:  # a copy without the loops, which cost a scalar several times its arithmetic
+        _execute(code, length, work, bank, np.int64(PACK), np.int64(0), np.int64(1))
+    elif n > 1:
         _execute(code, length, work, bank, width, start, n)

@@ -2,7 +2,8 @@
 
 A plan is a header followed by stages, all 64-bit integers.
 
-Header: stages, inputs, outputs, place of the outputs, workspace size, scratch size.
+Header: stages, inputs, outputs, place of the outputs, workspace size, scratch size, and how much
+of that all stages share. It lies before place 0 of the scratch.
 LANES stage: code address, instructions for the value, further ones for the gradient, lanes,
 block width, scratch place, and the scratch that each block keeps for the backward pass.
 PRODUCT stage: matrix address, rows, columns, source place, target place, transposed, and
@@ -28,6 +29,7 @@ from numba.core.caching import FunctionCache
 
 from hierlearn.engine import dense, instructions
 from hierlearn.engine.memory import copy, dot, fill, floats, integers
+from hierlearn.engine.packs import PACK
 from hierlearn.engine.special import routine
 
 LANES, PRODUCT, INTEGRAL = range(3)
@@ -84,14 +86,14 @@ def _entry_points(source_digest: str) -> tuple[Callable[..., int], Callable[...,
         _ = source_digest
         header = integers(plan, 0)
         inputs, outputs, place, size = header[1], header[2], header[3], header[4]
-        memory = np.empty(2 * size + header[5] + 8)
+        memory = np.empty(2 * size + header[5] + 2 * PACK)
         work = (np.int64(memory.ctypes.data) + 63) & -64
-        gradient, scratch = work + 8 * size, work + 16 * size
+        gradient, scratch = work + 8 * size, work + 16 * size + 8 * header[6]
         differentiate = gradients != 0
         check = 0.0
         for point in range(length // inputs):
+            fill(floats(work, 0), 0.0, 2 * size if differentiate else size)
             copy(floats(work, 0), floats(points, point * inputs), inputs)
-            fill(floats(work, inputs), 0.0, (2 * size if differentiate else size) - inputs)
             floats(gradient, place)[0] = 1.0
             _sweep(plan, work, gradient, scratch, differentiate)
             copy(floats(results, point * outputs), floats(work, place), outputs)
@@ -149,7 +151,7 @@ def _compile(function: Callable[..., int]) -> Any:
 @cache
 def _load() -> Machine:
     digest = hashlib.sha256()
-    for name in ("special", "normal", "memory", "dense", "instructions"):
+    for name in ("packs", "special", "normal", "memory", "dense", "instructions"):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     with event.install_listener("numba:compile", _CompileNotice()):
         return Machine(*map(_compile, _entry_points(digest.hexdigest())))

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
-from hierlearn.engine.special import EXACT, routine
-
-summing = njit(**{**EXACT, "fastmath": {"contract", "reassoc"}})
+from hierlearn.engine.packs import PACK, do_not_unroll, first, load, spread, store, summed
+from hierlearn.engine.special import inlined, routine
 
 
 def _pointer_to(item: Any) -> Any:
@@ -27,35 +26,42 @@ integers = _pointer_to(types.int64)
 indices = _pointer_to(types.uint32)
 
 
-@summing
+@inlined
 def dot(left: Any, right: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += left[i] * right[i]
-    return total
+    """Both have zeros from `count` to the end of its pack, or one has and the other is finite."""
+    do_not_unroll()
+    even = odd = spread(0.0)  # two sums, which need not wait for each other
+    for i in range(0, count, PACK):
+        even, odd = odd, even + load(left, i) * load(right, i)
+    return summed(even + odd)
 
 
-@summing
+@inlined
 def add_up(source: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += source[i]
-    return total
+    do_not_unroll()
+    even = odd = spread(0.0)
+    for i in range(0, count, PACK):
+        even, odd = odd, even + first(count - i, load(source, i))
+    return summed(even + odd)
 
 
-@routine
+@inlined
 def add_scaled(target: Any, source: Any, scale: float, count: int) -> None:
-    for i in range(count):
-        target[i] += scale * source[i]
+    do_not_unroll()
+    for i in range(0, count, PACK):
+        store(target, i, load(target, i) + first(count - i, spread(scale) * load(source, i)))
 
 
 @routine
 def copy(target: Any, source: Any, count: int) -> None:
+    """Exactly so many, for arrays that are not the machine's own."""
     for i in range(count):
         target[i] = source[i]
 
 
-@routine
+@inlined
 def fill(target: Any, value: float, count: int) -> None:
-    for i in range(count):
-        target[i] = value
+    """To the end of the last pack."""
+    do_not_unroll()
+    for i in range(0, count, PACK):
+        store(target, i, spread(value))

@@ -1,5 +1,6 @@
 """Schedules Values into the stages and instructions that the machine runs."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -8,13 +9,15 @@ from scipy import sparse
 
 from hierlearn.arrays import Array
 from hierlearn.engine.assembler import WHOLE, Code
+from hierlearn.engine.dense import room_to_integrate
 from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, evaluator
+from hierlearn.engine.packs import PACK, padded
 from hierlearn.engine.tightening import tighten
 from hierlearn.engine.values import Value
 
 BLOCK_BUDGET = 4000  # numbers in a block's registers, to stay in the fastest caches
 NARROWEST, WIDEST = 64, 496  # lanes in a block
-WORTH_TIGHTENING = 64  # lanes
+WORTH_TIGHTENING = 24  # lanes
 SPARSE_ENTRY, ROW_OVERHEAD = 4, 4  # what these cost, in dense and in sparse entries
 NUMBERS_PER_CALL = 20_000_000  # between calls Python can notice Ctrl-C
 
@@ -99,6 +102,7 @@ class _Plan:
         self.differentiable = differentiable
         self.arrays: list[Any] = []
         self.scratch, self.cost = 0, 1
+        self._passing = 0  # the most scratch that a stage needs only while it runs
         self.places: dict[Value, int] = {}
         self.targets = {put: v for v in values if v.op == "assemble" for put in v.operands}
         self.heights = self._heights(values)
@@ -108,26 +112,26 @@ class _Plan:
             for operand in value.operands
             if isinstance(operand, Value) and self._must_store(operand, value)
         }
-        size = source.size
+        size = padded(source.size)
         stages = defaultdict(list)
         for value in values:
             if value.op == "input":
                 self.places[value] = 0
             elif value in stored:
                 self.places[value] = size
-                size += value.size
+                size += padded(value.size)
             if value.op in ("product", "integral"):
                 stages[self.heights[value], id(value)].append(value)
             elif value.op == "put" or (value in stored and value.op not in WHOLE):
                 stages[self.heights[value], value.size].append(value)
         self.order = {value: position for position, value in enumerate(values)}
         latest_last = sorted(stages, key=lambda key: -key[0])
-        self.size, self.result_place = size + -size % 8, self.places[values[-1]]
+        self.size, self.result_place = size, self.places[values[-1]]
         records = [self._stage(stages[key]) for key in latest_last]
         header = [len(records), source.size, result.size, self.result_place, self.size]
         self.records = [
             record + [0] * (RECORD_LENGTH - len(record))
-            for record in [[*header, self.scratch], *records]
+            for record in [[*header, self.scratch + self._passing, self._passing], *records]
         ]
 
     @staticmethod
@@ -152,12 +156,19 @@ class _Plan:
         return self._crosses(operand, user) or self.heights[operand] != self.heights[user]
 
     def address(self, array: Array) -> int:
-        self.arrays.append(array)
-        return int(array.ctypes.data)
+        """Of a copy whose rows are whole packs, each within one line of the cache."""
+        *rows, length = array.shape
+        size = math.prod(rows) * padded(length)
+        memory = np.zeros(size + 2 * PACK, array.dtype)
+        start = memory.ctypes.data
+        skipped = -start % (8 * PACK) // array.itemsize
+        memory[skipped : skipped + size].reshape(*rows, padded(length))[..., :length] = array
+        self.arrays.append(memory)
+        return int(start + skipped * array.itemsize)
 
     def _reserve(self, size: int) -> int:
         start = self.scratch
-        self.scratch += size + -size % 8
+        self.scratch += padded(size)
         return start
 
     def _stage(self, results: list[Value]) -> list[int]:
@@ -167,7 +178,7 @@ class _Plan:
         if first.op == "integral":
             order, size = first.constant
             self.cost += order**3 // 8
-            room = self._reserve(order * (order + 3) // 2 + size**2)
+            room = self._reserve(room_to_integrate(order))
             return [INTEGRAL, order, size, *self._ends(first), room]
         code = Code(self.places, self.targets, self.address)
         for value in self._members(results):
@@ -180,10 +191,11 @@ class _Plan:
         lines, registers = code.lines, code.registers
         if lanes >= WORTH_TIGHTENING:
             lines, ahead, registers = tighten(lines, ahead)
-        width = min(lanes, max(NARROWEST, min(WIDEST, BLOCK_BUDGET // registers // 16 * 16)))
+        width = min(padded(lanes), max(NARROWEST, min(WIDEST, BLOCK_BUDGET // registers // 16 * 16)))
         block = registers * width
-        address = self.address(np.array(lines, dtype=np.int64))
-        room = self._reserve(block * (-(-lanes // width) if kept else 1))
+        address = self.address(np.array(lines, dtype=np.int64).ravel())
+        self._passing = max(self._passing, block * (not kept))
+        room = self._reserve(block * -(-lanes // width)) if kept else -block
         return [LANES, address, ahead, len(lines) - ahead, lanes, width, room, block * kept]
 
     def _product(self, value: Value) -> list[int]:
@@ -200,7 +212,7 @@ class _Plan:
             stored = np.array(list(map(self.address, parts)), dtype=np.int64)
         else:
             matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
-            stored = np.ascontiguousarray(matrix, dtype=float)
+            stored = np.asarray(matrix, dtype=float)
         self.cost += (SPARSE_ENTRY * entries if is_sparse else rows * columns) // 4
         ends = self._ends(value)
         return [PRODUCT, self.address(stored), *matrix.shape, *ends, rows > columns, is_sparse]

@@ -20,7 +20,7 @@ EXACT: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
-routine = njit(**EXACT)
+routine = njit(forceinline=False, **EXACT)  # or it would follow its first caller
 inlined = njit(forceinline=True, **EXACT)
 
 ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
