@@ -27,7 +27,7 @@ import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 
-from hierlearn.engine import dense, instructions
+from hierlearn.engine import ascent, dense, instructions
 from hierlearn.engine.memory import copy, dot, fill, floats, integers
 from hierlearn.engine.packs import PACK
 from hierlearn.engine.special import routine
@@ -35,6 +35,7 @@ from hierlearn.engine.special import routine
 LANES, PRODUCT, INTEGRAL = range(3)
 RECORD_LENGTH = 8
 NOT_FINITE = 4  # nutpie treats a positive status as a divergence, a negative one as fatal
+_Native = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
 @routine
@@ -79,7 +80,7 @@ def _sweep(plan: int, work: int, gradient: int, scratch: int, differentiate: boo
             )
 
 
-def _entry_points(source_digest: str) -> tuple[Callable[..., int], Callable[..., int]]:
+def _entry_points(source_digest: str) -> tuple[Callable[..., int], ...]:
     def evaluate(length: int, points: int, gradients: int, results: int, plan: int) -> int:
         """Run the plan on each point in `length` numbers; `gradients` may be null."""
         # Numba's cache watches this file alone, but also keys on a closure's contents.
@@ -109,14 +110,20 @@ def _entry_points(source_digest: str) -> tuple[Callable[..., int], Callable[...,
         copy(floats(result, 0), floats(point, 0), length)
         return 0
 
-    return evaluate, identity
+    def climb(task: int, size: int, _: int, __: int, ___: int) -> int:
+        _ = len(source_digest)
+        ascent.climb(task, size)
+        return 0
+
+    return evaluate, identity, climb
 
 
 class Machine(NamedTuple):
-    """Native functions in the form of nutpie's density and expansion callbacks."""
+    """Native functions in the form of nutpie's density and expansion callbacks, and `climb`."""
 
     evaluate: Any
     identity: Any
+    climb: Any
 
 
 class _CompileNotice(event.Listener):
@@ -151,7 +158,7 @@ def _compile(function: Callable[..., int]) -> Any:
 @cache
 def _load() -> Machine:
     digest = hashlib.sha256()
-    for name in ("packs", "special", "normal", "memory", "dense", "instructions"):
+    for name in ("packs", "special", "normal", "memory", "dense", "instructions", "ascent"):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     with event.install_listener("numba:compile", _CompileNotice()):
         return Machine(*map(_compile, _entry_points(digest.hexdigest())))
@@ -166,6 +173,6 @@ def machine() -> Machine:
         return _load()
 
 
-def evaluator() -> Callable[..., int]:
-    """`evaluate`, callable from Python. It releases the GIL."""
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(machine().evaluate.address)
+def from_python(routine: Any) -> Callable[..., int]:
+    """One of the machine's, as a function that releases the GIL."""
+    return _Native(routine.address)

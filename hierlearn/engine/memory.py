@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -24,6 +25,18 @@ def _pointer_to(item: Any) -> Any:
 floats = _pointer_to(types.float64)
 integers = _pointer_to(types.int64)
 indices = _pointer_to(types.uint32)
+
+
+@intrinsic
+def call(context: Any, address: Any, a: Any, b: Any, c: Any, d: Any, e: Any) -> Any:
+    """One of the machine's entry points."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.get_value_type(types.int64)
+        function = builder.inttoptr(arguments[0], ir.FunctionType(whole, [whole] * 5).as_pointer())
+        return builder.call(function, arguments[1:])
+
+    return types.int64(*[types.int64] * 6), generate
 
 
 @inlined

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from hierlearn.arrays import Array
+from hierlearn.engine import ascent
 from hierlearn.engine.assembler import WHOLE, Code
 from hierlearn.engine.dense import room_to_integrate
-from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, evaluator
+from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, from_python, machine
 from hierlearn.engine.packs import PACK, padded
 from hierlearn.engine.tightening import tighten
 from hierlearn.engine.values import Value
@@ -37,7 +38,7 @@ class Program:
         self._arrays = plan.arrays  # the plan holds their addresses
         self._records = np.array(plan.records, dtype=np.int64)
         self.address: int = self._records.ctypes.data
-        self._evaluate = evaluator()
+        self._evaluate = from_python(machine().evaluate)
 
     def __call__(self, points: Array) -> Array:
         """Results for an array of points, along its last axis."""
@@ -49,6 +50,26 @@ class Program:
             raise ValueError("This program was not built to be differentiated.")
         results, gradients = self._run(points, differentiate=True)
         return results[..., 0], gradients
+
+    def climb(
+        self, start: Array, offsets: Array, scales: Array, tolerance: float, iterations: int
+    ) -> Array:
+        """Towards a peak of the first result's mean over the offsets from a point.
+
+        It ends where no slope exceeds the tolerance, in units of the scales.
+        """
+        offsets, stride = np.ascontiguousarray(offsets, dtype=float), padded(self.size)
+        if not self._differentiable or offsets.shape[1] != self.size:
+            raise ValueError(f"A climb needs a gradient, and offsets of {self.size} numbers.")
+        memory = np.zeros(ascent.ROWS * stride + 2 * ascent.REMEMBERED)
+        rows = memory[: ascent.ROWS * stride].reshape(-1, stride)[:, : self.size]
+        rows[ascent.POINT], rows[ascent.SCALES] = start, scales
+        buffer = np.zeros(2 * self.size + self.result_size + PACK)
+        fields = [machine().evaluate.address, self.address, memory.ctypes.data, offsets.ctypes.data]
+        fields += [len(offsets), buffer.ctypes.data, iterations, np.float64(tolerance).view(np.int64)]
+        task = np.array(fields, dtype=np.int64)
+        from_python(machine().climb)(task.ctypes.data, self.size, 0, 0, 0)
+        return rows[ascent.POINT].copy()
 
     def _run(self, points: Array, differentiate: bool) -> tuple[Array, Array]:
         points = np.ascontiguousarray(points, dtype=float)

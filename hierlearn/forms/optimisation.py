@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from hierlearn.arrays import Array
 from hierlearn.engine.program import Program
@@ -51,17 +50,7 @@ def find_mode(
     scales[: len(steps)] = steps / np.sqrt(
         np.maximum(np.abs(np.diag(curvature(density, start, steps))), 1)
     )
-    worst = 1e6 - 10 * min(float(density.value(start)), 0)
-
-    def objective(move: Array) -> tuple[float, Array]:
-        value, gradient = density.gradient(start + scales * move)
-        if not (np.isfinite(value) and np.isfinite(gradient).all()):
-            return worst, np.zeros(len(move))
-        return -float(value), -gradient * scales
-
-    options = {"gtol": tolerance, "ftol": 1e-15, "maxiter": iterations}
-    found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
-    return np.asarray(start + scales * found.x)
+    return density.density.climb(start, density.offsets, scales, tolerance, iterations)
 
 
 def bounded_root(precision: Array, widest: float = np.inf) -> Array:
