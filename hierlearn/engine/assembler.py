@@ -11,7 +11,7 @@ from hierlearn.engine import instructions as ins
 from hierlearn.engine.values import Operand, Value, positions
 
 # These fill a whole vector of the workspace; everything else works lane by lane.
-WHOLE = frozenset({"input", "assemble", "product", "integral"})
+WHOLE = frozenset({"input", "assemble", "product", "integral", "call"})
 NO_GRADIENT = (ins.FILL, ins.DATA, ins.LESS, ins.LESS_EQUAL, ins.EQUAL)
 
 # A multiple of a register, or with None of 1. Carrying the multiple along saves passes.

@@ -9,6 +9,8 @@ block width, scratch place, and the scratch that each block keeps for the backwa
 PRODUCT stage: matrix address, rows, columns, source place, target place, transposed, and
 whether it is sparse.
 INTEGRAL stage: order, integrated size, source place, target place, scratch place.
+CALL stage: the addresses of this routine and of another plan, source place, target place, and
+scratch place, for its gradient and then its results.
 """
 
 import ctypes
@@ -28,11 +30,11 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 
 from hierlearn.engine import ascent, dense, instructions
-from hierlearn.engine.memory import copy, dot, fill, floats, integers
+from hierlearn.engine.memory import add_scaled, call, copy, dot, fill, floats, integers
 from hierlearn.engine.packs import PACK
 from hierlearn.engine.special import routine
 
-LANES, PRODUCT, INTEGRAL = range(3)
+LANES, PRODUCT, INTEGRAL, CALL = range(4)
 RECORD_LENGTH = 8
 NOT_FINITE = 4  # nutpie treats a positive status as a divergence, a negative one as fatal
 _Native = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
@@ -67,6 +69,15 @@ def _sweep(plan: int, work: int, gradient: int, scratch: int, differentiate: boo
                 dense.multiply_sparse(stage[1], stage[2], source, target, flip)
             else:
                 dense.multiply(stage[1], stage[2], stage[3], source, target, flip)
+        elif stage[0] == CALL:
+            inputs, slopes = integers(stage[2], 0)[1], scratch + 8 * stage[5]
+            if ahead:
+                source, results = work + 8 * stage[3], slopes + 8 * inputs
+                call(stage[1], inputs, source, slopes * differentiate, results, stage[2])
+                floats(work, stage[4])[0] = floats(results, 0)[0]
+            else:
+                weight = floats(gradient, stage[4])[0]
+                add_scaled(floats(gradient, stage[3]), floats(slopes, 0), weight, inputs)
         elif ahead:
             source, target = work + 8 * stage[3], work + 8 * stage[4]
             dense.integrate(source, target, scratch + 8 * stage[5], stage[1], stage[2])

@@ -11,10 +11,10 @@ from hierlearn.arrays import Array
 from hierlearn.engine import ascent
 from hierlearn.engine.assembler import WHOLE, Code
 from hierlearn.engine.dense import room_to_integrate
-from hierlearn.engine.machine import INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, from_python, machine
+from hierlearn.engine.machine import CALL, INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, from_python, machine
 from hierlearn.engine.packs import PACK, padded
 from hierlearn.engine.tightening import tighten
-from hierlearn.engine.values import Value
+from hierlearn.engine.values import Operand, Value, concatenate
 
 BLOCK_BUDGET = 4000  # numbers in a block's registers, to stay in the fastest caches
 NARROWEST, WIDEST = 64, 496  # lanes in a block
@@ -50,6 +50,14 @@ class Program:
             raise ValueError("This program was not built to be differentiated.")
         results, gradients = self._run(points, differentiate=True)
         return results[..., 0], gradients
+
+    def of(self, vector: Operand) -> Value:
+        """The first result, as a part of another program, which need not build it again."""
+        if not self._differentiable:
+            raise ValueError("Only a differentiable program can be part of another.")
+        if getattr(vector, "size", 1) != self.size or not isinstance(vector, Value):
+            vector = concatenate([vector], self.size)
+        return Value("call", (vector,), 1, self)
 
     def climb(
         self, start: Array, offsets: Array, scales: Array, tolerance: float, iterations: int
@@ -141,7 +149,7 @@ class _Plan:
             elif value in stored:
                 self.places[value] = size
                 size += padded(value.size)
-            if value.op in ("product", "integral"):
+            if value.op in ("product", "integral", "call"):
                 stages[self.heights[value], id(value)].append(value)
             elif value.op == "put" or (value in stored and value.op not in WHOLE):
                 stages[self.heights[value], value.size].append(value)
@@ -201,6 +209,12 @@ class _Plan:
             self.cost += order**3 // 8
             room = self._reserve(room_to_integrate(order))
             return [INTEGRAL, order, size, *self._ends(first), room]
+        if first.op == "call":
+            program = first.constant
+            self.arrays.append(program)
+            self.cost += program.cost
+            room = self._reserve(program.size + program.result_size)
+            return [CALL, machine().evaluate.address, program.address, *self._ends(first), room]
         code = Code(self.places, self.targets, self.address)
         for value in self._members(results):
             code.add(value)

@@ -39,6 +39,8 @@ class Joint:
     """The model at a *joint* point: free hyperparameters but for each g, free coordinates, effects.
 
     `clusters` hold the effects that are to be sampled, and `variate_count` counts the others.
+    `given_effects` is the log of the likelihood times the coordinates' prior, followed by the
+    hyperparameters' values.
     """
 
     variate_count = 0
@@ -53,10 +55,12 @@ class Joint:
         self.ordering = Ordering.of(model)
         self.start, self.steps = self._start()
         values, free, effects = self._unpacked(point := inputs(len(self.start)))
-        _, terms = self.given_effects(self.g_priors.scales(values), free, effects)
+        scales = self.g_priors.scales(values)
+        coordinates, terms = self.coordinates(scales, free)
+        terms += self.log_likelihood(scales, coordinates, effects)
         named = [(value, 1) for value in values.values()]
-        self._program = Program(point, total(terms, *named), differentiable=True)
-        if not np.isfinite(np.append(*self._program.gradient(self.start))).all():
+        self.given_effects = Program(point, total(terms, *named), differentiable=True)
+        if not np.isfinite(np.append(*self.given_effects.gradient(self.start))).all():
             check_support(model)
 
     def _unpacked(self, point: Operand) -> tuple[dict[str, Operand], Operand, Operand]:
@@ -66,13 +70,6 @@ class Joint:
             segment(point, self.bounds[0], self.model.coordinate_count),
             segment(point, self.bounds[1], self.model.effect_count),
         )
-
-    def given_effects(
-        self, scales: Scales, free: Operand, effects: Operand
-    ) -> tuple[Operand, list[Summand]]:
-        """The coordinates, and the terms of their prior and of the likelihood."""
-        coordinates, terms = self._coordinates(scales, free)
-        return coordinates, terms + self.log_likelihood(scales, coordinates, effects)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -86,7 +83,7 @@ class Joint:
     def log_likelihood_at(self, points: Array) -> Array:
         values, free, effects = self._unpacked(point := inputs(len(self.start)))
         scales = self.g_priors.scales(values)
-        terms = self.log_likelihood(scales, self._coordinates(scales, free)[0], effects)
+        terms = self.log_likelihood(scales, self.coordinates(scales, free)[0], effects)
         return Program(point, total(terms))(points)[:, 0]
 
     def completed(
@@ -95,7 +92,8 @@ class Joint:
         """The effects, with draws of any that the likelihood has integrated out."""
         return effects
 
-    def _coordinates(self, scales: Scales, free: Operand) -> tuple[Operand, list[Summand]]:
+    def coordinates(self, scales: Scales, free: Operand) -> tuple[Operand, list[Summand]]:
+        """With the terms of their prior."""
         free, terms = self.ordering.apply(free) if self.ordering else (free, [])
         priors, parts = self.model.coordinate_priors, []
         is_plain = np.ones(self.model.coordinate_count, dtype=bool)
@@ -151,7 +149,7 @@ class Joint:
             return point
         scales = self.g_priors.scales(constrain_all(self.hyperparameters, data(point))[0])
         free = inputs(high - low)
-        likelihood = self.log_likelihood(scales, self._coordinates(scales, free)[0], 0.0)
+        likelihood = self.log_likelihood(scales, self.coordinates(scales, free)[0], 0.0)
         guide = Smoothed(
             Program(free, total(likelihood), differentiable=True), np.zeros((1, free.size))
         )
@@ -160,7 +158,7 @@ class Joint:
 
     def gradients(self, points: Array) -> Array:
         """The gradient of `given_effects`; 0 where it is not finite."""
-        return np.nan_to_num(self._program.gradient(points)[1], posinf=0, neginf=0)
+        return np.nan_to_num(self.given_effects.gradient(points)[1], posinf=0, neginf=0)
 
     def changes(self, points: Array, places: Any) -> Array:
         """Minus the mean change in the gradient for a step at these places."""
@@ -189,7 +187,7 @@ class Joint:
 
     def scales_at(self, point: Array) -> Scales:
         names = [hyperparameter.name for hyperparameter in self.hyperparameters]
-        values = self._program(point)[1:].tolist()
+        values = self.given_effects(point)[1:].tolist()
         return self.g_priors.scales(dict(zip(names, values, strict=True)))
 
     def points_of(self, draws: Draws) -> Array:

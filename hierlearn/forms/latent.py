@@ -20,6 +20,7 @@ from hierlearn.engine.program import Program
 from hierlearn.engine.values import (
     Operand,
     Summand,
+    Value,
     apply,
     assemble,
     concatenate,
@@ -122,11 +123,25 @@ class Latent(Form):
         """Alternate between approximating the likelihood and climbing the variational bound."""
         form = best = cls._approached(joint)._settled()
         for _ in range(MOST_ROUNDS):
+            if form._fits():
+                break
             previous, form = form, form._approximated_at(form.mode)
             best = max(best, form, key=lambda candidate: candidate.bound)
-            if abs(form.bound - previous.bound) < SETTLED * (1 + form.size / 100):
+            if abs(form.bound - previous.bound) < form._negligible:
                 break
         return best
+
+    @property
+    def _negligible(self) -> float:
+        return SETTLED * (1 + self.size / 100)
+
+    @np.errstate(all="ignore")
+    def _fits(self) -> bool:
+        """Whether it is so nearly standard normal that no approximation could raise the bound."""
+        offsets, count = self.guide.offsets, len(self.steps)
+        residuals = (self.density.gradient(self.mode + offsets)[1] + offsets)[:, count:]
+        squares = np.vecdot(residuals, residuals).mean() + self.mode[count:] @ self.mode[count:]
+        return bool(squares / 2 < self._negligible)
 
     @classmethod
     def _around(cls, joint: Joint, points: Array, widest: float = np.inf) -> Self:
@@ -150,7 +165,7 @@ class Latent(Form):
 
     def moved_to(self, peak: Array) -> Self:
         form = self._approximated_at(peak)
-        return form._approximated_at(form.mode)
+        return form if form._fits() else form._approximated_at(form.mode)
 
     def likeliest(self) -> Array:
         (low, high), point, laplace = self.joint.bounds, np.zeros(self.size), self.laplace
@@ -222,13 +237,14 @@ class Latent(Form):
         terms.append((laplace.log_volume, 1))
         for site, part in pending:
             add(site, part, free)
-        coordinates, given_terms = self.joint.given_effects(scales, free, effects := so_far())
+        coordinates, effects = self.joint.coordinates(scales, free)[0], so_far()
         sizes = [len(values), model.coordinate_count, model.effect_count]
         joint = concatenate([leading, free, effects], sizes)
-        if self.variate_count:
+        terms.append((self.joint.given_effects.of(joint), 1))
+        if self.variate_count and isinstance(variates, Value):
             effects = self.joint.completed(scales, coordinates, effects, variates)
         values |= dict.fromkeys(self.joint.g_priors.names, 1.0)  # until `expand` draws them
-        return State(terms + given_terms, values, coordinates, effects, joint)
+        return State(terms, values, coordinates, effects, joint)
 
     def expand(self, points: Array, rng: np.random.Generator, n_jobs: int | None = 1) -> Draws:
         draws = super().expand(points, rng, n_jobs)

@@ -63,7 +63,7 @@ class Preconditioner:
             ridge = None
         if ridge:
             centre = centre if points is None else ridge.invert(points).mean(axis=0)
-            terms = form.at(ridge.apply(source := inputs(form.size))).terms
+            terms = [(form.density.of(ridge.apply(source := inputs(form.size))), 1)]
             guide = replace(guide, density=Program(source, total(terms), differentiable=True))
         scales = _two_sided_scales(form, guide, centre)
         preconditioner = cls(form, Stretch.none(form.size), *scales, centre, ridge)
@@ -101,10 +101,15 @@ class Preconditioner:
         state = self.form.at(inner)
         return state._replace(terms=state.terms + jacobian)
 
+    def terms(self, point: Operand) -> list[Summand]:
+        """Those of the `state`, from the form's program."""
+        inner, jacobian = self._apply(point)
+        return [(self.form.density.of(inner), 1), *jacobian]
+
     @cached_property
     def density(self) -> Program:
         point = inputs(self.form.size)
-        return Program(point, total(self.state(point).terms), differentiable=True)
+        return Program(point, total(self.terms(point)), differentiable=True)
 
     def to_form(self, points: Array) -> Array:
         """Turn the sampler's points into the form's, in place."""

@@ -100,8 +100,10 @@ class Target:
 
     def terms(self, point: Operand) -> list[Summand]:
         point, jacobian = self.tail.apply(point) if self.tail else (point, 0.0)
+        if not self.partition:
+            return [*self.preconditioner.terms(point), (jacobian, 1)]
         state = self.preconditioner.state(point)
-        weight = self.partition.log_weight(self.mode_number, state.joint) if self.partition else 0.0
+        weight = self.partition.log_weight(self.mode_number, state.joint)
         return [*state.terms, (jacobian + weight, 1)]
 
     @cached_property
