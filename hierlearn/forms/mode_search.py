@@ -55,24 +55,28 @@ def find_modes(
         most = max(ROUNDS[0], form.size // COORDINATES_PER_ROUND, min(len(peaks), MOST_MODES))
         if idle >= min(len(peaks), 3) or number + 1 >= most:
             break
-    return _with_mass(form, peaks, rng) if len(peaks) > 1 else ([form], False)
+    return _with_mass(form, peaks, rng, n_jobs) if len(peaks) > 1 else ([form], False)
 
 
-def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator) -> tuple[list[Form], bool]:
+def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator, n_jobs: int | None) -> tuple[list[Form], bool]:
     """The first peak is nearest the form's mode. Heights mislead until forms are fitted there."""
-    variates, found = rng.standard_normal((POINTS_TO_WEIGH, form.size)), []
+    variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
     ceilings = form.ceilings(np.array([point for _, point in peaks]))
     is_hopeless = ceilings < _log_mass(form, variates) - NEGLIGIBLE
     if is_hopeless[1:].all():
         return [form], False
     count = int(np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES))
-    for _, point in nlargest(count, compress(peaks, ~is_hopeless), itemgetter(0)):
+
+    def weigh(peak: Peak) -> tuple[float, Array, Form]:
         # A climb from far off may end where the density has no curvature to speak of.
         with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
-            moved = form.moved_to(point)
+            moved = form.moved_to(peak[1])
             if _is_sound(moved, moved.mode):
-                found.append((_log_mass(moved, variates), point, moved))
-    found = sorted((each for each in found if np.isfinite(each[0])), key=lambda each: -each[0])
+                return _log_mass(moved, variates), peak[1], moved
+        return -np.inf, peak[1], form
+
+    weighed = in_threads(weigh, nlargest(count, compress(peaks, ~is_hopeless), itemgetter(0)), n_jobs)
+    found = sorted((each for each in weighed if np.isfinite(each[0])), key=lambda each: -each[0])
     found = [each for each in found if each[0] >= found[0][0] - NEGLIGIBLE]
     if not found:
         return [form], False

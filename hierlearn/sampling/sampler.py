@@ -98,9 +98,8 @@ class Sampler:
         diagnostics = Diagnostics.of(form.model, draws, statistics["diverging"])
         return Posterior(form.model, draws, statistics, diagnostics, self.settings)
 
-    def start_from(self, form: Form, chains: list[Draws]) -> Start:
-        """In the modes that these chains lie in, and in coordinates learned from them."""
-        by_mode, partition = group_by_mode(form, chains, self.rng)
+    def start_in(self, form: Form, by_mode: list[Draws], partition: Partition | None) -> Start:
+        """The modes that these draws lie in, in coordinates learned from them."""
         learned = [self._learned(form, draws, partition, k) for k, draws in enumerate(by_mode)]
         targets, points = map(list, zip(*learned, strict=True))
         starts = [draws.thinned(RUNG.chains) for draws in by_mode]
@@ -110,7 +109,8 @@ class Sampler:
     def restart(self, start: Start, last: Posterior) -> Start:
         """In coordinates learned from a run. Modes that have been weighed stay as they are."""
         if start.weights is None:
-            return self.start_from(start.targets[0].form, last.draws.split(self.settings.chains))
+            form, chains = start.targets[0].form, last.draws.split(self.settings.chains)
+            return self.start_in(form, *group_by_mode(form, chains, self.rng))
         targets, points, modes = [*start.targets], [*start.points], last.statistics["mode"].ravel()
         for k in np.flatnonzero(np.bincount(modes) >= last.draws.count / 10).tolist():
             targets[k], points[k] = self._learned(

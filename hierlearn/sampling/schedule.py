@@ -14,12 +14,13 @@ from hierlearn.forms.concavity import is_log_concave, may_have_modes
 from hierlearn.forms.form import Form
 from hierlearn.forms.mode_search import MOST_MODES, find_modes
 from hierlearn.forms.rivals import rival_modes
+from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-from hierlearn.parallel import on_one_blas_thread
+from hierlearn.parallel import in_threads, on_one_blas_thread
 from hierlearn.sampling import nuts
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.sampler import Sampler, Start
-from hierlearn.sampling.separation import by_nearest_mode
+from hierlearn.sampling.separation import by_nearest_mode, group_by_mode
 from hierlearn.sampling.settings import Settings
 
 PLAIN_TARGET, CAREFUL_TARGET = 0.8, 0.95
@@ -27,6 +28,7 @@ SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coord
 SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
+MANY_PEAKS = 4
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
 MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 1200, 2000, 20
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
@@ -64,15 +66,19 @@ def _piloted(sampler: Sampler, forms: list[Form], run: nuts.Run) -> Start:
     if len(forms) == 1 and run.tune < SHORTEST_PILOT:
         return Start.around(forms[0])
     length, count = max(run.tune, SHORTEST_PILOT), max(2, -(-run.chains // len(forms)))
-    pilot = nuts.Run(length, length // 2, count, PLAIN_TARGET, depth=SHALLOW_TREE)
-    chains = [
-        chain
-        for form in forms
-        for chain in sampler.sample(Start.around(form), pilot)[0].split(count)
-    ]
-    if len(forms) > 1:
-        chains = by_nearest_mode(forms, chains, sampler.rng)
-    return sampler.start_from(forms[0], chains)
+    starts = list(in_threads(Start.around, forms, sampler.settings.n_jobs))
+
+    def chains_of(draws: int) -> list[Draws]:
+        pilot = nuts.Run(draws, draws // 2, count, PLAIN_TARGET, depth=SHALLOW_TREE)
+        chains = [x for start in starts for x in sampler.sample(start, pilot)[0].split(count)]
+        return by_nearest_mode(forms, chains, sampler.rng) if len(forms) > 1 else chains
+
+    # Many peaks mostly prove to be one mode, for which half as many draws from each are enough.
+    if len(forms) >= MANY_PEAKS:
+        brief = chains_of(max(length // 2, SHORTEST_PILOT))
+        if not (modes := group_by_mode(forms[0], brief, sampler.rng))[1]:
+            return sampler.start_in(forms[0], *modes)
+    return sampler.start_in(forms[0], *group_by_mode(forms[0], chains_of(length), sampler.rng))
 
 
 def _is_long(run: nuts.Run) -> bool:
@@ -92,7 +98,7 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
         return None
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
     ess = np.nan_to_num(found.least_ess, nan=1.0)
-    is_cheap = 3 * spent * AMPLE_ESS / ess < 2 * nuts.QUICK_WORK
+    is_cheap = 3 * spent * AMPLE_ESS / ess < nuts.QUICK_WORK
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior goes further into its tails, so it too takes smaller steps.
     if diverged or (is_free and run.target_accept >= CAREFUL_TARGET):
