@@ -76,7 +76,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     draws : int, default 1000
         Draws to keep from each chain.
     tune : int or None, default None
-        Warm-up iterations of each chain. None means 200.
+        Warm-up iterations of each chain. None means 200, or 100 where that suffices.
     chains : int, default 4
         The number of chains.
     target_accept : float or None, default None

@@ -68,6 +68,20 @@ class Cluster:
         ]
         return sum(parts[1:], parts[0])
 
+    @property
+    def of_rows(self) -> Array:
+        """Each row's component, in a model with one predictor."""
+        return np.asarray(self.component_of[0][self.members[0].members[0].codes])
+
+    def effects_met(self, model: Model, sets: Array) -> Array:
+        """How many other effects share rows with each set of components, in such a model."""
+        of_rows, met = sets[self.of_rows], np.zeros(sets.max() + 1, dtype=int)
+        for (effects,) in (x.members for x in model.covariance_blocks if x not in self.members):
+            columns, levels = effects.positions.shape
+            pairs = pd.unique(of_rows * levels + effects.codes)
+            met += columns * np.bincount(pairs // levels, minlength=len(met))
+        return met
+
     def root(self, model: Model, roots: list[Array]) -> Array:
         """One component's prior covariance root, from those of all the model's blocks."""
         result = np.full((self.width, self.width), 0.0, dtype=object)

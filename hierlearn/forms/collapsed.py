@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
@@ -39,15 +40,41 @@ def _packed(row: Any, column: Any) -> Any:
     return row * (row + 1) // 2 + column
 
 
+def _schur_terms(against: Array, pattern_of: Array) -> Any:
+    """What the components take from the packed dense part is this times their covariances.
+
+    It is sparse, since a component meets only some of the effects outside.
+    """
+    width, _, order = against.shape
+    components, counts = np.argsort(pattern_of, kind="stable"), np.bincount(pattern_of)
+    starts, parts = np.cumsum(counts) - counts, []
+    is_met = np.logical_or.reduceat(against.any(axis=0)[components], starts)
+    for size in np.unique(counts):
+        chosen = np.flatnonzero(counts == size)
+        met = np.argsort(~is_met[chosen], kind="stable")[:, : is_met[chosen].sum(axis=1).max()]
+        by_pattern = against[:, components[starts[chosen, None] + np.arange(size), None], met[:, None]]
+        later, earlier = np.tril_indices(met.shape[1])
+        places = _packed(met[:, later], met[:, earlier])
+        for place, (a, b) in enumerate(zip(*np.tril_indices(width), strict=True)):
+            outer = by_pattern[a].mT @ by_pattern[b]
+            outer = (outer if a == b else outer + outer.mT)[:, later, earlier]
+            pattern, entry = outer.nonzero()
+            column = place * len(counts) + chosen[pattern]
+            parts.append((outer[pattern, entry], places[pattern, entry], column))
+    values, *positions = map(np.concatenate, zip(*parts, strict=True))
+    return sparse.coo_array((values, positions), (_packed(order, 0), _packed(width, 0) * len(counts)))
+
+
 def _cost(model: Model, elimination: Elimination | None) -> float:
     """Roughly the nanoseconds that a gradient takes."""
-    order = model.effect_count + model.coordinate_count + 1
-    if elimination is None:
-        return order**3 / 8 + 8 * order**2
-    width, _, patterns = elimination.patterns.shape
-    order -= int((elimination.cluster.positions >= 0).sum())
-    batched = (4 * width**3 + 10) * (patterns + 12)
-    return order**3 / 8 + 8 * order**2 + batched + patterns * width * (width + 1) * order**2 / 12
+    order, rest = model.effect_count + model.coordinate_count + 1, 0.0
+    if elimination:
+        cluster, (width, _, patterns) = elimination.cluster, elimination.patterns.shape
+        order -= int((cluster.positions >= 0).sum())
+        met = cluster.effects_met(model, elimination.pattern_of) + model.coordinate_count + 1
+        entries = min(4 * int(met @ met), patterns * order**2)
+        rest = (2 * width**3 + 10) * (patterns + 12) + entries * width * (width + 1) / 16
+    return order**3 / 30 + 3 * order**2 + rest
 
 
 def cheapest_elimination(model: Model) -> tuple[Elimination | None, float]:
@@ -121,22 +148,8 @@ class Collapsed(Form):
         self.gram = gram[lower]
         against = np.hstack([products.inside_outside.toarray(), products.inside_fixed[:, fixed]])
         self.against = against.reshape(*inside.shape, self.order)
-        if self.elimination is None:
-            return
-        # What a component takes from the dense part is linear in its posterior covariance.
-        patterns, width = self.elimination.patterns.shape[2], len(inside)
-        first, second = np.tril_indices(width)
-        self.schur_terms = np.empty((len(first), patterns, len(self.gram)))
-        components = np.argsort(self.elimination.pattern_of, kind="stable")
-        counts = np.bincount(self.elimination.pattern_of)
-        starts = np.cumsum(counts) - counts
-        for size in np.unique(counts):
-            chosen = np.flatnonzero(counts == size)
-            by_pattern = self.against[:, components[starts[chosen, None] + np.arange(size)]]
-            for place, (a, b) in enumerate(zip(first, second, strict=True)):
-                outer = by_pattern[a].transpose(0, 2, 1) @ by_pattern[b]
-                outer = outer if a == b else outer + outer.transpose(0, 2, 1)
-                self.schur_terms[place, chosen] = outer[:, *lower]
+        if self.elimination:
+            self.schur_terms = _schur_terms(self.against, self.elimination.pattern_of)
 
     def state(self, leading: Operand, rest: Operand, variates: Operand = 0.0) -> State:
         model, point = self.model, leading
@@ -152,12 +165,9 @@ class Collapsed(Form):
             cluster_root, volume = self.elimination.posterior_root(model, scales, precision)
             terms.append(volume)
             covariance = (cluster_root @ cluster_root.T)[np.tril_indices(len(cluster_root))]
-            taken = concatenate(
-                [x * (-precision * precision) for x in covariance], self.schur_terms.shape[1]
-            )
-            parts.append(
-                (everywhere, product(self.schur_terms.reshape(-1, len(self.gram)).T, taken))
-            )
+            patterns = self.elimination.patterns.shape[2]
+            taken = concatenate([x * (-precision * precision) for x in covariance], patterns)
+            parts.append((everywhere, product(self.schur_terms, taken)))
         given = [
             values[hyperparameter.name] - self.fitted[k] for k, hyperparameter in self.given.items()
         ] + [-1.0]

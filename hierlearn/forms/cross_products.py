@@ -48,8 +48,7 @@ class Elimination:
         for (effects,) in (block.members for block in cluster.members):  # there is one predictor
             places = dimension[effects.positions.T[effects.codes]]
             np.put_along_axis(values, places, effects.slopes, axis=1)
-        component = cluster.component_of[0][cluster.members[0].members[0].codes]
-        precisions = model.precisions
+        component, precisions = cluster.of_rows, model.precisions
         grams = np.array(
             [
                 [np.bincount(component, precisions * a * b, components) for a in values.T]

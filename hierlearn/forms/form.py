@@ -73,6 +73,11 @@ class Form(ABC):
     def moved_to(self, peak: Array) -> "Form":
         """A form that suits the mode near another peak of the density."""
 
+    @property
+    def is_collapsed(self) -> bool:
+        """Whether the point holds only hyperparameters, given which all else is drawn exactly."""
+        return self.size == len(self.hyperparameters)
+
     def likeliest(self) -> Array:
         """A point that suits the data, whatever the priors of the coefficients say."""
         return self.mode

@@ -36,10 +36,9 @@ def largest_cluster(clusters: list[Cluster]) -> Cluster | None:
 
 def partial_cost(model: Model, largest: Cluster | None) -> float:
     """Roughly the nanoseconds that a gradient takes."""
-    inside, width = (largest.positions.size, largest.width) if largest else (0, 0)
-    outside, columns = model.effect_count - inside, model.coordinate_count
-    slopes = sum(len(effects.positions) for effects in model.effects)
-    pairs = min(len(model.weights) * (slopes - width) * slopes, outside * model.effect_count / 3)
+    columns, pairs = model.coordinate_count, 0
+    if largest:
+        pairs = largest.width * largest.effects_met(model, np.arange(largest.components)).sum()
     return 3000 + pairs + 8 * model.effect_count + columns * (model.effect_count + 2 * columns) / 3
 
 

@@ -55,7 +55,7 @@ class Preconditioner:
     def fit(cls, form: Form, points: Array | None = None) -> Self:
         """`points` are posterior draws in the form's coordinates, if there are any yet."""
         count = len(form.hyperparameters)
-        if count == form.size:
+        if form.is_collapsed:
             points = None
         centre = form.mode if points is None else points.mean(axis=0)
         guide, ridge = form.guide, Ridge.find(form, centre)
@@ -67,7 +67,7 @@ class Preconditioner:
             guide = replace(guide, density=Program(source, total(terms), differentiable=True))
         scales = _two_sided_scales(form, guide, centre)
         preconditioner = cls(form, Stretch.none(form.size), *scales, centre, ridge)
-        if count == form.size:
+        if form.is_collapsed:
             return preconditioner
         guide = Smoothed(preconditioner.density, form.guide.offsets)
         leading = count + form.model.coordinate_count

@@ -33,7 +33,7 @@ class Ridge:
     def find(cls, form: Form, centre: Array) -> Self | None:
         count, scalars = len(form.hyperparameters), form.model.scalars.values()
         places = [k for k, each in enumerate(form.hyperparameters) if each in scalars]
-        if count == form.size or not places:
+        if form.is_collapsed or not places:
             return None
         moves = np.eye(count, form.size)[places] * form.steps[places, None]
         gradients = form.guide.gradient(centre + NUDGE * np.stack([-moves, moves]))[1]

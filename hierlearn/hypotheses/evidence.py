@@ -10,7 +10,7 @@ import numpy as np
 
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.forms.choice import choose_form
+from hierlearn.forms.choice import choose_form, collapsed_form
 from hierlearn.forms.concavity import may_have_modes
 from hierlearn.forms.rivals import rival_modes
 from hierlearn.hypotheses.integral import integrate
@@ -47,7 +47,9 @@ def evidence(
         nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
         marginal = MarginalLikelihood(log_likelihood(model, nothing), 0.0)
         return Evidence(model, marginal, lambda: nothing, math.inf)
-    form, settings = choose_form(model), replace(settings, seed=seed, verbose=False)
+    # With few points to weigh, even a costly collapsed form beats the search for a latent one.
+    form = collapsed_form(model) or choose_form(model)
+    settings = replace(settings, seed=seed, verbose=False)
     if not form.size or may_have_modes(form):  # only a fit looks for those
         return Evidence.of(sample_posterior(model, settings, form))
     forms, sampler = rival_modes(form), Sampler(settings, np.random.default_rng(seed))

@@ -86,9 +86,10 @@ class Diagnostics:
     attempts: tuple[Attempt, ...] = field(default=(), repr=False)
 
     @classmethod
-    def of(cls, model: Model, draws: Draws, diverging: Array) -> Self:
+    def of(cls, model: Model, draws: Draws, diverging: Array, is_collapsed: bool = False) -> Self:
+        """In a collapsed form, each draw of the effects is new given the hyperparameters."""
         chains, fixed = len(diverging), fixed_rows(model)
-        named = draws.named(model) | slowest_effects(draws, chains)
+        named = draws.named(model) | ({} if is_collapsed else slowest_effects(draws, chains))
         bulk, tail, r_hat = statistics(named, fixed, chains).T
         return cls(int(diverging.sum()), float(r_hat.max()), float(bulk.min()), float(tail.min()))
 

@@ -183,12 +183,15 @@ def _keep(trace: Any, run: Run, points: Array) -> dict[str, Array]:
     statistics = {}
     for name in STATISTICS:
         values = pa.array(batch.column(name)).to_numpy(zero_copy_only=False)[run.tune :]
-        by_draw = values.reshape(run.draws, run.thin)
-        is_counted = name in ("diverging", "n_steps")  # thinning must hide neither
-        statistics[name] = (
-            by_draw.sum(axis=1).astype(values.dtype) if is_counted else by_draw[:, -1]
-        )
+        statistics[name] = thinned(name, values, run.thin)
     return statistics
+
+
+def thinned(name: str, values: Array, thin: int) -> Array:
+    """A statistic, along the last axis. Thinning must hide neither divergences nor steps."""
+    by_draw = values.reshape(*values.shape[:-1], -1, thin)
+    is_counted = name in ("diverging", "n_steps")
+    return by_draw.sum(axis=-1).astype(values.dtype) if is_counted else by_draw[..., -1]
 
 
 def work(density: Program, steps: Array) -> float:

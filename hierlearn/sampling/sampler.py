@@ -80,15 +80,39 @@ class Sampler:
         return Draws.joined(draws)[order], joined | {"mode": modes}
 
     def attempt(self, start: Start, run: nuts.Run, earlier: tuple[Attempt, ...] = ()) -> Posterior:
-        model, (draws, statistics) = start.targets[0].form.model, self.sample(start, run)
-        found = replace(Diagnostics.of(model, draws, statistics["diverging"]), modes=start.weights)
+        return self._judged(start, run, *self.sample(start, run), earlier)
+
+    def doubled(self, start: Start, run: nuts.Run, last: Posterior) -> Posterior:
+        """The run that made `last` again, with every second draw of the two."""
+        draws, statistics = self.sample(start, run)
+        places = np.hstack(np.arange(2 * draws.count).reshape(2, run.chains, -1))[:, 1::2]
+        both = {name: np.hstack([last.statistics[name], x]) for name, x in statistics.items()}
+        return self._judged(
+            start,
+            replace(run, thin=2 * run.thin),
+            Draws.joined([last.draws, draws])[places.ravel()],
+            {name: nuts.thinned(name, values, 2) for name, values in both.items()},
+            last.diagnostics.attempts[:-1],
+        )
+
+    def _judged(
+        self,
+        start: Start,
+        run: nuts.Run,
+        draws: Draws,
+        statistics: dict[str, Array],
+        earlier: tuple[Attempt, ...],
+    ) -> Posterior:
+        form = start.targets[0].form
+        found = Diagnostics.of(form.model, draws, statistics["diverging"], form.is_collapsed)
+        found = replace(found, modes=start.weights)
         record = Attempt(
             *(run.draws, run.tune, run.chains, run.target_accept, run.thin, run.depth),
             *(start.pilot_draws, len(start.targets), found.divergences, found.max_r_hat),
             *(found.min_ess, found.min_ess_tail, found.converged),
         )
         diagnostics = replace(found, attempts=(*earlier, record))
-        return Posterior(model, draws, statistics, diagnostics, self.settings)
+        return Posterior(form.model, draws, statistics, diagnostics, self.settings)
 
     def exact(self, form: Form, run: nuts.Run) -> Posterior:
         """Where everything is integrated out, the draws are exact and independent."""

@@ -18,6 +18,7 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import in_threads, on_one_blas_thread
 from hierlearn.sampling import nuts
+from hierlearn.sampling.diagnostics import Attempt
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.sampler import Sampler, Start
 from hierlearn.sampling.separation import by_nearest_mode, group_by_mode
@@ -25,12 +26,13 @@ from hierlearn.sampling.settings import Settings
 
 PLAIN_TARGET, CAREFUL_TARGET = 0.8, 0.95
 SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coordinates
+COLLAPSED_TUNE = 100  # a few coordinates soon show their scales
 SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
 MANY_PEAKS = 4
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 1200, 2000, 20
+MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 600, 2000, 16
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
 
 
@@ -49,6 +51,8 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):
             run = replace(run, depth=SHALLOW_TREE)
+        if settings.tune is None and form.is_collapsed:
+            run = replace(run, tune=COLLAPSED_TUNE)
     else:
         run = settings.run(model.parameter_count, CAREFUL_TARGET)
         start = _piloted(sampler, forms, run)
@@ -58,7 +62,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     second = second_run(run, first, start.targets[0].density)
     if second is None:
         return first
-    return sampler.attempt(sampler.restart(start, first), second, first.diagnostics.attempts)
+    return _long_enough(sampler, sampler.restart(start, first), second, first.diagnostics.attempts)
 
 
 def _piloted(sampler: Sampler, forms: list[Form], run: nuts.Run) -> Start:
@@ -81,12 +85,27 @@ def _piloted(sampler: Sampler, forms: list[Form], run: nuts.Run) -> Start:
     return sampler.start_in(forms[0], *group_by_mode(forms[0], chains_of(length), sampler.rng))
 
 
+def _long_enough(
+    sampler: Sampler, start: Start, longest: nuts.Run, earlier: tuple[Attempt, ...]
+) -> Posterior:
+    """Doubles until it has mixed with a margin. A poor run says little of how long that takes."""
+    run = replace(longest, thin=longest.thin >> max(longest.thin.bit_length() - 2, 0))
+    posterior = sampler.attempt(start, run, earlier)
+    while 2 * run.thin <= longest.thin:
+        spent = nuts.work(start.targets[0].density, posterior.statistics["n_steps"])
+        wanted = AMPLE_ESS if MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK else WANTED_ESS
+        if posterior.diagnostics.has_mixed and posterior.diagnostics.least_ess >= wanted:
+            break
+        posterior, run = sampler.doubled(start, run, posterior), replace(run, thin=2 * run.thin)
+    return posterior
+
+
 def _is_long(run: nuts.Run) -> bool:
     return run.chains * run.draws >= ENOUGH_DRAWS_TO_MIX
 
 
 def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | None:
-    """Longer chains after slow mixing, and smaller steps after a divergence, within the budget."""
+    """At its longest. It may be longer after slow mixing, and has smaller steps after a divergence."""
     found, is_free = first.diagnostics, first.settings.target_accept is None
     diverged = is_free and found.divergences > 0
     spent = nuts.work(density, first.statistics["n_steps"])
@@ -107,9 +126,8 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
         run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    wanted = max(2, np.ceil((AMPLE_ESS if is_cheap else WANTED_ESS) / ess)) if is_slow else 1
     room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
-    thin = int(max(1, min(wanted, MOST_THINNING, budget / spent, room)))
+    thin = int(max(1, min(MOST_THINNING, budget / spent, room))) if is_slow else 1
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
     steps = 2 * budget / nuts.work(density, np.array(run.chains * run.draws * thin))
     depth = int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
