@@ -29,6 +29,7 @@ def elementwise(op, *columns):
         ("log", np.log, np.reciprocal, np.geomspace(1e-300, 1e300, 5001)),
         ("log", np.log, np.reciprocal, 1 + np.linspace(-1e-6, 1e-6, 100)),
         ("gammaln", special.gammaln, special.digamma, np.geomspace(3, 1e6, 500)),
+        ("ndtr", special.ndtr, stats.norm.pdf, np.linspace(-37, 37, 9000)),
         (
             "log_ndtr",
             special.log_ndtr,
@@ -47,6 +48,7 @@ def test_special_functions_at_the_edges():
     edges = np.array([-np.inf, np.inf, np.nan, 0.0])
     np.testing.assert_array_equal(elementwise("exp", edges)[0], [0, np.inf, np.nan, 1])
     np.testing.assert_array_equal(elementwise("log", edges)[0], [np.nan, np.inf, np.nan, -np.inf])
+    np.testing.assert_allclose(elementwise("ndtr", edges)[0], [0, 1, np.nan, 0.5], rtol=1e-13)
     logs = elementwise("log_ndtr", edges)[0]
     np.testing.assert_allclose(logs, [-np.inf, 0, np.nan, np.log(0.5)], rtol=1e-13)
     doubled = elementwise("logaddexp", edges, edges)[0]

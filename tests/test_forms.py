@@ -142,7 +142,7 @@ def test_a_nested_normal_posterior_becomes_standard_normal_given_its_variances()
     formula = "y ~ age + (1|region) + (treated|hospital) + (1|ward)"
     priors = {"age": hl.Prior("Normal", sigma=1)}
     model = hl.HierarchicalNormal(formula, priors=priors).definition.build(table)
-    form = Latent.search(PartlyCollapsed(model))
+    form = Latent.search(PartlyCollapsed(model, find_clusters(model, 0)))
     curvature = -jacobian(lambda x: form.density.gradient(x)[1], form.mode)
     count = len(form.hyperparameters)
     np.testing.assert_allclose(np.linalg.eigvalsh(curvature[count:, count:]), 1, atol=0.3)
@@ -166,7 +166,9 @@ def test_a_crossed_factor_still_stands_in_for_coefficients_beside_nested_cells()
 def test_each_g_is_drawn_as_the_collapsed_form_samples_it():
     fit = hl.HierarchicalNormal("y ~ cond + x + (x|subject)", random_state=SEED).fit(TABLE)
     model, settings = fit.posterior_.model, fit.posterior_.settings
-    latent = sample_posterior(model, settings, Latent.search(PartlyCollapsed(model))).draws
+    latent = sample_posterior(
+        model, settings, Latent.search(PartlyCollapsed(model, find_clusters(model, 0)))
+    ).draws
     for name in ("g(cond)", "g(x)"):
         ours, theirs = (np.log(x.hyperparameters[name]) for x in (latent, fit.posterior_.draws))
         assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.12)

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from hierlearn.arrays import Array
+from hierlearn.parallel import in_threads
 from hierlearn.sampling.ratios import Estimate, log_ratio, variance_of_mean
 
 DRAWS_PER_DENSE_COORDINATE = 20
-NUMBERS_PER_CHUNK = 2_000_000
+NUMBERS_PER_CHUNK, POINTS_PER_CHUNK = 500_000, 1000
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def bridge_sample(
     dense: int,
     proposals: int,
     rng: np.random.Generator,
+    n_jobs: int | None = 1,
 ) -> Estimate:
     """The log integral of a density, from draws of it as chains by draws by coordinates.
 
@@ -72,17 +74,25 @@ def bridge_sample(
     chains, length, size = points.shape
     # Draws that shaped the proposal would bias the estimate if they were used again.
     proposal = _Proposal.fit(points[:, : length // 2].reshape(-1, size), dense)
-    chunk = max(1, NUMBERS_PER_CHUNK // size)
-    from_target = [
-        proposal.log_ratios(log_density, proposal.standardise(chain[start : start + chunk]))
-        for chain in points
-        for start in range(length // 2, length, chunk)
-    ]
-    from_proposal = [
-        proposal.log_ratios(log_density, rng.standard_normal((min(chunk, proposals - start), size)))
-        for start in range(0, proposals, chunk)
-    ]
-    return solve(np.concatenate(from_target).reshape(chains, -1), np.concatenate(from_proposal))
+    chunk = int(np.clip(NUMBERS_PER_CHUNK // size, 1, POINTS_PER_CHUNK))
+
+    def at_draws(some: Array) -> Array:
+        return proposal.log_ratios(log_density, proposal.standardise(some))
+
+    def at_proposals(start: int) -> Array:
+        shape = (min(chunk, proposals - start), size)
+        variates = np.random.default_rng([seed, start]).standard_normal(shape)
+        return proposal.log_ratios(log_density, variates)
+
+    later = (
+        x[start : start + chunk] for x in points for start in range(length // 2, length, chunk)
+    )
+    seed = int(rng.integers(2**63))
+    from_target = np.concatenate(list(in_threads(at_draws, later, n_jobs)))
+    from_proposal = np.concatenate(
+        list(in_threads(at_proposals, range(0, proposals, chunk), n_jobs))
+    )
+    return solve(from_target.reshape(chains, -1), from_proposal)
 
 
 def solve(from_target: Array, from_proposal: Array) -> Estimate:

@@ -41,20 +41,20 @@ def row_densities(
     model: Model, draws: Draws, rows: Array, residual: Array, variance: Array | float, inside: bool
 ) -> Array:
     """Given the predictor's residual and variance, which the row has informed if it is `inside`."""
-    noise = _noise(model, draws, rows)
+    noise, densities = _noise(model, draws, rows), np.square(residual)
+    constant = -np.log(noise) / 2 - HALF_LOG_TWO_PI
     if inside:
         share = np.maximum(1 - variance / noise, 1e-14)
-        total = noise * share
-        logs = np.log(share, out=share)
+        densities /= share
+        densities /= noise
+        densities -= np.log(share, out=share)
+        densities *= -0.5
     else:
-        total = noise + variance
-        logs = np.log(noise / total)
-    densities = np.square(residual)
-    densities /= total
-    densities -= logs
-    densities *= -0.5
-    densities -= np.log(noise) / 2 + HALF_LOG_TWO_PI
-    densities += model.data["log_jacobian"][rows]
+        densities *= -0.5 / (noise + variance)
+        constant = constant - np.log1p(variance / noise) / 2
+    densities += constant
+    if (jacobian := model.data["log_jacobian"][rows]).any():
+        densities += jacobian
     return np.asarray(densities)
 
 

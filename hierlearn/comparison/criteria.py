@@ -16,6 +16,7 @@ from hierlearn.comparison.integrated import integrated_densities
 from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.local_parameters import find_local
 from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.comparison.pointwise import Weights
 from hierlearn.comparison.results import Dic, Elpd
 from hierlearn.forms.choice import collapsed_form
 from hierlearn.forms.collapsed import Collapsed
@@ -103,7 +104,7 @@ def _refit(posterior: Posterior, held: HeldOut, sets: Array, weights: Array, num
         meter.add(influence, held.copies[chunk])
         counts = np.nan_to_num(pointwise.effective_share(influence) * densities.shape[1])
         effective, few = min(effective, counts.min()), counts < DOUBTFUL_EFFECTIVE_DRAWS
-        is_heavy |= not pointwise.loo_terms(-densities[few])[1].all()
+        is_heavy |= not pointwise.loo_terms(Weights.of(-densities[few]))[1].all()
     problem, error = refit.problem, meter.read()
     is_alone = len(sets) == 1 and (weights + held.weights(sets) == posterior.model.weights).all()
     if is_alone and effective < AMPLE_EFFECTIVE_DRAWS:
@@ -136,17 +137,26 @@ def _result(
     return Elpd(elpd, copies, p, held.unit, error, len(refits), problem=problem)
 
 
-def _first_pass(posterior: Posterior, held: HeldOut) -> Iterator[Scored]:
-    """All sets under all of the fit's draws. That is not sound if more must be integrated out."""
+def _first_pass(
+    posterior: Posterior, held: HeldOut, is_sole: Array
+) -> Iterator[tuple[Scored, Array, Weights]]:
+    """All sets under all of the fit's draws, and those for which that is sound, with weights."""
     model, every = posterior.model, np.arange(len(held))
+
+    def weighed(scored: Scored) -> tuple[Scored, Array, Weights]:
+        kept = scored.is_sound & ~is_sole[scored.sets]
+        densities = scored.densities if kept.all() else scored.densities[kept]
+        return scored, scored.sets[kept], Weights.of(densities)
+
     # Without variance parameters, the exact route has no Monte Carlo error at all.
     if model.is_linear_normal and held.is_single and model.hyperparameters:
-        population = Population.of(posterior)
-        return population.each(Conditional(population), every)
+        conditional = Conditional(population := Population.of(posterior))
+        return population.each(lambda rows: weighed(conditional(rows)), every)
     is_sound = np.full(len(held), not model.is_linear_normal)
     is_sound[list(find_local(model, held, every, None))] = False
     return (
-        Scored(sets, x, is_sound[sets], log_mean(x)) for sets, x in _given_effects(posterior, held)
+        weighed(Scored(sets, x, is_sound[sets], log_mean(x)))
+        for sets, x in _given_effects(posterior, held)
     )
 
 
@@ -157,19 +167,21 @@ def loo(posterior: Posterior, held: HeldOut, most_refits: int, n_jobs: int | Non
     passed, form = np.zeros(len(held), dtype=bool), None
     is_sole = np.isin(np.arange(len(held)), must_be_refitted(model, held))
 
-    def leave_out(sets: Array, densities: Array) -> None:
-        elpd[sets], passed[sets], influence = pointwise.loo_terms(densities)
-        meter.add(influence, held.copies[sets] * passed[sets])
+    def leave_out(sets: Array, weights: Weights) -> None:
+        elpd[sets], passed[sets] = pointwise.loo_terms(weights)
+        meter.add(weights.influence, held.copies[sets] * passed[sets])
         bar.update(int(passed[sets].sum()))
 
     with progress_bar(len(held), "Leaving out", verbose) as bar:
-        for sets, densities, is_sound, fitted_here in _first_pass(posterior, held):
-            fitted[sets], kept = fitted_here, is_sound & ~is_sole[sets]
-            leave_out(sets[kept], densities if kept.all() else densities[kept])
+        for scored, sets, first_weights in _first_pass(posterior, held, is_sole):
+            fitted[scored.sets] = scored.fitted
+            leave_out(sets, first_weights)
         if len(rest := np.flatnonzero(~passed)):
             form = _exact_form(posterior, held)
-            for chunk in _held_out_densities(posterior, form, posterior.draws, held, rest):
-                leave_out(*chunk)
+            for sets, densities in _held_out_densities(
+                posterior, form, posterior.draws, held, rest
+            ):
+                leave_out(sets, Weights.of(densities))
     if form is None:
         passed[is_sole] = False
     failed = np.flatnonzero(~passed)

@@ -15,7 +15,7 @@ from hierlearn.comparison.held_out import HeldOut
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.predictor import Matrices
 from hierlearn.engine.values import as_numbers, data
-from hierlearn.forms.clusters import incidence
+from hierlearn.forms.clusters import single
 from hierlearn.model.densities import constrain, draw, unconstrain
 from hierlearn.model.draws import Draws
 from hierlearn.model.effects import CovarianceBlock
@@ -122,7 +122,7 @@ def find_local(
 
     found: dict[int, list[LocalParameter]] = defaultdict(list)
     for number, block in enumerate(model.covariance_blocks):
-        for owner, level in pairs(incidence(block)):
+        for owner, level in pairs(single(block).incidence):
             found[owner].append(Level(block, number, level))
     for predictor in model.predictors:
         index = predictor.placed.index

@@ -53,7 +53,9 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
         by_chain = points.reshape(settings.chains, -1, form.size)
         dense = len(form.hyperparameters) + model.coordinate_count
         proposals = PROPOSALS_PER_DRAW * len(points)
-        return bridge_sample(lambda x: target.density(x)[:, 0], by_chain, dense, proposals, rng)
+        return bridge_sample(
+            lambda x: target.density(x)[:, 0], by_chain, dense, proposals, rng, settings.n_jobs
+        )
 
     def sampled(run: Run) -> tuple[Estimate, bool]:
         points, statistics = Sampler(settings, rng).run(target.density, first, run)

@@ -1,7 +1,7 @@
 """Predictive criteria from log densities, given as units by draws."""
 
 import warnings
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -28,8 +28,9 @@ class ErrorMeter:
 
     def add(self, influence: Array, copies: Array) -> None:
         """Units by draws, with a mean of zero for each unit; a unit counts `copies` times."""
-        count, influence = influence.shape[1], influence[copies > 0]
-        copies, squares = copies[copies > 0], np.einsum("us,us->u", influence, influence)
+        if not copies.all():
+            influence, copies = influence[copies > 0], copies[copies > 0]
+        count, squares = influence.shape[1], np.vecdot(influence, influence)
         self._sums[count] = self._sums.get(count, 0.0) + copies @ influence
         self._squares[count] = self._squares.get(count, 0.0) + float(copies @ squares) / count
 
@@ -49,7 +50,8 @@ class ErrorMeter:
 def log_mean_and_influence(log_values: Array) -> tuple[Array, Array]:
     """The log of each row's mean, and how far each value lies from that mean, relative to it."""
     top = log_values.max(axis=-1, keepdims=True)
-    weights = np.exp(log_values - top)
+    weights = log_values - top
+    np.exp(weights, out=weights)
     mean = weights.mean(axis=-1, keepdims=True)
     weights /= mean
     weights -= 1
@@ -58,7 +60,7 @@ def log_mean_and_influence(log_values: Array) -> tuple[Array, Array]:
 
 def effective_share(influence: Array) -> Array:
     """The share of the draws that effectively carry each mean."""
-    return np.asarray(1 / (1 + np.einsum("us,us->u", influence, influence) / influence.shape[1]))
+    return np.asarray(1 / (1 + np.vecdot(influence, influence) / influence.shape[1]))
 
 
 def waic_terms(log_densities: Array) -> tuple[Array, Array, Array]:
@@ -71,10 +73,24 @@ def waic_terms(log_densities: Array) -> tuple[Array, Array, Array]:
     return fitted - variance, variance, influence
 
 
-def loo_terms(log_densities: Array) -> tuple[Array, Array, Array]:
-    """Each unit's importance-sampled elpd, whether it passes the Pareto check, and influence."""
-    reciprocal, influence = log_mean_and_influence(-log_densities)
-    elpd, passed, share = -reciprocal, np.isfinite(reciprocal), effective_share(influence)
+class Weights(NamedTuple):
+    """Of importance sampling without each unit: its plain elpd, and the draws' effective share."""
+
+    log_densities: Array
+    elpd: Array
+    influence: Array
+    share: Array
+
+    @classmethod
+    def of(cls, log_densities: Array) -> Self:
+        reciprocal, influence = log_mean_and_influence(-log_densities)
+        return cls(log_densities, -reciprocal, influence, effective_share(influence))
+
+
+def loo_terms(weights: Weights) -> tuple[Array, Array]:
+    """Each unit's smoothed elpd, and whether it passes the Pareto check. Not for threads."""
+    log_densities, elpd, share = weights.log_densities, weights.elpd.copy(), weights.share
+    passed = np.isfinite(elpd)
     highest_k = min(1 - 1 / np.log10(log_densities.shape[1]), 0.7)
     for unit in np.flatnonzero(share < EVEN_WEIGHTS):
         try:
@@ -83,7 +99,7 @@ def loo_terms(log_densities: Array) -> tuple[Array, Array, Array]:
         except ValueError:  # too few draws, or too few distinct ones, to fit a tail
             k = np.inf
         passed[unit] = k <= highest_k
-    return elpd, passed, influence
+    return elpd, passed
 
 
 def standard_error(terms: Array, copies: Array) -> float:

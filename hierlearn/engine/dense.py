@@ -102,7 +102,9 @@ def integrate(source: int, target: int, factor: int, order: int, size: int) -> N
     noise, results = floats(source, packed + order - size), floats(target, 0)
     for j in range(size - 1, -1, -1):
         left = j & -PACK
-        later = dot(floats(factor, j * stride + left), floats(factor, order * stride + left), order - left)
+        later = dot(
+            floats(factor, j * stride + left), floats(factor, order * stride + left), order - left
+        )
         results[j + 1] = draw[j] = (noise[j] - later) / upper[j * stride + j]
     results[0] = result
 

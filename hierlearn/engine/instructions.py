@@ -13,7 +13,18 @@ import numpy as np
 
 from hierlearn.engine import normal, special
 from hierlearn.engine.memory import add_scaled, add_up, fill, floats, indices, integers
-from hierlearn.engine.packs import PACK, do_not_inline, do_not_unroll, gather, load, padded, spread, sqrt, store, where
+from hierlearn.engine.packs import (
+    PACK,
+    do_not_inline,
+    do_not_unroll,
+    gather,
+    load,
+    padded,
+    spread,
+    sqrt,
+    store,
+    where,
+)
 from hierlearn.engine.special import inlined, routine
 
 LENGTH = 5
@@ -22,9 +33,9 @@ LENGTH = 5
     SCALE_ADD, ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, CHAIN, CHAIN_ADD, SELECT,
     LESS, LESS_EQUAL, EQUAL,
     DIVIDE, POWER, LOGADDEXP, LOG_NDTR_BETWEEN,
-    EXP, LOG, LOG1P, SQRT, LOG_NDTR,
+    EXP, LOG, LOG1P, SQRT, NDTR, LOG_NDTR,
     EXPM1, LOG1MEXP, GAMMALN, ERF, ERFCX, I0E, TANH, SIN, COS, ARCTAN, FLOOR,
-) = ALL = range(42)  # fmt: skip
+) = ALL = range(43)  # fmt: skip
 STORES = (WRITE, WRITE_ONE, SCATTER)
 REGISTERS = dict.fromkeys(ALL[EXP:], 2)
 REGISTERS |= {DIVIDE: 3, POWER: 3, LOGADDEXP: 3, LOG_NDTR_BETWEEN: 5}
@@ -81,7 +92,9 @@ def _function(op: int, result: int, width: int, x: Any, y: Any, count: int) -> N
 def _rare_function(op: int, result: int, width: int, x: Any, y: Any, count: int) -> None:
     do_not_inline()
     out, by_x, by_y = floats(result, 0), floats(result, width), floats(result, 2 * width)
-    if op == LOG_NDTR:
+    if op == NDTR:
+        normal.ndtr(out, by_x, x, count)
+    elif op == LOG_NDTR:
         normal.log_ndtr(out, by_x, x, count)
     elif op == LOG_NDTR_BETWEEN:
         near, far = floats(result, 3 * width), floats(result, 4 * width)
@@ -126,7 +139,9 @@ def _execute(code: int, length: int, work: int, bank: int, width: int, start: in
                 store(out, i, load(x, i) * load(floats(b, start), i) + load(z, i))
         elif op == AFFINE:
             for i in range(0, n, PACK):
-                store(out, i, spread(special.from_bits(b)) * load(x, i) + spread(special.from_bits(c)))
+                store(
+                    out, i, spread(special.from_bits(b)) * load(x, i) + spread(special.from_bits(c))
+                )
         elif op == CHAIN:
             # A branch that was not taken may have a NaN derivative; its adjoint is 0 and stays so.
             for i in range(0, n, PACK):
@@ -179,7 +194,7 @@ def _execute(code: int, length: int, work: int, bank: int, width: int, start: in
                 store(out, i, where(left < right, below, where(left == right, level, zero)))
         else:
             count = n if n == 1 else padded(n)
-            if op == EXP or op == LOG or op == LOG1P or op == LOGADDEXP:
+            if op in (EXP, LOG, LOG1P, LOGADDEXP):
                 _function(op, result, width, x, y, count)
             else:
                 _rare_function(op, result, width, x, y, count)

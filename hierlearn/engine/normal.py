@@ -91,6 +91,16 @@ def _mills(x: float) -> float:
 
 
 @routine
+def ndtr(out: Any, slope: Any, x: Any, count: int) -> None:
+    """Phi(x), and its derivative. Without tables, its loops vectorise."""
+    for i in range(count):
+        slope[i] = exp(-0.5 * x[i] * x[i])
+    for i in range(count):
+        tail = _mills(x[i]) * slope[i]
+        out[i], slope[i] = tail if x[i] < 0 else 1 - tail, PEAK * slope[i]
+
+
+@routine
 def erfcx(x: float) -> tuple[float, float]:
     """exp(x^2) erfc(x), and its derivative."""
     value = 2 * _mills(x * math.sqrt(2))

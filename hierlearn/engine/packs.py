@@ -19,7 +19,7 @@ _NUMBER, _WHOLE = ir.DoubleType(), ir.IntType(64)
 _NUMBERS, _PLACES = ir.VectorType(_NUMBER, PACK), ir.VectorType(ir.IntType(32), PACK)
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class _Vector(types.Type):
     def __init__(self, item: Any) -> None:
         self.item = item
         super().__init__(f"hierlearn.pack({item})")

@@ -11,7 +11,15 @@ from hierlearn.arrays import Array
 from hierlearn.engine import ascent
 from hierlearn.engine.assembler import WHOLE, Code
 from hierlearn.engine.dense import room_to_integrate
-from hierlearn.engine.machine import CALL, INTEGRAL, LANES, PRODUCT, RECORD_LENGTH, from_python, machine
+from hierlearn.engine.machine import (
+    CALL,
+    INTEGRAL,
+    LANES,
+    PRODUCT,
+    RECORD_LENGTH,
+    from_python,
+    machine,
+)
 from hierlearn.engine.packs import PACK, padded
 from hierlearn.engine.tightening import tighten
 from hierlearn.engine.values import Operand, Value, concatenate
@@ -74,7 +82,12 @@ class Program:
         rows[ascent.POINT], rows[ascent.SCALES] = start, scales
         buffer = np.zeros(2 * self.size + self.result_size + PACK)
         fields = [machine().evaluate.address, self.address, memory.ctypes.data, offsets.ctypes.data]
-        fields += [len(offsets), buffer.ctypes.data, iterations, np.float64(tolerance).view(np.int64)]
+        fields += [
+            len(offsets),
+            buffer.ctypes.data,
+            iterations,
+            np.float64(tolerance).view(np.int64),
+        ]
         task = np.array(fields, dtype=np.int64)
         from_python(machine().climb)(task.ctypes.data, self.size, 0, 0, 0)
         return rows[ascent.POINT].copy()
@@ -226,7 +239,9 @@ class _Plan:
         lines, registers = code.lines, code.registers
         if lanes >= WORTH_TIGHTENING:
             lines, ahead, registers = tighten(lines, ahead)
-        width = min(padded(lanes), max(NARROWEST, min(WIDEST, BLOCK_BUDGET // registers // 16 * 16)))
+        width = min(
+            padded(lanes), max(NARROWEST, min(WIDEST, BLOCK_BUDGET // registers // 16 * 16))
+        )
         block = registers * width
         address = self.address(np.array(lines, dtype=np.int64).ravel())
         self._passing = max(self._passing, block * (not kept))

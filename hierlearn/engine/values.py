@@ -81,6 +81,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "expm1": np.expm1,
     "log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     "sqrt": np.sqrt,
+    "ndtr": special.ndtr,
     "log_ndtr": special.log_ndtr,
     "power": np.power,
     "gammaln": special.gammaln,

@@ -13,14 +13,14 @@ type Terms = Callable[..., Sequence[Operand]]
 
 
 def normal_cdf(z: Operand) -> Operand:
-    return apply("exp", apply("log_ndtr", z))
+    return apply("ndtr", z)
 
 
 def averages(terms: Terms, *columns: Array) -> Array:
     """Terms by rows. The arguments of `terms` are each rows by draws, or a number for each row."""
     columns = tuple(x if x.ndim == 2 else x[:, None] for x in columns)
-    program = _program(terms, tuple(x.shape[1] for x in columns))
-    return program(np.concatenate(columns, axis=1)).T
+    widths = tuple(x.shape[1] for x in columns)
+    return np.asarray(_program(terms, widths)(np.concatenate(columns, axis=1)).T / max(widths))
 
 
 @lru_cache(maxsize=64)
@@ -28,5 +28,5 @@ def _program(terms: Terms, widths: tuple[int, ...]) -> Program:
     source, draws = inputs(sum(widths)), max(widths)
     ends = np.cumsum(widths).tolist()
     each = terms(*(segment(source, end - n, n) for end, n in zip(ends, widths, strict=True)))
-    parts = [(np.full(draws, place), term / draws) for place, term in enumerate(each)]
+    parts = [(np.full(draws, place), term) for place, term in enumerate(each)]
     return Program(source, assemble(len(parts), parts))

@@ -59,12 +59,17 @@ def _bracketed(cdf: Cdf, probability: float, start: Array, scale: Array, rows: A
 
 
 def _normal_series(mean: Operand, sd: Operand, value: Operand) -> list[Operand]:
-    """The CDF's Taylor coefficients up to the cubic one, and the size of what follows."""
+    """The CDF, multiples of its first three derivatives, and the size of what follows."""
     inverse = 1.0 / sd
     z, square = (value - mean) * inverse, inverse * inverse
-    density = apply("exp", z * z * -0.5 - HALF_LOG_TWO_PI) * inverse
-    bends = [density * z * inverse * -0.5, density * (z * z - 1.0) * square / 6.0]
-    return [normal_cdf(z), density, *bends, square * square]
+    pull, density = z * inverse, apply("exp", z * z * -0.5) * inverse
+    return [
+        normal_cdf(z),
+        density,
+        density * pull,
+        density * (pull * pull - square),
+        square * square,
+    ]
 
 
 def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
@@ -77,7 +82,8 @@ def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
     for _ in range(CUBIC_STEPS):
         below, slope, second, third, sharpness = averages(_normal_series, mean, sd, found[rows])
         with np.errstate(all="ignore"):
-            move, second, third = (probability - below) / slope, second / slope, third / slope
+            move = (probability - below) / slope * np.exp(HALF_LOG_TWO_PI)
+            second, third = second / slope / -2, third / slope / 6
             found[rows] += move * (1 - move * (second - move * (2 * second**2 - third)))
             unsure = ~(np.abs(move) <= CUBIC_REACH * np.minimum(sharpness**-0.25, scale[rows]))
         rows, mean, sd = rows[unsure], mean[unsure], sd[unsure]

@@ -17,7 +17,7 @@ class ClusterCurvature:
     """Its vectors follow the cluster's flattened positions, which `selection` takes from all.
 
     `information` (components, width, width) lies within the components and `between` joins them.
-    Effects are `whitening` @ variates, whose posterior `precision` is the identity but for the
+    Effects are `whitening` @ variates, whose posterior precision is the identity but for the
     latter.
     """
 
@@ -40,22 +40,26 @@ class ClusterCurvature:
         order = np.arange(size).reshape(cluster.positions.shape).T
         entries = np.reshape(np.broadcast_arrays(order[:, :, None], order[:, None, :]), (2, -1))
         self.whitening = sparse.csr_array(((prior_root @ self._inverse_root).ravel(), entries))
-        self.precision = sparse.eye_array(size) + self.whitening.T @ self.between @ self.whitening
+
+    def times_precision(self, columns: Any) -> Any:
+        return columns + self.whitening.T @ (self.between @ (self.whitening @ columns))
 
     @property
     def ties(self) -> Any:
         """Strictly lower triangular, so that x - ties @ x, which undoes `between`, keeps volume."""
         if self.between.nnz > MOST_TIES * self.between.shape[0]:
             return sparse.csr_array(self.between.shape)
-        return sparse.tril(self.precision, -1)
+        return sparse.tril(self.whitening.T @ self.between @ self.whitening, -1)
 
     def solve(self, columns: Array) -> Array:
-        """The inverse of the `precision` times each column, to a few digits."""
+        """The inverse of the precision times each column, to a few digits."""
         if not (self.between.nnz and columns.size):
             return columns
         sizes = np.linalg.norm(columns, axis=0) + 1e-150
         each: Any = LinearOperator(
-            (columns.size,) * 2, lambda x: self.precision @ x.reshape(columns.shape), dtype=float
+            (columns.size,) * 2,
+            lambda x: self.times_precision(x.reshape(columns.shape)),
+            dtype=float,
         )
         found = cg(each, (columns / sizes).ravel(), rtol=1e-4, maxiter=50)[0]
         return np.asarray(found.reshape(columns.shape) * sizes)
@@ -65,7 +69,7 @@ class ClusterCurvature:
         shared = self.whitening.T @ shared
         span = np.linalg.qr(self.solve(shared))[0]
         explained = span.T @ shared
-        left, turn = np.linalg.eigh(span.T @ (self.precision @ span) - explained @ explained.T)
+        left, turn = np.linalg.eigh(span.T @ self.times_precision(span) - explained @ explained.T)
         vectors = span @ turn
         split = vectors.reshape(len(self.prior_root), len(self.information), -1)
         # The prior's precision along each direction, by column. None is wider than that allows.

@@ -61,12 +61,14 @@ class Cluster:
     @cached_property
     def incidence(self) -> Any:
         """Sparse units by components: where a unit has rows."""
-        identity = sparse.eye_array(self.components, format="csr")
-        parts = [
-            incidence(block) @ identity[components]
-            for block, components in zip(self.members, self.component_of, strict=True)
-        ]
-        return sum(parts[1:], parts[0])
+        units, components = [], []
+        for block, component_of in zip(self.members, self.component_of, strict=True):
+            for effects in block.members:
+                index = effects.predictor.placed.index
+                units.append(np.nonzero(index >= 0)[0])
+                components.append(component_of[effects.codes[index[index >= 0]]])
+        places = np.concatenate(units), np.concatenate(components)
+        return sparse.csr_array((np.ones(len(places[0])), places), (len(index), self.components))
 
     @property
     def of_rows(self) -> Array:
@@ -125,27 +127,15 @@ def single(block: CovarianceBlock) -> Cluster:
     return Cluster((block,), (np.arange(levels),), levels)
 
 
-def incidence(block: CovarianceBlock) -> Any:
-    """Sparse units by levels: where a unit has rows."""
-    parts = []
-    for effects in block.members:
-        index = effects.predictor.placed.index
-        units, levels = np.nonzero(index >= 0)[0], effects.codes[index[index >= 0]]
-        shape = (len(index), len(block.grouping))
-        parts.append(sparse.csr_array((np.ones(len(units)), (units, levels)), shape))
-    return sum(parts[1:], parts[0])
-
-
 def find_clusters(model: Model, widest_nested: int = WIDEST_MERGED) -> list[Cluster]:
     """Merge blocks whose groups are the same, or nested, while the result stays narrow."""
-    clusters = [single(block) for block in model.covariance_blocks]
-    if len(clusters) < 2:
-        return clusters
+    return merged(list(map(single, model.covariance_blocks)), widest_nested)
+
+
+def merged(clusters: list[Cluster], widest_nested: int = WIDEST_MERGED) -> list[Cluster]:
+    """As `find_clusters`, from clusters that may have been merged less widely."""
     refused = set()
-    while True:
-        untried = [pair for pair in combinations(clusters, 2) if pair not in refused]
-        if not untried:
-            return clusters
+    while untried := [pair for pair in combinations(clusters, 2) if pair not in refused]:
         # Those on the same groups first, or nested ones could use up the width and part them.
         first, second = pair = min(untried, key=lambda x: x[0].components != x[1].components)
         refused.add(pair)
@@ -153,26 +143,25 @@ def find_clusters(model: Model, widest_nested: int = WIDEST_MERGED) -> list[Clus
         widest = WIDEST_MERGED if fewer == more else min(widest_nested, WIDEST_MERGED)
         if first.width + second.width > widest:
             continue
-        shared = (first.incidence.T @ second.incidence).tocoo()
-        size = first.components + second.components
-        links = sparse.coo_array(
-            (shared.data, (shared.row, shared.col + first.components)), (size, size)
-        )
-        components, merged_into = connected_components(links, directed=False)
-        merged = Cluster(
-            first.members + second.members,
-            (
-                *(merged_into[x] for x in first.component_of),
-                *(merged_into[first.components + x] for x in second.component_of),
-            ),
-            components,
-        )
-        if fewer <= components <= more and merged.width <= widest:
-            clusters = [
-                merged if cluster is first else cluster
-                for cluster in clusters
-                if cluster is not second
-            ]
+        both = _joined(first, second)
+        if fewer <= both.components <= more and both.width <= widest:
+            clusters = [both if x is first else x for x in clusters if x is not second]
+    return clusters
+
+
+def _joined(first: Cluster, second: Cluster) -> Cluster:
+    """Components that share a unit become one."""
+    shared = (first.incidence.T @ second.incidence).tocoo()
+    size = first.components + second.components
+    links = sparse.coo_array(
+        (shared.data, (shared.row, shared.col + first.components)), (size, size)
+    )
+    components, merged_into = connected_components(links, directed=False)
+    component_of = (
+        *(merged_into[x] for x in first.component_of),
+        *(merged_into[first.components + x] for x in second.component_of),
+    )
+    return Cluster(first.members + second.members, component_of, components)
 
 
 class Nesting(NamedTuple):

@@ -5,6 +5,7 @@ What the eliminated cluster leaves goes through one dense Cholesky decomposition
 
 from copy import copy
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from hierlearn.engine.values import (
     segment,
 )
 from hierlearn.forms.batched import log_determinant, solve_lower
-from hierlearn.forms.clusters import find_clusters, single
+from hierlearn.forms.clusters import Cluster, merged, single
 from hierlearn.forms.cross_products import CrossProducts, Elimination
 from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.optimisation import find_mode
@@ -52,7 +53,9 @@ def _schur_terms(against: Array, pattern_of: Array) -> Any:
     for size in np.unique(counts):
         chosen = np.flatnonzero(counts == size)
         met = np.argsort(~is_met[chosen], kind="stable")[:, : is_met[chosen].sum(axis=1).max()]
-        by_pattern = against[:, components[starts[chosen, None] + np.arange(size), None], met[:, None]]
+        by_pattern = against[
+            :, components[starts[chosen, None] + np.arange(size), None], met[:, None]
+        ]
         later, earlier = np.tril_indices(met.shape[1])
         places = _packed(met[:, later], met[:, earlier])
         for place, (a, b) in enumerate(zip(*np.tril_indices(width), strict=True)):
@@ -62,27 +65,43 @@ def _schur_terms(against: Array, pattern_of: Array) -> Any:
             column = place * len(counts) + chosen[pattern]
             parts.append((outer[pattern, entry], places[pattern, entry], column))
     values, *positions = map(np.concatenate, zip(*parts, strict=True))
-    return sparse.coo_array((values, positions), (_packed(order, 0), _packed(width, 0) * len(counts)))
+    return sparse.coo_array(
+        (values, positions), (_packed(order, 0), _packed(width, 0) * len(counts))
+    )
+
+
+def _order(model: Model, eliminated: Cluster | None) -> int:
+    inside = int((eliminated.positions >= 0).sum()) if eliminated else 0
+    return model.effect_count - inside + model.coordinate_count + 1
+
+
+def _dense_cost(order: int) -> float:
+    return order**3 / 30 + 3 * order**2
 
 
 def _cost(model: Model, elimination: Elimination | None) -> float:
     """Roughly the nanoseconds that a gradient takes."""
-    order, rest = model.effect_count + model.coordinate_count + 1, 0.0
-    if elimination:
-        cluster, (width, _, patterns) = elimination.cluster, elimination.patterns.shape
-        order -= int((cluster.positions >= 0).sum())
-        met = cluster.effects_met(model, elimination.pattern_of) + model.coordinate_count + 1
-        entries = min(4 * int(met @ met), patterns * order**2)
-        rest = (2 * width**3 + 10) * (patterns + 12) + entries * width * (width + 1) / 16
-    return order**3 / 30 + 3 * order**2 + rest
+    if elimination is None:
+        return _dense_cost(_order(model, None))
+    order, (width, _, patterns) = _order(model, elimination.cluster), elimination.patterns.shape
+    met = (
+        elimination.cluster.effects_met(model, elimination.pattern_of) + model.coordinate_count + 1
+    )
+    entries = min(4 * int(met @ met), patterns * order**2) * width * (width + 1)
+    return _dense_cost(order) + (2 * width**3 + 10) * (patterns + 12) + entries / 16
 
 
-def cheapest_elimination(model: Model) -> tuple[Elimination | None, float]:
-    """Which cluster to eliminate, and what a gradient then costs."""
-    merged = [cluster for cluster in find_clusters(model) if len(cluster.members) > 1]
-    options = [Elimination.of(model, c) for c in [*map(single, model.covariance_blocks), *merged]]
-    best = min([None, *options], key=lambda option: _cost(model, option))
-    return best, _cost(model, best)
+def cheapest_elimination(
+    model: Model, clusters: list[Cluster], allowed: float
+) -> tuple[Elimination | None, float]:
+    """Which cluster to eliminate, and what a gradient then costs, if that can be within bounds."""
+    wider = [cluster for cluster in merged(clusters) if len(cluster.members) > 1]
+    options = [
+        Elimination.of(model, cluster)
+        for cluster in [*map(single, model.covariance_blocks), *wider]
+        if _dense_cost(_order(model, cluster)) <= allowed
+    ]
+    return min(((x, _cost(model, x)) for x in [None, *options]), key=itemgetter(1))
 
 
 class Collapsed(Form):

@@ -146,7 +146,7 @@ class _Quadratic:
             values, vectors = np.linalg.eigh(lessened)
             self.relief = np.hstack([self.relief, crossed.T @ (vectors * np.sqrt(values.clip(0)))])
         taken = white.T @ by_effect
-        self.among = self.among - taken - taken.T + by_effect.T @ own.precision @ by_effect
+        self.among = self.among - taken - taken.T + by_effect.T @ own.times_precision(by_effect)
 
 
 class _Parents:

@@ -58,7 +58,9 @@ def find_modes(
     return _with_mass(form, peaks, rng, n_jobs) if len(peaks) > 1 else ([form], False)
 
 
-def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator, n_jobs: int | None) -> tuple[list[Form], bool]:
+def _with_mass(
+    form: Form, peaks: list[Peak], rng: np.random.Generator, n_jobs: int | None
+) -> tuple[list[Form], bool]:
     """The first peak is nearest the form's mode. Heights mislead until forms are fitted there."""
     variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
     ceilings = form.ceilings(np.array([point for _, point in peaks]))
@@ -75,7 +77,9 @@ def _with_mass(form: Form, peaks: list[Peak], rng: np.random.Generator, n_jobs: 
                 return _log_mass(moved, variates), peak[1], moved
         return -np.inf, peak[1], form
 
-    weighed = in_threads(weigh, nlargest(count, compress(peaks, ~is_hopeless), itemgetter(0)), n_jobs)
+    weighed = in_threads(
+        weigh, nlargest(count, compress(peaks, ~is_hopeless), itemgetter(0)), n_jobs
+    )
     found = sorted((each for each in weighed if np.isfinite(each[0])), key=lambda each: -each[0])
     found = [each for each in found if each[0] >= found[0][0] - NEGLIGIBLE]
     if not found:

@@ -19,13 +19,14 @@ from hierlearn.engine.values import (
     product,
     take,
 )
-from hierlearn.forms.clusters import Cluster, find_clusters
+from hierlearn.forms.clusters import Cluster
 from hierlearn.forms.cross_products import CrossProducts, Elimination
 from hierlearn.forms.joint import Joint
 from hierlearn.model.model import Model, Scales
 
 # With fewer, the intercept's spread would follow the cluster's uncertain SD into a funnel.
 FEWEST_COMPONENTS = 60
+DENSE_SPEED_UP = 50  # for each multiplication
 
 
 def largest_cluster(clusters: list[Cluster]) -> Cluster | None:
@@ -45,8 +46,8 @@ def partial_cost(model: Model, largest: Cluster | None) -> float:
 class PartlyCollapsed(Joint):
     """The eliminated effects keep their places in a joint point, but nothing reads them."""
 
-    def __init__(self, model: Model) -> None:
-        clusters = find_clusters(model, widest_nested=0)
+    def __init__(self, model: Model, clusters: list[Cluster]) -> None:
+        """No cluster may hold nested blocks."""
         largest = largest_cluster(clusters)
         self.elimination = Elimination.of(model, largest) if largest else None
         self.products = CrossProducts(model, self.elimination)
@@ -116,9 +117,18 @@ class PartlyCollapsed(Joint):
                 [sparse.diags_array(as_numbers(x, shape)) for x in row] for row in cluster_root.T
             ]
             white = sparse.block_array(blocks, format="csr") @ products.inside_outside
-            among = among - white.T @ white * precision
+            among = among - _gram(white) * precision
         placing = sparse.eye_array(self.model.effect_count, format="csr")[products.outside]
         return (placing.T @ among @ placing * precision).tocsr()
+
+
+def _gram(matrix: Any) -> Any:
+    """Of a sparse matrix. Crossed factors can fill it, and then a dense product is far quicker."""
+    sparse_work = float((np.diff(matrix.indptr).astype(float) ** 2).sum())
+    if DENSE_SPEED_UP * sparse_work < matrix.shape[0] * matrix.shape[1] ** 2:
+        return matrix.T @ matrix
+    dense = matrix.toarray()
+    return sparse.csr_array(dense.T @ dense)
 
 
 def _absorbed(model: Model, fixed: Array, outside: Array) -> Array:

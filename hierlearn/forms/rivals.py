@@ -79,7 +79,7 @@ def _rival_scales(model: Model) -> Iterator[list[list[str | float]]]:
         slopes, fixed = {term: term.slopes.T for term in terms}, predictor.columns
         scales = {x: model.covariance_blocks[x.covariance_number].covariance.scales for x in terms}
         inverse = np.linalg.pinv(fixed.T @ fixed, hermitian=True)
-        for column in _shared_columns(predictor, slopes):
+        for column in _distinct(_shared_columns(predictor, slopes)):
             left = column - fixed @ (inverse @ (column @ fixed))
             if trials @ left**2 > LACKING * (trials @ column**2):
                 yield [
@@ -90,6 +90,14 @@ def _rival_scales(model: Model) -> Iterator[list[list[str | float]]]:
                     ]
                     for term in terms
                 ]
+
+
+def _distinct(columns: Iterator[Array]) -> Iterator[Array]:
+    seen = set()
+    for column in columns:
+        if (key := hash(column.tobytes())) not in seen:
+            seen.add(key)
+            yield column
 
 
 def _shared_columns(predictor: Predictor, slopes: dict[Effects, Array]) -> Iterator[Array]:

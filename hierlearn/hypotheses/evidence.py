@@ -10,7 +10,7 @@ import numpy as np
 
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.forms.choice import choose_form, collapsed_form
+from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import may_have_modes
 from hierlearn.forms.rivals import rival_modes
 from hierlearn.hypotheses.integral import integrate
@@ -23,6 +23,8 @@ from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.sampler import Sampler
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
+
+GRADIENTS_IN_AN_INTEGRAL = 3000  # or points without a gradient that take as long
 
 
 class Evidence(NamedTuple):
@@ -47,8 +49,7 @@ def evidence(
         nothing = Draws.from_reported(model, 1, {}, model.coefficients(np.empty((0, 1))), [])
         marginal = MarginalLikelihood(log_likelihood(model, nothing), 0.0)
         return Evidence(model, marginal, lambda: nothing, math.inf)
-    # With few points to weigh, even a costly collapsed form beats the search for a latent one.
-    form = collapsed_form(model) or choose_form(model)
+    form = choose_form(model, gradients=GRADIENTS_IN_AN_INTEGRAL)
     settings = replace(settings, seed=seed, verbose=False)
     if not form.size or may_have_modes(form):  # only a fit looks for those
         return Evidence.of(sample_posterior(model, settings, form))

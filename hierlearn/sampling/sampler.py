@@ -85,7 +85,7 @@ class Sampler:
     def doubled(self, start: Start, run: nuts.Run, last: Posterior) -> Posterior:
         """The run that made `last` again, with every second draw of the two."""
         draws, statistics = self.sample(start, run)
-        places = np.hstack(np.arange(2 * draws.count).reshape(2, run.chains, -1))[:, 1::2]
+        places = np.hstack([*np.arange(2 * draws.count).reshape(2, run.chains, -1)])[:, 1::2]
         both = {name: np.hstack([last.statistics[name], x]) for name, x in statistics.items()}
         return self._judged(
             start,

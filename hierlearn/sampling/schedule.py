@@ -105,7 +105,7 @@ def _is_long(run: nuts.Run) -> bool:
 
 
 def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | None:
-    """At its longest. It may be longer after slow mixing, and has smaller steps after a divergence."""
+    """Room for longer chains after slow mixing, and smaller steps after a divergence."""
     found, is_free = first.diagnostics, first.settings.target_accept is None
     diverged = is_free and found.divergences > 0
     spent = nuts.work(density, first.statistics["n_steps"])
