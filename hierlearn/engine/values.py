@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import sparse, special
 
 from hierlearn.arrays import Array
 
@@ -208,6 +208,8 @@ def _elementwise(op: str, operands: tuple[Operand, ...], constant: Any = None) -
 def _without_exponential(op: str, *operands: Any) -> Operand | None:
     """A log or a sign of what would overflow, or round to 0 or 1. PyMC's densities rely on this."""
     inner, scale, shift = operands[-1], 1.0, 0.0
+    if op == "less" and inner == 0 and operands[0].op == "exp":
+        return 0.0
     if op not in ("log", "log1p", "less", "less_equal") or not isinstance(inner, Value):
         return None
     while inner.op == "affine":
@@ -307,6 +309,12 @@ def segment(value: Operand, start: int, size: int) -> Operand:
     return take(value, np.arange(start, start + size))
 
 
+def _is_mostly_zero(vector: Any) -> bool:
+    """Then it is quicker to work on its parts, and never to assemble it."""
+    is_assembled = isinstance(vector, Value) and vector.op == "assemble"
+    return is_assembled and 2 * sum(put.size for put in vector.operands) < vector.size
+
+
 def assemble(size: int, parts: Iterable[tuple[ArrayLike, Operand]]) -> Value:
     """A vector of zeros to which each part is added at its positions."""
     puts = []
@@ -314,7 +322,11 @@ def assemble(size: int, parts: Iterable[tuple[ArrayLike, Operand]]) -> Value:
         count = np.size(index)
         if isinstance(part, Value) and part.size not in (1, count):
             raise ValueError(f"Cannot put {part.size} numbers at {count} positions.")
-        if count and (isinstance(part, Value) or part):
+        if _is_mostly_zero(part):
+            for put in part.operands:
+                places = _encode(np.ravel(index)[positions(put)], size)
+                puts.append(Value("put", put.operands, put.size, places))
+        elif count and (isinstance(part, Value) or part):
             puts.append(Value("put", (part,), count, _encode(index, size)))
     return Value("assemble", tuple(puts), size)
 
@@ -343,6 +355,12 @@ def product(matrix: Any, vector: Operand) -> Operand:
         return data(matrix.sum(axis=1)) * vector
     if matrix.shape[1] != vector.size:
         raise ValueError(f"Cannot multiply shapes {matrix.shape} and {vector.size}.")
+    if _is_mostly_zero(vector):
+        matrix = matrix.tocsr() if sparse.issparse(matrix) else matrix
+        puts: Any = vector.operands
+        return sum((product(matrix[:, positions(put)], put.operands[0]) for put in puts), 0.0)
+    if vector.op == "data":
+        return data(matrix @ vector.constant)
     return Value("product", (vector,), matrix.shape[0], matrix)
 
 

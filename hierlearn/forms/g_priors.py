@@ -1,6 +1,8 @@
 """The coefficients' prior with each g integrated out, which leaves Student's t for its term."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,12 @@ from scipy.special import gammaln
 
 from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
+from hierlearn.design.rank import root_mean_squares, singular_values
 from hierlearn.engine.values import Operand, Summand, apply, assemble, concatenate, data, take
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
+
+EXACTLY_UNSEEN, MOST_UNSEEN, GIBBS_SWEEPS = 1e-12, 10, 20
 
 
 class GPriors:
@@ -44,15 +49,54 @@ class GPriors:
             (float(constant.sum() - HALF_LOG_TWO_PI * len(self.places)), 1),
         ]
 
-    def draw(self, draws: Draws, rng: np.random.Generator) -> dict[str, Array]:
-        """Each g, given the other parameters."""
-        spreads = self.scales(draws.hyperparameters).spreads
-        squares = np.zeros((len(self.names), draws.count))
-        np.add.at(squares, self.terms, draws.coordinates(self.model)[self.places] ** 2)
-        shapes = self.alpha + self.widths / 2
-        return {
-            name: (beta + square / spreads[number] ** 2 / 2) / rng.gamma(shape, size=draws.count)
-            for name, number, square, shape, beta in zip(
-                self.names, self.numbers, squares, shapes, self.beta, strict=True
+    @cached_property
+    def _unseen(self) -> Array:
+        """As rows over the `places`, the directions that no row notices, if they are few."""
+        found = [np.empty((0, self.model.coordinate_count))]
+        for predictor, span in self.model.coordinate_spans():
+            has_g = np.isin(np.arange(span.start, span.stop), self.places)
+            if has_g.sum() < 2 or not predictor.undetermined.size:
+                continue
+            columns = predictor.columns[:, has_g]  # rows without trials may act on later ones
+            shares = np.full(len(columns), 1 / len(columns))
+            sizes = root_mean_squares(columns, shares)
+            sizes[sizes == 0] = 1.0
+            values, vectors = singular_values(columns, shares, sizes)
+            directions = vectors[values < EXACTLY_UNSEEN] / sizes
+            found.append(directions @ np.eye(found[0].shape[1])[span][has_g])
+        unseen = np.vstack(found)[:, self.places]
+        return unseen if len(unseen) <= MOST_UNSEEN else unseen[:0]
+
+    def completed(self, draws: Draws, rng: np.random.Generator) -> Draws:
+        """With each g drawn given the other parameters.
+
+        Where columns are collinear, either's Cauchy prior may take their effect, and chains change
+        over slowly. So Gibbs steps, which need no data, move each draw on in those directions.
+        """
+        if not self.names:
+            return draws
+        spreads, coordinates = (
+            self.scales(draws.hyperparameters).spreads,
+            draws.coordinates(self.model),
+        )
+        units = np.array([np.broadcast_to(spreads[k] ** 2, draws.count) for k in self.numbers])
+        chosen, starts = coordinates[self.places], self.widths.cumsum() - self.widths
+
+        def draw_gs() -> Array:
+            rates = self.beta[:, None] + np.add.reduceat(chosen**2, starts) / units / 2
+            return np.asarray(
+                rates / rng.gamma((self.alpha + self.widths / 2)[:, None], size=units.shape)
             )
-        }
+
+        gs = draw_gs()
+        if self._unseen.size:
+            for _ in range(GIBBS_SWEEPS):
+                precisions = (1 / (gs * units))[self.terms]
+                for direction in self._unseen:
+                    along, pull = direction**2 @ precisions, direction @ (precisions * chosen)
+                    chosen += np.outer(direction, rng.normal(-pull / along, along**-0.5))
+                gs = draw_gs()
+            coordinates[self.places] = chosen
+            draws = replace(draws, coefficients=self.model.coefficients(coordinates))
+        named = dict(zip(self.names, gs, strict=True))
+        return replace(draws, hyperparameters=draws.hyperparameters | named)

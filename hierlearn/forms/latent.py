@@ -7,7 +7,6 @@ effects' mean into the intercept. Nested effects come last, given all of these. 
 variables with its Jacobian: a poor approximation makes sampling slower, never wrong.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -247,9 +246,7 @@ class Latent(Form):
         return State(terms, values, coordinates, effects, joint)
 
     def expand(self, points: Array, rng: np.random.Generator, n_jobs: int | None = 1) -> Draws:
-        draws = super().expand(points, rng, n_jobs)
-        gs = self.joint.g_priors.draw(draws, rng)
-        return replace(draws, hyperparameters=draws.hyperparameters | gs)
+        return self.joint.g_priors.completed(super().expand(points, rng, n_jobs), rng)
 
     @cached_property
     def density(self) -> Program:

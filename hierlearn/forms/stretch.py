@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from hierlearn.arrays import Array, spaced
+from hierlearn.engine.program import Program
 from hierlearn.engine.values import Operand, data, product
 from hierlearn.forms.optimisation import Smoothed
 
@@ -13,6 +14,7 @@ MOST_COORDINATES = 1500  # beyond, only the leading ones and what they are tied 
 MOST_LEADING = 60
 MISFIT_WORTH_ALL = 0.08  # the mean squared difference of the curvature's eigenvalues from 1
 PRECISIONS_LEFT_ALONE, PRECISION_BOUNDS = (0.7, 1.5), (0.04, 100.0)
+TYPICAL_POINTS, STIFF = 64, 1.5
 FLOOR = 0.01  # added to variances, so that a direction which no draw explores stays as it is
 
 
@@ -34,7 +36,11 @@ class Stretch:
         if points is None:
             curvature = _bent(guide, basis) @ basis.T
             values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-            values = np.abs(values).clip(*PRECISION_BOUNDS)
+            values = np.abs(values)
+            if (is_wide := values < PRECISIONS_LEFT_ALONE[0]).any():
+                typical = _typical_curvatures(guide.density, vectors[:, is_wide].T @ basis)
+                values[is_wide] = np.where(typical > STIFF, typical, values[is_wide])
+            values = values.clip(*PRECISION_BOUNDS)
         else:
             points = spaced(points)
             gradients = np.nan_to_num(guide.density.gradient(points)[1], posinf=0, neginf=0)
@@ -56,6 +62,13 @@ def _bent(guide: Smoothed, vectors: Array) -> Array:
     """The curvature times each vector. Differences across a whole SD average over any kinks."""
     gradients = guide.gradient(np.stack([-vectors, vectors]))[1]
     return np.asarray(np.nan_to_num((gradients[0] - gradients[1]) / 2, posinf=0, neginf=0))
+
+
+def _typical_curvatures(density: Program, directions: Array) -> Array:
+    """The root mean square slopes under a standard normal, where a Cauchy prior bends both ways."""
+    points = np.random.default_rng(0).standard_normal((TYPICAL_POINTS, density.size))
+    slopes = np.nan_to_num(density.gradient(points)[1], posinf=0, neginf=0) @ directions.T
+    return np.asarray(slopes.std(axis=0))
 
 
 def _basis(guide: Smoothed, leading: int) -> Array:
