@@ -113,33 +113,88 @@ def test_random_programs_match_numpy_in_value_and_gradient(case):
     np.testing.assert_allclose(gradient, jacobian(expected, point, 1e-6), rtol=1e-5, atol=1e-6)
 
 
-def test_gaussian_integral_matches_dense_algebra():
-    rng = np.random.default_rng(SEED)
-    root = rng.normal(size=(20, 7))
-    lower = np.tril_indices(7)
-    point = np.concatenate([(root.T @ root)[lower], rng.normal(size=2)])
+@pytest.mark.parametrize(("size", "given"), [(1, 1), (5, 2), (7, 1), (8, 1), (7, 3), (19, 2)])
+def test_gaussian_integral_matches_dense_algebra(size, given):
+    rng, order = np.random.default_rng(SEED), size + given
+    root, lower = rng.normal(size=(3 * order, order)), np.tril_indices(order)
+    point, packed = np.concatenate([(root.T @ root)[lower], rng.normal(size=given)]), len(lower[0])
 
     def expected(x):
-        matrix = np.zeros((7, 7))
-        matrix[lower] = x[:28]
+        matrix = np.zeros((order, order))
+        matrix[lower] = x[:packed]
         matrix += np.tril(matrix, -1).T
-        mean = -np.linalg.solve(matrix[:5, :5], matrix[:5, 5:] @ x[28:])
-        whole = np.append(mean, x[28:])
-        return (
-            -(np.linalg.slogdet(matrix[:5, :5])[1] + whole @ matrix @ whole) / 2,
-            mean,
-            matrix[:5, :5],
-        )
+        inner = matrix[:size, :size]
+        mean = -np.linalg.solve(inner, matrix[:size, size:] @ x[packed:])
+        whole = np.append(mean, x[packed:])
+        return -(np.linalg.slogdet(inner)[1] + whole @ matrix @ whole) / 2, mean, inner
 
-    x = v.inputs(35)
-    arguments = (v.segment(x, 0, 28), 7, [v.take(x, 28), v.take(x, 29)])
+    x = v.inputs(len(point) + size)
+    arguments = (v.segment(x, 0, packed), order, [v.take(x, packed + k) for k in range(given)])
     program = Program(x, v.total([(v.gaussian_integral(*arguments)[0], 1)]), differentiable=True)
-    value, gradient = program.gradient(np.pad(point, (0, 5)))
+    value, gradient = program.gradient(np.pad(point, (0, size)))
     assert value == pytest.approx(expected(point)[0])
-    np.testing.assert_allclose(gradient[:30], jacobian(lambda x: expected(x)[0], point), atol=1e-7)
-    drawn = Program(x, v.concatenate([v.gaussian_integral(*arguments, v.segment(x, 30, 5))[1]], 5))
-    moves = drawn(np.hstack([np.tile(point, (5, 1)), np.eye(5)])) - expected(point)[1]
+    slopes = jacobian(lambda x: expected(x)[0], point)
+    np.testing.assert_allclose(gradient[: len(point)], slopes, atol=1e-7)
+    drawn = v.gaussian_integral(*arguments, v.segment(x, len(point), size))[1]
+    shocks = np.hstack([np.tile(point, (size, 1)), np.eye(size)])
+    moves = Program(x, v.concatenate([drawn], size))(shocks) - expected(point)[1]
     np.testing.assert_allclose(moves.T @ moves, np.linalg.inv(expected(point)[2]), atol=1e-12)
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 7, 8, 9, 17, 499, 1001])
+def test_what_lies_past_the_end_of_a_vector_never_counts(lanes):
+    """Loops read whole packs. Here the rest of each is the log of a negative number."""
+    rng = np.random.default_rng(SEED)
+    matrix, point = rng.normal(size=(5, lanes)), rng.uniform(1, 2, lanes)
+    x = v.inputs(lanes + 16)
+    logs = v.apply("log", v.segment(x, 3, lanes))
+    mixed = v.product(matrix, logs)
+    back = v.product(matrix.T, mixed)
+    program = Program(x, v.total([(logs, lanes), (back * logs, lanes)]), differentiable=True)
+    value, gradient = program.gradient(np.pad(point, (3, 13), constant_values=-1))
+    moved = matrix @ np.log(point)
+    assert value == pytest.approx(np.log(point).sum() + moved @ moved)
+    np.testing.assert_allclose(gradient, np.pad((1 + 2 * moved @ matrix) / point, (3, 13)))
+
+
+@pytest.mark.parametrize("size", [1, 11])
+def test_a_program_can_be_part_of_another(size):
+    x, y, point = v.inputs(size), v.inputs(size), np.linspace(0.5, 1, size)
+    inner = Program(x, v.total([(x**3, size)], (x, size)), differentiable=True)
+    terms = [(inner.of(y) * inner.of(v.apply("log", y)), 1), (inner.of(2.0), 1)]
+    outer = Program(y, v.total(terms), differentiable=True)
+
+    def expected(z):
+        return (z**3).sum() * (np.log(z) ** 3).sum() + 8 * size
+
+    assert outer(point)[0] == outer.gradient(point)[0] == pytest.approx(expected(point))
+    np.testing.assert_allclose(outer.gradient(point)[1], jacobian(expected, point), rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.coo_array])
+def test_a_vector_of_mostly_zeros_gives_the_same_in_parts(kind):
+    matrix, x = np.random.default_rng(SEED).normal(size=(4, 30)), v.inputs(3)
+    few = v.assemble(30, [([4, 9, 4], x), ([20, 21], 2.0), ([0], v.take(x, 1))])
+    results = Program(x, v.concatenate([v.product(kind(matrix), few), few], [4, 30]))([1, 2, 3])
+    whole = np.bincount([4, 9, 4, 20, 21, 0], [1, 2, 3, 2, 2, 2], 30)
+    np.testing.assert_allclose(results, np.append(matrix @ whole, whole))
+
+
+@pytest.mark.parametrize("size", [2, 9, 40])
+def test_a_climb_follows_a_curved_valley_to_its_peak(size):
+    x = v.inputs(size)
+    first, second = v.segment(x, 0, size - 1), v.segment(x, 1, size - 1)
+    rosenbrock = 100 * (second - first**2) ** 2 + (1 - first) ** 2
+    program = Program(x, v.total([(-rosenbrock, size - 1)]), differentiable=True)
+    peak = program.climb(np.zeros(size), np.zeros((1, size)), np.ones(size), 1e-7, 1000)
+    np.testing.assert_allclose(peak, 1, atol=1e-5)
+
+
+def test_a_climb_averages_its_offsets_and_backs_off_from_walls():
+    x, offsets = v.inputs(3), np.array([[0.1, 0.2, 5.0], [-0.1, -0.2, 0.0]])
+    program = Program(x, v.total([(v.apply("log", x) - 4 * x, 3)]), differentiable=True)
+    peak = program.climb(np.array([9.0, 0.21, 3.0]), offsets, np.array([50.0, 1, 0]), 1e-6, 100)
+    np.testing.assert_allclose(peak, [*(1 + np.hypot(1, 8 * offsets[0, :2])) / 8, 3], rtol=1e-5)
 
 
 def test_lowered_graph_matches_pytensor_and_ignores_the_untaken_branch():

@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
+from scipy import stats
 from scipy.special import gammaln
 from scipy.stats import norm
 
@@ -172,6 +173,20 @@ def test_each_g_is_drawn_as_the_collapsed_form_samples_it():
     for name in ("g(cond)", "g(x)"):
         ours, theirs = (np.log(x.hyperparameters[name]) for x in (latent, fit.posterior_.draws))
         assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.12)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_collinear_columns_share_their_effect_as_in_the_collapsed_form():
+    """Either `dose` or the factor that it codes may hold the effect, under its Cauchy prior."""
+    rng, dose = np.random.default_rng(SEED), np.arange(400) % 4
+    table = pd.DataFrame({"dose": dose, "level": dose.astype(str), "y": rng.normal(2 * dose)})
+    fit = hl.HierarchicalNormal("y ~ dose + level", draws=5000, random_state=SEED).fit(table)
+    model, settings = fit.posterior_.model, fit.posterior_.settings
+    latent = sample_posterior(model, settings, Latent.search(PartlyCollapsed(model, [])))
+    ours, theirs = (x.draws.named(model) for x in (latent, fit.posterior_))
+    assert stats.ks_2samp(ours["dose"], theirs["dose"]).statistic < 0.03
+    assert (3 * ours["dose"] + ours["level[3]"]).std() == pytest.approx(0.02**0.5, rel=0.15)
+    assert latent.diagnostics.attempts[0].min_ess_tail > 4000
 
 
 def check_latent_form(model, kind=Joint):

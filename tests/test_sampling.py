@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
@@ -21,6 +22,7 @@ from hierlearn.forms.target import Target
 from hierlearn.priors import DefaultPriors
 from hierlearn.sampling import nuts, schedule, separation
 from hierlearn.sampling.diagnostics import Diagnostics
+from hierlearn.sampling.sampler import Sampler, Start
 from tests import calibration
 from tests.helpers import ESTIMATORS, SEED, draws, named, normal, small
 
@@ -225,16 +227,14 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
     ("found", "steps", "target", "expected"),
     [
         (Diagnostics(0, 1.001, 700), 10, 0.8, None),
-        (Diagnostics(0, 1.001, 450), 10, 0.8, (5, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.02, 500), 10, 0.8, (4, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.02, 500), 10, 0.95, (4, 0.975, 0.2)),
-        (Diagnostics(0, 1.02, 500), 1000, 0.95, (3, 0.975, 0.3)),
-        (Diagnostics(0, 1.02, 1500), 10, 0.8, (2, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.2, 20), 10, 0.8, (20, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.001, 450), 10, 0.8, (16, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.02, 1500), 10, 0.8, (16, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.02, 500), 10, 0.95, (16, 0.975, 0.2)),
+        (Diagnostics(0, 1.02, 500), 1000, 0.95, (4, 0.975, 0.3)),
         (Diagnostics(0, 1.2, 20), 1e5, 0.8, (8, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(3, 1.2, 20), 1e5, 0.8, (2, 0.95, 0.15)),
         (Diagnostics(3, 1.001, 3000), 10, 0.8, (1, 0.95, 0.2)),
-        (Diagnostics(3, np.nan, np.nan), 10, 0.8, (20, 0.95, 0.15)),
+        (Diagnostics(3, np.nan, np.nan), 10, 0.8, (16, 0.95, 0.15)),
     ],
 )
 def test_the_second_run_answers_what_went_wrong_within_its_budget(
@@ -244,6 +244,30 @@ def test_the_second_run_answers_what_went_wrong_within_its_budget(
     first = replace(sleep_fit.posterior_, diagnostics=found, statistics=statistics)
     run = schedule.second_run(nuts.Run(1000, 200, 4, target), first, SimpleNamespace(cost=1000))
     assert (run and (run.thin, run.target_accept, run.largest_step)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("sizes", "thin"), [([3000], 2), ([300, 700, 3000], 8), ([100] * 4, 16)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_second_run_doubles_until_it_has_mixed(sizes, thin, sleep_fit, monkeypatch):
+    found = (Diagnostics(0, 1.0, size) for size in [100, *sizes])
+    monkeypatch.setattr(Diagnostics, "of", lambda *_: next(found))
+    model = clone(sleep_fit).fit(hl.datasets.load_sleepstudy())
+    assert [attempt.thin for attempt in model.diagnostics_.attempts] == [1, thin]
+    assert model.posterior_.statistics["n_steps"].min() >= thin
+    ours, theirs = (draws(each, "sigma") for each in (model, sleep_fit))
+    assert len(np.unique(ours)) > 3900 and len(ours) == 4000
+    assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.15)
+
+
+def test_a_doubled_run_keeps_each_chain_apart_and_hides_no_divergence(sleep_fit, monkeypatch):
+    last, run = sleep_fit.posterior_, nuts.Run(1000, 200, 4, 0.8)
+    statistics = last.statistics | {"diverging": np.arange(4000).reshape(4, -1) == 1000}
+    monkeypatch.setattr(Sampler, "sample", lambda *_: (last.draws[::-1], statistics))
+    sampler = Sampler(last.settings, np.random.default_rng(SEED))
+    both = sampler.doubled(Start.around(choose_form(last.model)), run, last)
+    before, after = (x.draws.scalars["sigma"].reshape(4, -1) for x in (last, both))
+    np.testing.assert_array_equal(after, np.hstack([before, before[::-1, ::-1]])[:, 1::2])
+    assert np.argwhere(both.statistics["diverging"]).tolist() == [[1, 500]]
 
 
 @pytest.mark.parametrize("options", [{"chains": 1, "draws": 2000}, {"draws": 4, "tune": 2}])
