@@ -67,6 +67,10 @@ OTHERS = [
 ]
 
 
+def partly(model):
+    return PartlyCollapsed(model, find_clusters(model, widest_nested=0))
+
+
 class Plain:
     """The plain graph on one vector: hyperparameters, coordinates, standardised effects."""
 
@@ -127,7 +131,7 @@ NESTS = "x + (1|site) + (x|subject) + (1|subject:cond)"
 )
 def test_partly_collapsed_form_is_the_plain_graph_integrated(estimator, fewest, monkeypatch):
     monkeypatch.setattr(partly_collapsed, "FEWEST_COMPONENTS", fewest)
-    form = check_latent_form(estimator.definition.build(ragged_nests()), PartlyCollapsed)
+    form = check_latent_form(estimator.definition.build(ragged_nests()), partly)
     assert bool(form.variate_count) == (fewest == 2)
 
 
@@ -143,7 +147,7 @@ def test_a_nested_normal_posterior_becomes_standard_normal_given_its_variances()
     formula = "y ~ age + (1|region) + (treated|hospital) + (1|ward)"
     priors = {"age": hl.Prior("Normal", sigma=1)}
     model = hl.HierarchicalNormal(formula, priors=priors).definition.build(table)
-    form = Latent.search(PartlyCollapsed(model, find_clusters(model, 0)))
+    form = Latent.search(partly(model))
     curvature = -jacobian(lambda x: form.density.gradient(x)[1], form.mode)
     count = len(form.hyperparameters)
     np.testing.assert_allclose(np.linalg.eigvalsh(curvature[count:, count:]), 1, atol=0.3)
@@ -167,9 +171,7 @@ def test_a_crossed_factor_still_stands_in_for_coefficients_beside_nested_cells()
 def test_each_g_is_drawn_as_the_collapsed_form_samples_it():
     fit = hl.HierarchicalNormal("y ~ cond + x + (x|subject)", random_state=SEED).fit(TABLE)
     model, settings = fit.posterior_.model, fit.posterior_.settings
-    latent = sample_posterior(
-        model, settings, Latent.search(PartlyCollapsed(model, find_clusters(model, 0)))
-    ).draws
+    latent = sample_posterior(model, settings, Latent.search(partly(model))).draws
     for name in ("g(cond)", "g(x)"):
         ours, theirs = (np.log(x.hyperparameters[name]) for x in (latent, fit.posterior_.draws))
         assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.12)
@@ -182,7 +184,7 @@ def test_collinear_columns_share_their_effect_as_in_the_collapsed_form():
     table = pd.DataFrame({"dose": dose, "level": dose.astype(str), "y": rng.normal(2 * dose)})
     fit = hl.HierarchicalNormal("y ~ dose + level", draws=5000, random_state=SEED).fit(table)
     model, settings = fit.posterior_.model, fit.posterior_.settings
-    latent = sample_posterior(model, settings, Latent.search(PartlyCollapsed(model, [])))
+    latent = sample_posterior(model, settings, Latent.search(partly(model)))
     ours, theirs = (x.draws.named(model) for x in (latent, fit.posterior_))
     assert stats.ks_2samp(ours["dose"], theirs["dose"]).statistic < 0.03
     assert (3 * ours["dose"] + ours["level[3]"]).std() == pytest.approx(0.02**0.5, rel=0.15)

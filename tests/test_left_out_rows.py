@@ -81,7 +81,11 @@ def test_a_row_with_leverage_on_a_coefficient_takes_the_exact_route():
 def test_leverage_that_only_draws_with_a_tiny_sigma_have_is_noticed():
     data = table(120, 20, 2.0).assign(item=lambda t: t.g, g=np.arange(120))
     model = normal("y ~ x + (1|g) + (1|item)", data, priors=PRIORS)
-    assert hl.loo(model).elpd == pytest.approx(by_dense_algebra(model, data).sum(), abs=0.2)
+    expected = by_dense_algebra(model, data).sum()
+    assert hl.loo(model).elpd == pytest.approx(expected, abs=0.2)
+    draws = model.posterior_.draws
+    draws.scalars["sigma"][0] = draws.hyperparameters["sigma"][0] = 1e-9
+    assert hl.loo(model).elpd == pytest.approx(expected, abs=0.2)
 
 
 def test_the_only_rows_of_levels_that_their_prior_holds_need_no_refit():

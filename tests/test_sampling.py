@@ -227,8 +227,8 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
     ("found", "steps", "target", "expected"),
     [
         (Diagnostics(0, 1.001, 700), 10, 0.8, None),
-        (Diagnostics(0, 1.001, 450), 10, 0.8, (16, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.02, 1500), 10, 0.8, (16, 0.9, nuts.LARGEST_STEP)),
+        (Diagnostics(0, 1.001, 450), 10, 0.8, (16, 0.9, 0.2)),
+        (Diagnostics(0, 1.02, 1500), 1000, 0.8, (9, 0.9, nuts.LARGEST_STEP)),
         (Diagnostics(0, 1.02, 500), 10, 0.95, (16, 0.975, 0.2)),
         (Diagnostics(0, 1.02, 500), 1000, 0.95, (4, 0.975, 0.3)),
         (Diagnostics(0, 1.2, 20), 1e5, 0.8, (8, 0.9, nuts.LARGEST_STEP)),

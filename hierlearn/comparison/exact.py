@@ -17,6 +17,7 @@ from hierlearn.model.draws import Draws
 
 FEWEST_DRAWS = 1000
 ROWS_PER_CHUNK = 500
+LEAST_SIGMA = 1e-3  # over its median
 QUICK_WORK, MOST_WORK = 3e9, 5e10  # operations of the machine: about a second, and half a minute
 
 
@@ -51,6 +52,9 @@ def exact_densities(
     The draws come from a fit to all rows, or with `weights` to rows that exclude the sets.
     """
     draws = draws.thinned(max(FEWEST_DRAWS, int(QUICK_WORK / _work_per_draw(form, held))))
+    if (sigma := draws.scalars.get(str(form.model.residual_sd))) is not None:
+        # Near 0 the densities level off, but are lost to rounding. Such draws are very few.
+        draws = draws[sigma >= min(LEAST_SIGMA * np.median(sigma), np.quantile(sigma, 0.005))]
     points = form.locate(draws, np.random.default_rng(0))
     inside = weights is None
     form = form if weights is None else _reweighted(form, weights)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -323,7 +323,7 @@ def assemble(size: int, parts: Iterable[tuple[ArrayLike, Operand]]) -> Value:
         if isinstance(part, Value) and part.size not in (1, count):
             raise ValueError(f"Cannot put {part.size} numbers at {count} positions.")
         if _is_mostly_zero(part):
-            for put in part.operands:
+            for put in cast(Any, part).operands:
                 places = _encode(np.ravel(index)[positions(put)], size)
                 puts.append(Value("put", put.operands, put.size, places))
         elif count and (isinstance(part, Value) or part):
@@ -357,7 +357,7 @@ def product(matrix: Any, vector: Operand) -> Operand:
         raise ValueError(f"Cannot multiply shapes {matrix.shape} and {vector.size}.")
     if _is_mostly_zero(vector):
         matrix = matrix.tocsr() if sparse.issparse(matrix) else matrix
-        puts: Any = vector.operands
+        puts = cast(Any, vector).operands
         return sum((product(matrix[:, positions(put)], put.operands[0]) for put in puts), 0.0)
     if vector.op == "data":
         return data(matrix @ vector.constant)

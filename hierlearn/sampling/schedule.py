@@ -120,7 +120,7 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     is_cheap = 3 * spent * AMPLE_ESS / ess < nuts.QUICK_WORK
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior goes further into its tails, so it too takes smaller steps.
-    if diverged or (is_free and run.target_accept >= CAREFUL_TARGET):
+    if diverged or (is_free and (is_cheap or run.target_accept >= CAREFUL_TARGET)):
         step = float(np.median(first.statistics["step_size"]))
         times = 4 if diverged and is_slow else 3 if diverged or is_cheap else 2
         run, spent = replace(run, largest_step=step / times), spent * times
