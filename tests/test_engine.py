@@ -157,6 +157,18 @@ def test_what_lies_past_the_end_of_a_vector_never_counts(lanes):
     np.testing.assert_allclose(gradient, np.pad((1 + 2 * moved @ matrix) / point, (3, 13)))
 
 
+def test_every_length_of_a_last_block_of_lanes():
+    points = np.random.default_rng(SEED).normal(size=1100)
+    for lanes in range(1, len(points)):
+        x, point = v.inputs(lanes), points[:lanes]
+        scaled = v.apply("exp", x) * v.data(point)
+        value, gradient = Program(x, v.total([(scaled, lanes)]), differentiable=True).gradient(
+            point
+        )
+        np.testing.assert_allclose(gradient, np.exp(point) * point)
+        assert value == pytest.approx(gradient.sum())
+
+
 @pytest.mark.parametrize("size", [1, 11])
 def test_a_program_can_be_part_of_another(size):
     x, y, point = v.inputs(size), v.inputs(size), np.linspace(0.5, 1, size)

@@ -1,9 +1,9 @@
 """The machine's instructions.
 
 An instruction is five integers: the operation, its result register, and three operands. A
-register holds one block of lanes. Operations from DIVIDE on leave their derivatives in the
-registers after their result, and may use further ones as scratch. Those that end in ADD
-add their last operand, and the STORES multiply by it.
+register holds one block of lanes in whole packs, whose further lanes never reach a result.
+Operations from DIVIDE on leave their derivatives in the registers after their result, and may use
+further ones as scratch. Those that end in ADD add their last operand, and the STORES multiply by it.
 """
 
 import math
@@ -90,6 +90,7 @@ def _function(op: int, result: int, width: int, x: Any, y: Any, count: int) -> N
 
 @routine
 def _rare_function(op: int, result: int, width: int, x: Any, y: Any, count: int) -> None:
+    """Apart from the common ones, whose every call would pay for setting these up."""
     do_not_inline()
     out, by_x, by_y = floats(result, 0), floats(result, width), floats(result, 2 * width)
     if op == NDTR:
@@ -198,7 +199,7 @@ def _execute(code: int, length: int, work: int, bank: int, width: int, start: in
                 _function(op, result, width, x, y, count)
             else:
                 _rare_function(op, result, width, x, y, count)
-            for i in range((2 + (op < EXP)) * (n == 1)):
+            for i in range((2 + (op < EXP)) * (n == 1)):  # stale lanes could be slow subnormals
                 store(out, i * width, spread(out[i * width]))
 
 
@@ -214,7 +215,7 @@ def execute(code: int, length: int, work: int, bank: int, width: int, start: int
     """Run `length` instructions on the `n` lanes from `start`, with registers at `bank`."""
     do_not_unroll()
     do_not_inline()
-    if n == 1:  # a copy without the loops, which cost a scalar several times its arithmetic
+    if n == 1 and width == PACK:  # a copy without loops, which cost more than a scalar's arithmetic
         _execute(code, length, work, bank, np.int64(PACK), np.int64(0), np.int64(1))
-    elif n > 1:
+    elif n > 0:
         _execute(code, length, work, bank, width, start, n)

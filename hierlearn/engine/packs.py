@@ -1,7 +1,8 @@
 """Eight numbers that Numba treats as one, for loops too short to repay a compiler's vectorising.
 
 A loop over packs has no remainder. So it may read up to seven numbers past its end, and every
-array of the machine has room for that.
+array of the machine has room for that. Functions here take LLVM's builder first; compiled code calls
+them without it.
 """
 
 import operator
@@ -122,7 +123,7 @@ do_not_unroll, do_not_inline = _hint("optsize"), _hint("noinline")
 
 for _name, _generate in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define(getattr(operator, _name), _pack(_pack, _pack), getattr(ir.IRBuilder, _generate))
-for _name, _sign in {"lt": "<", "le": "<=", "eq": "=="}.items():
+for _name, _sign in {"lt": "<", "eq": "=="}.items():
     _define(
         getattr(operator, _name),
         _mask(_pack, _pack),
