@@ -3,7 +3,7 @@
 An instruction is five integers: the operation, its result register, and three operands. A
 register holds one block of lanes in whole packs, whose further lanes never reach a result.
 Operations from DIVIDE on leave their derivatives in the registers after their result, and may use
-further ones as scratch. Those that end in ADD add their last operand, and the STORES multiply by it.
+further ones as scratch. Those that end in ADD add their last operand, and STORES multiply by it.
 """
 
 import math

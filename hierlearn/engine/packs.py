@@ -1,8 +1,8 @@
 """Eight numbers that Numba treats as one, for loops too short to repay a compiler's vectorising.
 
 A loop over packs has no remainder. So it may read up to seven numbers past its end, and every
-array of the machine has room for that. Functions here take LLVM's builder first; compiled code calls
-them without it.
+array of the machine has room for that. Functions here take LLVM's builder first; compiled code
+calls them without it.
 """
 
 import operator
