@@ -48,7 +48,8 @@ MOST_ROUNDS = 8
 FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
 FAR_OFF = 20.0  # SDs from the mode, in a typical coordinate
 SETTLED = 0.5  # a change in the bound that is not worth another round
-SELF_AVERAGING = 300  # coordinates, from which one pair of points gives a steady average
+# Coordinates, from which one pair of points gives a steady average.
+SELF_AVERAGING, SELF_AVERAGING_IF_NORMAL = 300, 40
 
 
 class _Standardisation:
@@ -193,7 +194,8 @@ class Latent(Form):
 
         The plain mode would mislead: where the approximation is poor, it inflates the group SDs.
         """
-        pairs = 4 if self.size < SELF_AVERAGING else 1
+        enough = SELF_AVERAGING_IF_NORMAL if self.model.is_linear_normal else SELF_AVERAGING
+        pairs = 4 if self.size < enough else 1
         variates = np.random.default_rng(0).standard_normal((pairs, self.size))
         variates[:, : len(self.hyperparameters)] = 0
         # Exactly unit spread in each coordinate takes most of the noise out of the average.

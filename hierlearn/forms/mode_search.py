@@ -38,7 +38,7 @@ def find_modes(
 ) -> tuple[list[Form], bool]:
     """The form around each mode that may hold probability, and whether there were still more."""
     # One pair of offsets evens out the bumps of many effects. With few, it could only blur modes.
-    pair = form.guide.offsets[:: -(-len(form.guide.offsets) // 2)]
+    pair = form.guide.by_one_pair.offsets
     guide = replace(form.guide, offsets=pair * min(1.0, form.size / FULLY_SMOOTHED))
 
     def climb(start: Array) -> Peak:

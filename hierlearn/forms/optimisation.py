@@ -16,6 +16,11 @@ class Smoothed:
     density: Program
     offsets: Array
 
+    @property
+    def by_one_pair(self) -> "Smoothed":
+        """With the first offset and its mirror image alone."""
+        return Smoothed(self.density, self.offsets[:: -(-len(self.offsets) // 2)])
+
     def value(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
             return self.density(points[..., None, :] + self.offsets)[..., 0].mean(axis=-1)

@@ -34,7 +34,9 @@ class Stretch:
         """From the curvature around 0 or, better, from the density's draws."""
         basis = _basis(guide, leading)
         if points is None:
-            curvature = _bent(guide, basis) @ basis.T
+            curvature = (
+                _bent(guide.by_one_pair if len(basis) > MOST_LEADING else guide, basis) @ basis.T
+            )
             values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
             values = np.abs(values)
             if (is_wide := values < PRECISIONS_LEFT_ALONE[0]).any():
