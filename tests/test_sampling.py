@@ -17,6 +17,7 @@ from hierlearn.engine.program import Program
 from hierlearn.family import Continuous, Family, Parameter
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.mode_search import find_modes
+from hierlearn.forms.rivals import rival_modes
 from hierlearn.forms.stretch import matching_precision
 from hierlearn.forms.target import Target
 from hierlearn.priors import DefaultPriors
@@ -170,6 +171,34 @@ def test_modes_that_only_the_chains_find_get_a_second_run(target_accept, monkeyp
     first, second = model.diagnostics_.attempts
     assert (first.modes, first.converged, second.modes, second.converged) == (1, False, 2, True)
     assert (draws(model, "Intercept") < 0).mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_likely_mode_is_kept_when_its_pilot_chains_leave_it(monkeypatch):
+    real, calls = Sampler.sample, []
+
+    def first_two_alike(sampler, start, run):
+        calls.append(start)
+        return real(sampler, calls[0] if len(calls) == 2 else start, run)
+
+    monkeypatch.setattr(Sampler, "sample", first_two_alike)
+    model, _ = two_modes(1000, 0.0)
+    assert (draws(model, "Intercept") < 0).mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_both_rivals_are_found_from_the_saddle_between_them():
+    """The table is the same with s and i swapped, so a climb from equal SDs keeps them equal."""
+    rng, (s, i) = np.random.default_rng(SEED), np.indices((9, 9)).reshape(2, -1)
+    noise = rng.normal(size=(2, 9, 9))
+    y = (noise + noise.mT).reshape(2, -1) / 4 + [[-2], [2]]
+    table = pd.DataFrame(
+        {"s": [*s, *s], "i": [*i, *i], "x": np.repeat([-1, 1], 81), "y": y.ravel()}
+    )
+    form = choose_form(
+        hl.HierarchicalNormal("y ~ 1 + (0 + x|s) + (0 + x|i)").definition.build(table)
+    )
+    assert form.mode[1] == pytest.approx(form.mode[2], abs=0.1)
+    first, second, *_ = (each.mode[1] - each.mode[2] for each in rival_modes(form))
+    assert abs(first) > 1 and second == pytest.approx(-first, abs=0.1)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -64,7 +64,7 @@ def _with_mass(
     """The first peak is nearest the form's mode. Heights mislead until forms are fitted there."""
     variates = rng.standard_normal((POINTS_TO_WEIGH, form.size))
     ceilings = form.ceilings(np.array([point for _, point in peaks]))
-    is_hopeless = ceilings < _log_mass(form, variates) - NEGLIGIBLE
+    is_hopeless = ceilings < rough_log_mass(form, variates) - NEGLIGIBLE
     if is_hopeless[1:].all():
         return [form], False
     count = int(np.clip(form.size // COORDINATES_PER_CANDIDATE, *CANDIDATES))
@@ -74,7 +74,7 @@ def _with_mass(
         with suppress(np.linalg.LinAlgError, PriorError), np.errstate(all="ignore"):
             moved = form.moved_to(peak[1])
             if _is_sound(moved, moved.mode):
-                return _log_mass(moved, variates), peak[1], moved
+                return rough_log_mass(moved, variates), peak[1], moved
         return -np.inf, peak[1], form
 
     weighed = in_threads(
@@ -121,8 +121,8 @@ def _recombined(peaks: list[Peak], rng: np.random.Generator) -> list[Array]:
     return [first + second - third for first, second, third in triples]
 
 
-def _log_mass(form: Form, variates: Array) -> float:
-    """Roughly: the variational bound, and the hyperparameters' volume."""
+def rough_log_mass(form: Form, variates: Array) -> float:
+    """The variational bound, and the hyperparameters' volume."""
     offsets = variates * (np.arange(form.size) >= len(form.steps))
     bound = Smoothed(form.density, np.vstack([offsets, -offsets])).value(form.mode)
     root = bounded_root(curvature(form.guide, form.mode, form.steps), 10.0)

@@ -41,11 +41,9 @@ def rival_modes(form: Form) -> list[Form]:
     for groups in (groups for groups in contests if len(groups) > 1):
         places = np.concatenate(groups)
         for known in [*forms]:
-            # The group with the largest SD has the term already.
-            for own in sorted(map(list, groups), key=lambda own: known.mode[own].max())[:-1]:
+            for own in map(list, groups):
                 with suppress(np.linalg.LinAlgError, PriorError):  # the data rule that start out
-                    moved = _handed_to(known, own, np.setdiff1d(places, own))
-                    if np.abs(moved.mode - known.mode)[places].max() > APART:
+                    if moved := _handed_to(known, own, places):
                         forms.append(moved)
         forms = _highest(forms, np.concatenate([own for each in contests for own in each]))
     return forms
@@ -61,13 +59,23 @@ def _highest(forms: list[Form], places: Array) -> list[Form]:
     return kept[: MOST_MODES + 1]
 
 
-def _handed_to(form: Form, own: list[int], others: Array) -> Form:
+def _handed_to(form: Form, own: list[int], places: Array) -> Form | None:
     """Climb with the others' SDs held low, and then freely in a form that is fitted there."""
-    start, steps = form.mode.copy(), form.steps.copy()
-    start[own] = np.maximum(start[own], start[others].max())
+
+    def is_apart(point: Array) -> bool:
+        return bool(np.abs(point - form.mode)[places].max() > APART)
+
+    start, steps, others = form.mode.copy(), form.steps.copy(), np.setdiff1d(places, own)
+    is_largest = start[own].max() > start[others].max(initial=-np.inf)
+    start[own] = np.maximum(start[own], start[others].max(initial=-np.inf))
     start[others] -= SHRINKING
     steps[others] = 0
-    return form.moved_to(find_mode(form.guide, start, steps, 0.3, 50))
+    handed = find_mode(form.guide, start, steps, 0.3, 50)
+    # The group with the largest SD has the term already, unless the search ended on a saddle.
+    if is_largest and not is_apart(find_mode(form.guide, handed, form.steps, 0.1, 50)):
+        return None
+    moved = form.moved_to(handed)
+    return moved if is_apart(moved.mode) else None
 
 
 def _rival_scales(model: Model) -> Iterator[list[list[str | float]]]:

@@ -28,7 +28,7 @@ from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.forms.tail import Tail
 from hierlearn.model.draws import Draws
 
-FEWEST_TO_LEARN_FROM = 50
+FEWEST_TO_LEARN_FROM, POINTS_TO_PART = 50, 200
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,18 @@ class Target:
         coefficients = slice(count, count + form.model.coordinate_count)
         tail = Tail.find(preconditioner.from_form(points), coefficients)
         return cls(preconditioner, partition, mode_number, tail)
+
+    @classmethod
+    def parts(cls, preconditioners: list[Preconditioner], rng: np.random.Generator) -> list[Self]:
+        """One for each mode, parted by their approximations alone."""
+
+        def typical(each: Preconditioner) -> Array:
+            points = rng.standard_normal((POINTS_TO_PART, each.form.size))
+            return each.form.joint_points(each.to_form(points))
+
+        is_one = len(preconditioners) == 1
+        partition = None if is_one else Partition.fit([*map(typical, preconditioners)])
+        return [cls(each, partition, mode) for mode, each in enumerate(preconditioners)]
 
     @property
     def form(self) -> Form:

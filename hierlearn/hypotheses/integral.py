@@ -7,18 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from hierlearn.arrays import Array
 from hierlearn.comparison.marginal import DRAWS_TO_APPROXIMATE
 from hierlearn.forms.form import Form
 from hierlearn.forms.mode_search import MOST_MODES
 from hierlearn.forms.preconditioner import Preconditioner
-from hierlearn.forms.target import Partition, Target
+from hierlearn.forms.target import Target
 from hierlearn.model.draws import Draws
 from hierlearn.sampling.importance import Weighted
 from hierlearn.sampling.ratios import Estimate
 from hierlearn.sampling.sampler import Sampler
-
-POINTS_TO_PART = 200
 
 
 class Integral(NamedTuple):
@@ -38,7 +35,7 @@ def integrate(forms: list[Form], sampler: Sampler, method: Method) -> Integral |
         return None
     rng, settings = sampler.rng, sampler.settings
     parts: list[Weighted] = []
-    for target in _targets([*map(_averaged, forms)], rng):
+    for target in Target.parts([Preconditioner.fit(_averaged(form)) for form in forms], rng):
         if not (part := method(target, np.logaddexp.reduce([x.estimate.value for x in parts]))):
             return None
         parts.append(part)
@@ -64,14 +61,3 @@ def _averaged(form: Form) -> Form:
     moves /= np.sqrt((moves**2).mean(axis=0))
     moves[:, : len(form.hyperparameters)] = 0
     return form.refined(form.expand(form.mode + np.vstack([moves, -moves]), rng))
-
-
-def _targets(forms: list[Form], rng: np.random.Generator) -> list[Target]:
-    preconditioners = [Preconditioner.fit(form) for form in forms]
-
-    def typical(each: Preconditioner) -> Array:
-        points = rng.standard_normal((POINTS_TO_PART, each.form.size))
-        return each.form.joint_points(each.to_form(points))
-
-    partition = Partition.fit([*map(typical, preconditioners)]) if len(forms) > 1 else None
-    return [Target(each, partition, mode) for mode, each in enumerate(preconditioners)]

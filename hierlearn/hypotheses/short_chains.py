@@ -18,10 +18,9 @@ from hierlearn.forms.target import Target
 from hierlearn.limits import STORED_NUMBERS
 from hierlearn.sampling.importance import HIGHEST_SE as WANTED_SE
 from hierlearn.sampling.importance import ImportanceSampler, Weighted, leading_count
-from hierlearn.sampling.nuts import FirstPoints, Run
+from hierlearn.sampling.nuts import CAREFUL_TARGET, SHALLOW_TREE, FirstPoints, Run
 from hierlearn.sampling.ratios import Estimate
 from hierlearn.sampling.sampler import Sampler
-from hierlearn.sampling.schedule import CAREFUL_TARGET, SHALLOW_TREE
 
 # Seven steps cross a nearly normal posterior. Later runs may take more.
 FIRST_RUN = Run(draws=300, tune=100, chains=4, target_accept=0.8, depth=3)

@@ -28,6 +28,8 @@ STATISTICS |= {"depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 # The steps are exact for a standard normal, so on one they would grow to half a turn and only
 # flip signs. At this size, in radians, three of them make a U-turn.
 LARGEST_STEP = 1.15
+PLAIN_TARGET, CAREFUL_TARGET = 0.8, 0.95
+SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coordinates
 DEEPEST_TREE = 10
 QUICK_WORK = 2e10  # operations of the machine: some seconds
 STEP_OVERHEAD = 3000  # nutpie's own work in a step, as operations of the machine

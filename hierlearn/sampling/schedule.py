@@ -14,23 +14,19 @@ from hierlearn.forms.concavity import is_log_concave, may_have_modes
 from hierlearn.forms.form import Form
 from hierlearn.forms.mode_search import MOST_MODES, find_modes
 from hierlearn.forms.rivals import rival_modes
-from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
-from hierlearn.parallel import in_threads, on_one_blas_thread
+from hierlearn.parallel import on_one_blas_thread
 from hierlearn.sampling import nuts
 from hierlearn.sampling.diagnostics import Attempt
+from hierlearn.sampling.nuts import CAREFUL_TARGET, PLAIN_TARGET, SHALLOW_TREE
+from hierlearn.sampling.pilots import SHORTEST_PILOT, piloted
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.sampler import Sampler, Start
-from hierlearn.sampling.separation import by_nearest_mode, group_by_mode
 from hierlearn.sampling.settings import Settings
 
-PLAIN_TARGET, CAREFUL_TARGET = 0.8, 0.95
-SHALLOW_TREE = 5  # longer trajectories are better spent after a change of coordinates
 COLLAPSED_TUNE = 100  # a few coordinates soon show their scales
-SHORTEST_PILOT = 100  # draws in a chain, from which coordinates and modes can be learned
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
 GROSS_R_HAT = 1.1
-MANY_PEAKS = 4
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
 MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 600, 2000, 16
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
@@ -55,7 +51,7 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
             run = replace(run, tune=COLLAPSED_TUNE)
     else:
         run = settings.run(model.parameter_count, CAREFUL_TARGET)
-        start = _piloted(sampler, forms, run)
+        start = piloted(sampler, forms, run)
     if (has_more or has_more_rivals) and start.weights and len(start.targets) >= MANY_MODES:
         start = start._replace(weights=start.weights._replace(is_complete=False))
     first = sampler.attempt(start, run)
@@ -63,26 +59,6 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     if second is None:
         return first
     return _long_enough(sampler, sampler.restart(start, first), second, first.diagnostics.attempts)
-
-
-def _piloted(sampler: Sampler, forms: list[Form], run: nuts.Run) -> Start:
-    """The first half of the warm-up: short chains in each mode, to learn coordinates from."""
-    if len(forms) == 1 and run.tune < SHORTEST_PILOT:
-        return Start.around(forms[0])
-    length, count = max(run.tune, SHORTEST_PILOT), max(2, -(-run.chains // len(forms)))
-    starts = list(in_threads(Start.around, forms, sampler.settings.n_jobs))
-
-    def chains_of(draws: int) -> list[Draws]:
-        pilot = nuts.Run(draws, draws // 2, count, PLAIN_TARGET, depth=SHALLOW_TREE)
-        chains = [x for start in starts for x in sampler.sample(start, pilot)[0].split(count)]
-        return by_nearest_mode(forms, chains, sampler.rng) if len(forms) > 1 else chains
-
-    # Many peaks mostly prove to be one mode, for which half as many draws from each are enough.
-    if len(forms) >= MANY_PEAKS:
-        brief = chains_of(max(length // 2, SHORTEST_PILOT))
-        if not (modes := group_by_mode(forms[0], brief, sampler.rng))[1]:
-            return sampler.start_in(forms[0], *modes)
-    return sampler.start_in(forms[0], *group_by_mode(forms[0], chains_of(length), sampler.rng))
 
 
 def _long_enough(

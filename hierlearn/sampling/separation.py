@@ -16,7 +16,6 @@ SEPARATION = 5.0  # the distance between two chains, in their own SDs
 FEW_COORDINATES, SEPARATION_OF_FEW = 50, 3.0  # there, weighing is quicker than seldom crossing
 DRAWS_TO_COMPARE = 200
 STRETCHES = 4  # to alternate between the halves, since a group may hold several chains
-SMALLEST_GROUP = 20
 TELLING_GAP = 3.0  # SDs
 # In log probability. A mode's volume is known only roughly, and less well in more coordinates.
 HOPELESS, HOPELESS_PER_COORDINATE = 20.0, 0.25
@@ -52,8 +51,7 @@ def by_nearest_mode(
     gaps = np.ptp(peaks, axis=0) / sds
     telling = gaps >= min(TELLING_GAP, gaps.max())
     nearest = cdist((points / sds)[:, telling], (peaks / sds)[:, telling]).argmin(axis=1)
-    present, counts = np.unique(nearest, return_counts=True)
-    return [draws[nearest == k] for k in present[counts >= min(SMALLEST_GROUP, int(counts.max()))]]
+    return [draws[nearest == k] for k in range(len(forms))]
 
 
 def _serious(form: Form, chains: Sequence[Array]) -> Array:
