@@ -19,12 +19,18 @@ from hierlearn.progress import progress_bar
 REUSED_BYTES = 30_000_000
 
 
+@cache
+def _core_count() -> int:
+    """joblib reads several files for it, which a small fit would notice."""
+    return int(cpu_count())
+
+
 def available_cores(n_jobs: int | None) -> int:
     """The cores to use: by default all, but one inside a worker of a parallel loop."""
     if n_jobs is None:
         is_worker = get_active_backend()[0].nesting_level or called_from("distributed.worker")
-        return 1 if is_worker else int(cpu_count())
-    return max(1, int(cpu_count()) + 1 + n_jobs) if n_jobs < 0 else n_jobs
+        return 1 if is_worker else _core_count()
+    return max(1, _core_count() + 1 + n_jobs) if n_jobs < 0 else n_jobs
 
 
 @cache

@@ -126,8 +126,9 @@ class Form(ABC):
         """Draws of all parameters, from draws of the point."""
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
-        # Each is transposed while still in the cache, and even a small model's fill the cores.
-        chunks = row_chunks(len(points), max(program.result_size, 1000), times_smaller=8)
+        # Each is transposed while still in the cache, and a costly program's fill the cores.
+        width = max(program.result_size, min(program.cost // 20, 1000))
+        chunks = row_chunks(len(points), width, times_smaller=8)
         seed = int(rng.integers(2**63))
 
         def fill(rows: slice) -> None:

@@ -31,10 +31,8 @@ class Tail:
         if not direction.any():
             return None
         direction /= np.linalg.norm(direction)
-        fits = []
-        for growth in GROWTHS:
-            t = _undone(points @ direction, growth)
-            fits.append(-np.log(t.std()) - np.log(_slope(t, growth)).mean())
+        t = _undone(points @ direction, GROWTHS[:, None])
+        fits = -np.log(t.std(axis=1)) - np.log(_slope(t, GROWTHS[:, None])).mean(axis=1)
         is_worth = max(fits) > fits[0] + WORTH_BENDING
         return cls(direction, float(GROWTHS[np.argmax(fits)])) if is_worth else None
 
@@ -53,17 +51,19 @@ class Tail:
         return points + np.outer(_undone(along, self.growth) - along, self.direction)
 
 
-def _excess(t: Array, growth: float) -> Array:
+def _excess(t: Array, growth: Array | float) -> Array:
     return np.asarray(growth * np.logaddexp(0, t) ** 2)
 
 
-def _slope(t: Array, growth: float) -> Array:
+def _slope(t: Array, growth: Array | float) -> Array:
     return np.asarray(1 + 2 * growth * np.logaddexp(0, t) * expit(t))
 
 
-def _undone(along: Array, growth: float) -> Array:
+def _undone(along: Array, growth: Array | float) -> Array:
     """By Newton's method, which from above a convex function's root cannot overshoot."""
     t = along
     for _ in range(20):
-        t = t - (t + _excess(t, growth) - along) / _slope(t, growth)
+        t = t - (step := (t + _excess(t, growth) - along) / _slope(t, growth))
+        if not np.abs(step).max() > 1e-10:
+            break
     return t

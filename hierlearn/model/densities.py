@@ -130,9 +130,13 @@ def support(prior: Prior) -> tuple[float, float]:
     return -math.inf if lowest <= -1e300 else lowest, math.inf if highest >= 1e300 else highest
 
 
+@lru_cache(maxsize=64)
+def _sized(distribution: str, count: int, /, **arguments: float) -> Any:
+    return getattr(pm, distribution).dist(**arguments, size=count)
+
+
 def draw(prior: Prior, count: int, rng: np.random.Generator) -> Array:
-    variable = getattr(pm, prior.distribution).dist(**prior.arguments, size=count)
-    values = random_values(variable, rng)
+    values = random_values(_sized(prior.distribution, count, **prior.arguments), rng)
     return values if prior.link is None else np.asarray(SCALES[prior.link].forward(values))
 
 
