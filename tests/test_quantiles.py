@@ -121,3 +121,13 @@ def test_counts_beyond_whole_numbers_neither_wrap_around_nor_stop_a_draw(shape):
     assert (
         np.median(Events(PLAIN).draw(distribution, context, np.random.default_rng(SEED))[1]) > 1e15
     )
+
+
+def test_an_sd_that_many_rows_share_gives_the_quantiles_of_its_copies():
+    rng = np.random.default_rng(SEED)
+    mean = rng.normal(0, 0.3, (40, 4000))
+    for row in rng.lognormal(0, 0.1, (2, 4000)):
+        sd = np.broadcast_to(row, mean.shape)
+        found = Continuous(PLAIN).quantile({"mean": mean, "sd": sd}, {}, 0.9)
+        below = stats.norm.cdf(found[:, None], mean, sd).mean(axis=1)
+        np.testing.assert_allclose(below, 0.9, atol=1e-8)

@@ -76,7 +76,8 @@ def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
     """Of a mixture of normals. Most are so near one normal that a single pass corrects that."""
     centre = mean.mean(axis=1)
     spread = mean - centre[:, None]
-    scale = np.sqrt((np.vecdot(spread, spread) + np.vecdot(sd, sd)) / mean.shape[1])
+    distinct = sd if sd.strides[0] else sd[:1]
+    scale = np.sqrt((np.vecdot(spread, spread) + np.vecdot(distinct, distinct)) / mean.shape[1])
     start = centre + ndtri(probability) * scale
     rows, found = np.arange(len(mean)), start.copy()
     for _ in range(CUBIC_STEPS):

@@ -121,13 +121,13 @@ def _hold_calls(name, found):
 
 def calls():
     for name, *model in (case for case in AGAINST_LME4 if case[0] not in ("insteval", "star")):
-        repeats = 4 if name in ("sleepstudy", "lexdec", "scotssec", "cbpp") else 1
-        _hold_calls(name, show(name, run("calls_on_real_data", name, *model, repeats)))
+        _hold_calls(name, show(name, run("calls_on_real_data", name, *model, 4)))
     for kind, small in SUBJECTS.items():
         has_targets = kind in ("normal", "binomial")
         for subjects in (small, 10 * small):
             name, tests_terms = f"{kind}, {subjects} subjects", has_targets or subjects == small
-            found = show(name, run("calls_on_simulated_data", kind, subjects, tests_terms))
+            repeats = 4 if has_targets else 1
+            found = show(name, run("calls_on_simulated_data", kind, subjects, tests_terms, repeats))
             _hold_calls(name, found if has_targets else {})
 
 

@@ -211,7 +211,7 @@ def calls_on_real_data(name, formula, family, repeats):
     return _over_the_fit(model, data, lambda: main_calls(model, data), repeats)
 
 
-def calls_on_simulated_data(kind, subjects, with_term_tests):
+def calls_on_simulated_data(kind, subjects, with_term_tests, repeats):
     from tests.benchmarks.calls import all_calls, study
 
     def calls(model, data, with_term_tests):
@@ -223,7 +223,7 @@ def calls_on_simulated_data(kind, subjects, with_term_tests):
     for call in calls(_warm(model, data), data, False).values():
         call()
     model, data = study(kind, subjects)
-    return _over_the_fit(model, data, lambda: calls(model, data, with_term_tests), 1)
+    return _over_the_fit(model, data, lambda: calls(model, data, with_term_tests), repeats)
 
 
 def _refitted(model, data, repeats):
