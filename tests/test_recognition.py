@@ -15,6 +15,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
+from hierlearn.analysis import population_means
 from hierlearn.analysis.given_values import given_draws
 from hierlearn.comparison.criteria import waic
 from hierlearn.forms.joint import Joint
@@ -286,7 +287,8 @@ def test_fetch_checks_the_hash_and_caches(tmp_path, monkeypatch):
     assert hl.datasets.fetch_recognition(tmp_path, url=f"{address}/prm09.txt.gz").equals(fetched)
 
 
-def test_conditions_of_one_kind_of_item_never_leak_into_the_other():
+def test_conditions_of_one_kind_of_item_never_leak_into_the_other(monkeypatch):
+    monkeypatch.setattr(population_means, "POINTS", (64,))  # else the noisiest cell decides
     lure = pd.Series(np.resize(["near", "near", "far"], len(DATA))).mask(DATA.studied)
     data = DATA.assign(lure=lure, lag=(DATA.item % 3 + 1) * DATA.studied)
     data = data.assign(cond=lure.fillna(data.item.mod(2).map({0: "deep", 1: "shallow"})))

@@ -66,14 +66,17 @@ def bridge_sample(
     proposals: int,
     rng: np.random.Generator,
     n_jobs: int | None = 1,
+    shaping: int | None = None,
 ) -> Estimate:
     """The log integral of a density, from draws of it as chains by draws by coordinates.
 
-    Coordinates past the first `dense` should be close to independent.
+    Coordinates past the first `dense` should be close to independent. The proposal is fitted to
+    the first `shaping` draws of each chain, by default half of them.
     """
     chains, length, size = points.shape
+    shaping = shaping or length // 2
     # Draws that shaped the proposal would bias the estimate if they were used again.
-    proposal = _Proposal.fit(points[:, : length // 2].reshape(-1, size), dense)
+    proposal = _Proposal.fit(points[:, :shaping].reshape(-1, size), dense)
     chunk = int(np.clip(NUMBERS_PER_CHUNK // size, 1, POINTS_PER_CHUNK))
 
     def at_draws(some: Array) -> Array:
@@ -84,9 +87,7 @@ def bridge_sample(
         variates = np.random.default_rng([seed, start]).standard_normal(shape)
         return proposal.log_ratios(log_density, variates)
 
-    later = (
-        x[start : start + chunk] for x in points for start in range(length // 2, length, chunk)
-    )
+    later = (x[start : start + chunk] for x in points for start in range(shaping, length, chunk))
     seed = int(rng.integers(2**63))
     from_target = np.concatenate(list(in_threads(at_draws, later, n_jobs)))
     from_proposal = np.concatenate(

@@ -23,9 +23,10 @@ from hierlearn.sampling.settings import DEFAULT_TUNE
 
 GOOD_SE = 0.02  # worth a few more seconds to reach
 HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach
-MOST_EXTENSIONS = 2
+EXTENSIONS = (1, 3)  # further draws, as multiples of those so far
+EASY_FIT_THRIFT = 12  # its error is well known, and so worth this many times less work
 FEWEST_DRAWS = 200
-PROPOSALS_PER_DRAW = 4
+PROPOSALS_PER_DRAW = 8
 DRAWS_TO_APPROXIMATE = 32
 
 
@@ -45,37 +46,44 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     points, is_short = form.locate(draws, rng), settings.draws < FEWEST_DRAWS
     target = Target(Preconditioner.fit(form, None if is_short else points[early]))
     run = Run(max(settings.draws, FEWEST_DRAWS), 2 * DEFAULT_TUNE, settings.chains, 0.9)
+    attempts, n_steps = posterior.diagnostics.attempts, posterior.statistics["n_steps"]
     if not is_short:  # as careful as the fit had to be
-        run = replace(run, largest_step=float(posterior.statistics["step_size"].max()))
-        run = replace(run, depth=3 + int(np.log2(posterior.statistics["n_steps"].mean() + 1)))
+        thin, step = attempts[-1].thin if attempts else 1, posterior.statistics["step_size"].max()
+        depth = 3 + int(np.log2(n_steps.mean() / thin + 1))
+        run = replace(run, thin=thin, depth=depth, largest_step=float(step))
 
     def bridge(points: Array) -> Estimate:
-        by_chain = points.reshape(settings.chains, -1, form.size)
+        shaping = max(first_length // 2, points.shape[1] // 4)
         dense = len(form.hyperparameters) + model.coordinate_count
-        proposals = PROPOSALS_PER_DRAW * len(points)
+        proposals = PROPOSALS_PER_DRAW * settings.chains * (points.shape[1] - shaping)
         return bridge_sample(
-            lambda x: target.density(x)[:, 0], by_chain, dense, proposals, rng, settings.n_jobs
+            lambda x: target.density(x)[:, 0],
+            *(points, dense, proposals, rng, settings.n_jobs, shaping),
         )
 
-    def sampled(run: Run) -> tuple[Estimate, bool]:
+    def sampled(first: nuts.FirstPoints, run: Run) -> tuple[Array, bool]:
         points, statistics = Sampler(settings, rng).run(target.density, first, run)
-        return bridge(points), bool(statistics["diverging"].any())
+        return points.reshape(settings.chains, -1, form.size), bool(statistics["diverging"].any())
 
-    points = target.preconditioner.from_form(points)
-    first = target.start if is_short else points[settings.draws - 1 :: settings.draws]
-    estimate, diverged = sampled(run) if is_short else (bridge(points), False)
-    work = nuts.work(target.density, posterior.statistics["n_steps"]) / draws.count
+    first_length, diverged = run.draws, False
+    if is_short:
+        points, diverged = sampled(target.start, run)
+    else:
+        points = target.preconditioner.from_form(points).reshape(settings.chains, -1, form.size)
+    estimate, work = bridge(points), nuts.work(target.density, n_steps) / settings.draws
     # Plain runs could miss the modes of a version 1 fit that was tempered.
-    for _ in range(0 if "heat" in posterior.statistics else MOST_EXTENSIONS):
-        run = replace(run, draws=3 * run.draws)
-        wanted = GOOD_SE if 4 * run.iterations * work < nuts.QUICK_WORK else HIGHEST_SE
+    for times in () if "heat" in posterior.statistics else EXTENSIONS:
+        run = replace(run, draws=times * points.shape[1])
+        cost = work * run.draws * (EASY_FIT_THRIFT if run.thin == 1 else 1)
+        wanted = GOOD_SE if cost < nuts.QUICK_WORK else HIGHEST_SE
         if estimate.se <= wanted or run.iterations * form.size > STORED_NUMBERS / 4:
             break
-        longer, has_diverged = sampled(run)
+        more, has_diverged = sampled(points[:, -1], run)
         if has_diverged:
             run = replace(run, largest_step=run.largest_step / 2)
-        if (not has_diverged and longer.se < estimate.se) or estimate.se > HIGHEST_SE:
-            estimate, diverged = longer, has_diverged
+        if not has_diverged or estimate.se > HIGHEST_SE:
+            points, diverged = np.hstack([points, more]), diverged or has_diverged
+            estimate = bridge(points)
     divergence = (
         "The further draws that it took had divergences. Raise draws." if diverged else None
     )
