@@ -176,7 +176,13 @@ class Code:
     def _sum(self, left: Adjoint, right: Adjoint) -> Adjoint:
         if left[1] == right[1]:
             return left[0] + right[0], left[1]
-        if left[1] is not None and right[1] is not None and abs(left[0]) == abs(right[0]):
-            op = ins.ADD if left[0] == right[0] else ins.SUBTRACT
-            return left[0], self._emit(op, left[1], right[1])
-        return 1.0, self._emit(ins.ADD, self._realised(left), self._realised(right))
+        (scale, register), (other_scale, other) = (
+            (right, left) if left[1] is None else (left, right)
+        )
+        if register is None or not scale:
+            return other_scale, other
+        if other is None:
+            return scale, self._emit(ins.AFFINE, register, _bits(1.0), _bits(other_scale / scale))
+        if other_scale == -scale:
+            return scale, self._emit(ins.SUBTRACT, register, other)
+        return scale, self._emit(ins.ADD, register, self._realised((other_scale / scale, other)))

@@ -5,7 +5,6 @@ each Value (rows, series or draws) are an axis that the graph never sees.
 """
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -118,7 +117,7 @@ def _perform(result: Any, operands: list[Array], algebra: Unrolled) -> Any:
         case LogSumExp():
             return _reduce(ON_NUMBERS["LogAddExp"], first, op.axis, -math.inf, algebra)
         case CumOp():
-            step, axis = operator.add if op.mode == "add" else operator.mul, op.axis
+            step, axis = ON_NUMBERS["Add" if op.mode == "add" else "Mul"], op.axis
             return algebra.accumulate(step, first.swapaxes(0, axis)).swapaxes(0, axis)
         case Dot() | Blockwise(core_op=Dot()):
             return algebra.operands(first) @ algebra.operands(operands[1])

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from hierlearn.arrays import Array
+from hierlearn.engine.scalar_ops import ON_NUMBERS
+from hierlearn.engine.sums import collected
 from hierlearn.engine.values import Operand, Value, assemble, data, segment, take
 
 type Step = Callable[..., Operand]
+
+add = ON_NUMBERS["Add"]
 
 
 @dataclass(slots=True)
@@ -53,10 +57,14 @@ class Unrolled:
     def reduce(self, step: Step, entries: Array) -> Array:
         """Along the first axis, as is `accumulate`."""
         with np.errstate(all="ignore"):
+            if step is add and len(entries) > 1:
+                sums = [collected(*column) for column in entries.reshape(len(entries), -1).T]
+                return tensor(sums).reshape(entries.shape[1:])
             return tensor(np.frompyfunc(step, 2, 1).reduce(entries))
 
     def accumulate(self, step: Step, entries: Array) -> Array:
         with np.errstate(all="ignore"):
+            entries = np.frompyfunc(collected, 1, 1)(entries) if step is add else entries
             return tensor(np.frompyfunc(step, 2, 1).accumulate(entries))
 
 

@@ -137,8 +137,8 @@ class Learning(Family):
 
     def _log_unlearned(self, p: Tensors, data: Tensors) -> Tensor:
         """The log of the product of 1 - c over the earlier trials, observed or not."""
-        stay = LOGIT.function(-p["rate"])
-        return pt.cumsum(stay, axis=-1) - stay
+        after = pt.cumsum(LOGIT.function(-p["rate"]), axis=-1)
+        return pt.concatenate([pt.zeros_like(after[..., :1]), after[..., :-1]], axis=-1)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return self._performance.blend(p, pt.exp(self._log_unlearned(p, data)))

@@ -26,7 +26,8 @@ from hierlearn.sampling.settings import Settings
 
 COLLAPSED_TUNE = 100  # a few coordinates soon show their scales
 ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
-GROSS_R_HAT = 1.1
+NEAR_R_HAT, GROSS_R_HAT = 1.03, 1.1
+MOST_CONTINUED = 4  # times the first run's length
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
 MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 600, 2000, 16
 MOST_WORK, MOST_TIMES_THE_FIRST = 1.5e11, 8  # the second run may take the greater
@@ -54,11 +55,33 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
         start = piloted(sampler, forms, run)
     if (has_more or has_more_rivals) and start.weights and len(start.targets) >= MANY_MODES:
         start = start._replace(weights=start.weights._replace(is_complete=False))
-    first = sampler.attempt(start, run)
-    second = second_run(run, first, start.targets[0].density)
+    first, density = sampler.attempt(start, run), start.targets[0].density
+    while (second := second_run(run, first, density)) and _should_go_on(
+        run, second, first, density
+    ):
+        first, run = sampler.doubled(start, run, first), replace(run, thin=2 * run.thin)
     if second is None:
         return first
     return _long_enough(sampler, sampler.restart(start, first), second, first.diagnostics.attempts)
+
+
+def _should_go_on(run: nuts.Run, second: nuts.Run, first: Posterior, density: Program) -> bool:
+    """After a near miss the first run's draws are worth keeping, unless better ones are quick."""
+    found = first.diagnostics
+    return (
+        not found.divergences
+        and found.max_r_hat <= NEAR_R_HAT
+        and found.least_ess * MOST_CONTINUED >= WANTED_ESS * run.thin
+        and run.thin < min(MOST_CONTINUED, second.thin)
+        and not _is_cheap(first, density)
+    )
+
+
+def _is_cheap(first: Posterior, density: Program) -> bool:
+    """Whether an ample ESS is quick to reach, even with steps a third as long."""
+    ess = np.nan_to_num(first.diagnostics.least_ess, nan=1.0)
+    spent = nuts.work(density, first.statistics["n_steps"])
+    return bool(3 * spent * AMPLE_ESS / ess < nuts.QUICK_WORK)
 
 
 def _long_enough(
@@ -87,13 +110,13 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     spent = nuts.work(density, first.statistics["n_steps"])
     # A run that only just passes has often missed a long tail, so a quick one is made again.
     is_marginal = found.min_ess < MARGINAL_ESS and MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
+    is_marginal |= run.thin > 1 and found.least_ess < WANTED_ESS
     is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
     is_split = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
     if not (diverged or is_slow or is_split):
         return None
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * spent)
-    ess = np.nan_to_num(found.least_ess, nan=1.0)
-    is_cheap = 3 * spent * AMPLE_ESS / ess < nuts.QUICK_WORK
+    is_cheap, spent = _is_cheap(first, density), spent / run.thin
     # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
     # run of a hard posterior goes further into its tails, so it too takes smaller steps.
     if diverged or (is_free and (is_cheap or run.target_accept >= CAREFUL_TARGET)):
@@ -102,8 +125,8 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
         run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    room = limits.STORED_NUMBERS // (first.model.parameter_count * run.iterations)
-    thin = int(max(1, min(MOST_THINNING, budget / spent, room))) if is_slow else 1
+    room = limits.STORED_NUMBERS // (first.model.parameter_count * replace(run, thin=1).iterations)
+    thin = int(max(1, min(MOST_THINNING, budget / spent, room))) if is_slow else run.thin
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
     steps = 2 * budget / nuts.work(density, np.array(run.chains * run.draws * thin))
     depth = int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
