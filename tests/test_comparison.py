@@ -328,6 +328,15 @@ def test_an_error_that_stays_too_large_makes_a_converged_fits_evidence_unreliabl
         assert not hl.compare([fits["binomial"][0]], "bayes_factor").reliable.any()
 
 
+def test_further_draws_add_to_the_fits_own_in_its_evidence(fits, monkeypatch):
+    posterior = fits["binomial"][0].posterior_
+    monkeypatch.setattr("hierlearn.comparison.marginal.GOOD_SE", 1.0)
+    first = marginal_likelihood(posterior)
+    monkeypatch.setattr("hierlearn.comparison.marginal.GOOD_SE", 0.0)
+    longer = marginal_likelihood(posterior)
+    assert longer.se < first.se / 2 and abs(longer.value - first.value) < 4 * first.se
+
+
 def test_a_factor_is_tested_whole_at_each_prior_scale():
     data = pd.DataFrame(
         {

@@ -136,6 +136,8 @@ SHAPED = {
     "specify": pt.specify_shape(X, (6,)),
     "dot": pt.outer(X, X[:2]) @ X[2:4] + X @ X,
     "running": pt.cumsum(X) + pt.cumprod(X) + pt.diff(X).sum(),
+    "like terms": (2 * X - pt.exp(X[0]) + np.arange(6)).sum() - pt.cumsum((X + X[1]) - (X[1] - X)),
+    "cancelling terms": pt.cumsum(X[::-1] - X).sum() + (X - X[::-1]).sum() - (3 - X[2] - X).sum(),
     "reductions": pt.stack([X.max(), X.min(), X.prod(), X[:0].sum(), (X > 0).sum(), (X > 0).any()]),
     "softmax": pt.special.softmax(X.reshape((2, 3)) * 300, axis=-1),
     "log softmax": pt.special.log_softmax(X * 300, axis=0),

@@ -288,6 +288,27 @@ def test_a_second_run_doubles_until_it_has_mixed(sizes, thin, sleep_fit, monkeyp
     assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.15)
 
 
+@pytest.mark.parametrize(
+    ("found", "thins"),
+    [
+        ([(0, 1.02, 300), (0, 1.0, 700)], [2]),
+        ([(0, 1.0, 300), (0, 1.0, 500), (0, 1.0, 900)], [4]),
+        ([(0, 1.0, 300), (1, 1.0, 700), (0, 1.0, 700)], [2, 2]),
+        ([(0, 1.0, 300), (0, 1.0, 200), (0, 1.0, 700)], [2, 2]),
+        ([(0, 1.05, 300), (0, 1.0, 700)], [1, 2]),
+    ],
+)
+def test_a_costly_run_that_nearly_mixed_goes_on_while_that_helps(
+    found, thins, sleep_fit, monkeypatch
+):
+    diagnostics = (Diagnostics(*each) for each in found)
+    monkeypatch.setattr(Diagnostics, "of", lambda *_: next(diagnostics))
+    monkeypatch.setattr(nuts, "QUICK_WORK", 0)
+    model = clone(sleep_fit).fit(hl.datasets.load_sleepstudy())
+    assert [attempt.thin for attempt in model.diagnostics_.attempts] == thins
+    assert model.diagnostics_.converged and next(diagnostics, None) is None
+
+
 def test_a_doubled_run_keeps_each_chain_apart_and_hides_no_divergence(sleep_fit, monkeypatch):
     last, run = sleep_fit.posterior_, nuts.Run(1000, 200, 4, 0.8)
     statistics = last.statistics | {"diverging": np.arange(4000).reshape(4, -1) == 1000}
