@@ -127,7 +127,7 @@ class Form(ABC):
         program = self.expansion
         results = np.empty((program.result_size - 1, len(points)))
         # Each is transposed while still in the cache, and a costly program's fill the cores.
-        width = max(program.result_size, min(program.cost // 20, 1000))
+        width = max(program.result_size, min(program.cost // 5, 1000))
         chunks = row_chunks(len(points), width, times_smaller=8)
         seed = int(rng.integers(2**63))
 

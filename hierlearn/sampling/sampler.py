@@ -20,6 +20,8 @@ from hierlearn.sampling.separation import group_by_mode
 from hierlearn.sampling.settings import Settings
 from hierlearn.sampling.tempering import RUNG, ModeWeights, weigh_modes
 
+BRIEF_COST = 100_000  # of a gradient
+
 
 class Start(NamedTuple):
     """A target for each mode, with its chains' first points. `pilot_draws` shaped them."""
@@ -44,10 +46,9 @@ class Sampler:
         self, density: Program, first: nuts.FirstPoints, run: nuts.Run
     ) -> tuple[Array, dict[str, Array]]:
         """NUTS's points, chain after chain, and its statistics."""
-        cores, seed = (
-            min(run.chains, available_cores(self.settings.n_jobs)),
-            int(self.rng.integers(2**63)),
-        )
+        cores, seed = available_cores(self.settings.n_jobs), int(self.rng.integers(2**63))
+        if cores == available_cores(-1) and density.cost < BRIEF_COST:
+            cores *= 2  # such chains end so soon that a core would wait for the next to start
         with progress_bar(run.iterations, "Sampling", self.settings.verbose) as bar:
             report = None if bar.disable else lambda done: bar.update(done - bar.n)
             points, statistics = nuts.sample(density, first, run, seed, cores, report)
