@@ -42,13 +42,14 @@ def row_densities(
 ) -> Array:
     """Given the predictor's residual and variance, which the row has informed if it is `inside`."""
     noise, densities = _noise(model, draws, rows), np.square(residual)
-    constant = -np.log(noise) / 2 - HALF_LOG_TWO_PI
+    logs = np.log(noise)
+    constant = -logs / 2 - HALF_LOG_TWO_PI
     if inside:
-        share = np.maximum(1 - variance / noise, 1e-14)
-        densities /= share
-        densities /= noise
-        densities -= np.log(share, out=share)
+        left = np.maximum(noise - variance, 1e-14 * noise)
+        densities /= left
+        densities -= np.log(left, out=left)
         densities *= -0.5
+        constant = constant - logs / 2
     else:
         densities *= -0.5 / (noise + variance)
         constant = constant - np.log1p(variance / noise) / 2
@@ -142,8 +143,11 @@ class Conditional:
         (linear,) = self.evaluation.parameters(rows).values()
         residual = model.data["y"][rows] - linear[:, 0]
         fitted = log_mean(row_densities(model, draws, rows, residual, 0.0, inside=False))
-        variance = 1 / (self.loadings[rows] @ self.precisions)
-        residual -= variance * (self.directions[rows] @ self.gradient)
+        variance, pull = (
+            self.loadings[rows] @ self.precisions,
+            self.directions[rows] @ self.gradient,
+        )
+        residual -= np.multiply(np.reciprocal(variance, out=variance), pull, out=pull)
         densities = row_densities(model, draws, rows, residual, variance, inside=True)
         noise = np.broadcast_to(_noise(model, draws, rows), residual.shape)
 

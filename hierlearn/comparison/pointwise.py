@@ -53,7 +53,7 @@ def log_mean_and_influence(log_values: Array) -> tuple[Array, Array]:
     weights = log_values - top
     np.exp(weights, out=weights)
     mean = weights.mean(axis=-1, keepdims=True)
-    weights /= mean
+    weights *= 1 / mean
     weights -= 1
     return (np.log(mean) + top)[..., 0], weights
 

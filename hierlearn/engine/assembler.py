@@ -91,6 +91,8 @@ class Code:
         return self._held[operand]
 
     def _compute(self, value: Value) -> int:
+        if value.op == "slope":
+            return self._held[value.operands[0]] + 1
         if value.op == "affine":
             source = self._fetch(value.operands[0])
             return self._emit(ins.AFFINE, source, *map(_bits, value.constant))

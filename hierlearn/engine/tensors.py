@@ -64,7 +64,7 @@ class Unrolled:
 
     def accumulate(self, step: Step, entries: Array) -> Array:
         with np.errstate(all="ignore"):
-            entries = self.map(collected, entries) if step is add else entries
+            entries = UNROLLED.map(collected, entries) if step is add else entries
             return tensor(np.frompyfunc(step, 2, 1).accumulate(entries))
 
 

@@ -230,6 +230,11 @@ def _without_exponential(op: str, *operands: Any) -> Operand | None:
     return rest + math.log(shift)
 
 
+def slope_of(function: Any) -> Operand:
+    """The derivative that a function of one operand works out anyway. It has no gradient."""
+    return Value("slope", (function,), function.size)
+
+
 def log_erfc(x: Operand) -> Operand:
     return apply("log_ndtr", x * -math.sqrt(2)) + math.log(2)
 

@@ -7,11 +7,11 @@ from scipy.optimize.elementwise import bracket_root, find_root
 from scipy.special import ndtri
 
 from hierlearn.arrays import Array
-from hierlearn.constants import HALF_LOG_TWO_PI
-from hierlearn.engine.values import Operand, apply
+from hierlearn.engine.values import Operand, slope_of
 from hierlearn.family.averages import averages, normal_cdf
 
 FEW_DRAWS = 64  # they say roughly where to look
+DRAWS_FOR_A_START = 300
 SECANT_STEPS, NUDGE = 8, 1e-3
 SETTLED = 1e-5  # a last step, over the scale. The next would be a thousand times smaller.
 CUBIC_STEPS, CUBIC_REACH = 4, 0.01  # in SDs: a cubic then misses the probability by under 1e-9
@@ -62,9 +62,10 @@ def _normal_series(mean: Operand, sd: Operand, value: Operand) -> list[Operand]:
     """The CDF, multiples of its first three derivatives, and the size of what follows."""
     inverse = 1.0 / sd
     z, square = (value - mean) * inverse, inverse * inverse
-    pull, density = z * inverse, apply("exp", z * z * -0.5) * inverse
+    below = normal_cdf(z)
+    pull, density = z * inverse, slope_of(below) * inverse
     return [
-        normal_cdf(z),
+        below,
         density,
         density * pull,
         density * (pull * pull - square),
@@ -74,16 +75,15 @@ def _normal_series(mean: Operand, sd: Operand, value: Operand) -> list[Operand]:
 
 def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
     """Of a mixture of normals. Most are so near one normal that a single pass corrects that."""
-    centre = mean.mean(axis=1)
-    spread = mean - centre[:, None]
     distinct = sd if sd.strides[0] else sd[:1]
-    scale = np.sqrt((np.vecdot(spread, spread) + np.vecdot(distinct, distinct)) / mean.shape[1])
-    start = centre + ndtri(probability) * scale
+    spread = mean[:, :: 1 + mean.shape[1] // DRAWS_FOR_A_START].var(axis=1)
+    scale = np.sqrt(spread + np.vecdot(distinct, distinct) / sd.shape[1])
+    start = mean.mean(axis=1) + ndtri(probability) * scale
     rows, found = np.arange(len(mean)), start.copy()
     for _ in range(CUBIC_STEPS):
         below, slope, second, third, sharpness = averages(_normal_series, mean, sd, found[rows])
         with np.errstate(all="ignore"):
-            move = (probability - below) / slope * np.exp(HALF_LOG_TWO_PI)
+            move = (probability - below) / slope
             second, third = second / slope / -2, third / slope / 6
             found[rows] += move * (1 - move * (second - move * (2 * second**2 - third)))
             unsure = ~(np.abs(move) <= CUBIC_REACH * np.minimum(sharpness**-0.25, scale[rows]))
