@@ -23,7 +23,7 @@ from hierlearn.sampling.posterior import Posterior
 type EffectsMode = Literal["fitted", "average", "typical"]
 
 EFFECTS_MODES = ("fitted", "average", "typical")
-NUMBERS_PER_CHUNK = 500_000
+NUMBERS_PER_CHUNK = 350_000
 
 
 @dataclass(frozen=True)
