@@ -12,7 +12,7 @@ from hierlearn.arrays import Array
 from hierlearn.parallel import in_threads
 from hierlearn.sampling.ratios import Estimate, log_ratio, variance_of_mean
 
-DRAWS_PER_DENSE_COORDINATE = 20
+DRAWS_PER_DENSE_COORDINATE, PROPOSALS_PER_DRAW = 20, 8
 NUMBERS_PER_CHUNK, POINTS_PER_CHUNK = 500_000, 1000
 
 
@@ -62,19 +62,18 @@ class _Proposal:
 def bridge_sample(
     log_density: Callable[[Array], Array],
     points: Array,
+    shaping: int,
     dense: int,
-    proposals: int,
     rng: np.random.Generator,
     n_jobs: int | None = 1,
-    shaping: int | None = None,
 ) -> Estimate:
     """The log integral of a density, from draws of it as chains by draws by coordinates.
 
     Coordinates past the first `dense` should be close to independent. The proposal is fitted to
-    the first `shaping` draws of each chain, by default half of them.
+    the first `shaping` draws of each chain.
     """
     chains, length, size = points.shape
-    shaping = shaping or length // 2
+    proposals = PROPOSALS_PER_DRAW * chains * (length - shaping)
     # Draws that shaped the proposal would bias the estimate if they were used again.
     proposal = _Proposal.fit(points[:, :shaping].reshape(-1, size), dense)
     chunk = int(np.clip(NUMBERS_PER_CHUNK // size, 1, POINTS_PER_CHUNK))

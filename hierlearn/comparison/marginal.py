@@ -26,7 +26,6 @@ HIGHEST_SE = 0.5  # worth a longer run than the fit's to reach
 EXTENSIONS = (1, 3)  # further draws, as multiples of those so far
 EASY_FIT_THRIFT = 12  # its error is well known, and so worth this many times less work
 FEWEST_DRAWS = 200
-PROPOSALS_PER_DRAW = 8
 DRAWS_TO_APPROXIMATE = 32
 
 
@@ -37,7 +36,7 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
     if modes := posterior.diagnostics.modes:  # weighing them has integrated each
         value, se = float(logsumexp(modes.log_masses)), modes.total_error
         return MarginalLikelihood(value, se, problem=posterior.problem or _imprecision(se))
-    # The bridge keeps the second half of each chain apart from whatever shapes its proposal.
+    # The bridge keeps the later draws of each chain apart from whatever shapes its proposal.
     early = np.flatnonzero(np.arange(draws.count) % settings.draws < settings.draws // 2)
     form = form or choose_form(model, draws[spaced(early, DRAWS_TO_APPROXIMATE)])
     rng = posterior.generator("bridge")
@@ -51,21 +50,19 @@ def marginal_likelihood(posterior: Posterior, form: Form | None = None) -> Margi
         thin, step = attempts[-1].thin if attempts else 1, posterior.statistics["step_size"].max()
         depth = 3 + int(np.log2(n_steps.mean() / thin + 1))
         run = replace(run, thin=thin, depth=depth, largest_step=float(step))
+    first_half, dense = run.draws // 2, len(form.hyperparameters) + model.coordinate_count
 
     def bridge(points: Array) -> Estimate:
-        shaping = max(first_length // 2, points.shape[1] // 4)
-        dense = len(form.hyperparameters) + model.coordinate_count
-        proposals = PROPOSALS_PER_DRAW * settings.chains * (points.shape[1] - shaping)
+        shaping = max(first_half, points.shape[1] // 4)
         return bridge_sample(
-            lambda x: target.density(x)[:, 0],
-            *(points, dense, proposals, rng, settings.n_jobs, shaping),
+            lambda x: target.density(x)[:, 0], points, shaping, dense, rng, settings.n_jobs
         )
 
     def sampled(first: nuts.FirstPoints, run: Run) -> tuple[Array, bool]:
         points, statistics = Sampler(settings, rng).run(target.density, first, run)
         return points.reshape(settings.chains, -1, form.size), bool(statistics["diverging"].any())
 
-    first_length, diverged = run.draws, False
+    diverged = False
     if is_short:
         points, diverged = sampled(target.start, run)
     else:

@@ -40,10 +40,11 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     form = form or choose_form(model)
     if not form.size:
         return sampler.exact(form, run)
-    forms, has_more = rival_modes(form), False
-    has_more_rivals = len(forms) > MOST_MODES
+    forms = rival_modes(form)
+    has_more = len(forms) > MOST_MODES
     if may_have_modes(form):
-        forms[:1], has_more = find_modes(forms[0], sampler.rng, settings.n_jobs)
+        forms[:1], has_more_peaks = find_modes(forms[0], sampler.rng, settings.n_jobs)
+        has_more |= has_more_peaks
     if is_log_concave(form) and len(forms) == 1:
         start = Start.around(forms[0])
         if settings.target_accept is None and _is_long(run):
@@ -53,28 +54,35 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     else:
         run = settings.run(model.parameter_count, CAREFUL_TARGET)
         start = piloted(sampler, forms, run)
-    if (has_more or has_more_rivals) and start.weights and len(start.targets) >= MANY_MODES:
+    if has_more and start.weights and len(start.targets) >= MANY_MODES:
         start = start._replace(weights=start.weights._replace(is_complete=False))
     first, density = sampler.attempt(start, run), start.targets[0].density
-    while (second := second_run(run, first, density)) and _should_go_on(
-        run, second, first, density
-    ):
+    while _is_near_miss(run, first, density):
         first, run = sampler.doubled(start, run, first), replace(run, thin=2 * run.thin)
+    second = second_run(run, first, density)
     if second is None:
         return first
     return _long_enough(sampler, sampler.restart(start, first), second, first.diagnostics.attempts)
 
 
-def _should_go_on(run: nuts.Run, second: nuts.Run, first: Posterior, density: Program) -> bool:
-    """After a near miss the first run's draws are worth keeping, unless better ones are quick."""
+def _is_near_miss(run: nuts.Run, first: Posterior, density: Program) -> bool:
+    """Then the first run's draws are worth adding to, unless better ones are quick to make."""
     found = first.diagnostics
+    if found.divergences or first.settings.target_accept is not None or not _is_long(run):
+        return False
+    if found.has_mixed and (run.thin == 1 or found.least_ess >= WANTED_ESS):
+        return False
     return (
-        not found.divergences
-        and found.max_r_hat <= NEAR_R_HAT
-        and found.least_ess * MOST_CONTINUED >= WANTED_ESS * run.thin
-        and run.thin < min(MOST_CONTINUED, second.thin)
+        found.max_r_hat <= NEAR_R_HAT
+        and found.least_ess / run.thin * MOST_CONTINUED >= WANTED_ESS
+        and 2 * run.thin <= min(MOST_CONTINUED, _room(run, first))
         and not _is_cheap(first, density)
     )
+
+
+def _room(run: nuts.Run, first: Posterior) -> int:
+    """How many times its unthinned length can be stored."""
+    return limits.STORED_NUMBERS // (first.model.parameter_count * replace(run, thin=1).iterations)
 
 
 def _is_cheap(first: Posterior, density: Program) -> bool:
@@ -110,7 +118,6 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
     spent = nuts.work(density, first.statistics["n_steps"])
     # A run that only just passes has often missed a long tail, so a quick one is made again.
     is_marginal = found.min_ess < MARGINAL_ESS and MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK
-    is_marginal |= run.thin > 1 and found.least_ess < WANTED_ESS
     is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
     is_split = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
     if not (diverged or is_slow or is_split):
@@ -125,8 +132,8 @@ def second_run(run: nuts.Run, first: Posterior, density: Program) -> nuts.Run | 
         run, spent = replace(run, largest_step=step / times), spent * times
     if is_free:
         run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    room = limits.STORED_NUMBERS // (first.model.parameter_count * replace(run, thin=1).iterations)
-    thin = int(max(1, min(MOST_THINNING, budget / spent, room))) if is_slow else run.thin
+    longest = int(max(1, min(MOST_THINNING, budget / spent, _room(run, first))))
+    thin = longest if is_slow else min(run.thin, longest)
     # However the new coordinates turn out, trajectories this long keep to twice the budget.
     steps = 2 * budget / nuts.work(density, np.array(run.chains * run.draws * thin))
     depth = int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE))
