@@ -275,7 +275,9 @@ def test_the_second_run_answers_what_went_wrong_within_its_budget(
     assert (run and (run.thin, run.target_accept, run.largest_step)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("sizes", "thin"), [([3000], 2), ([300, 700, 3000], 8), ([100] * 4, 16)])
+@pytest.mark.parametrize(
+    ("sizes", "thin"), [([3000], 2), ([300, 700, 3000], 8), ([100] * 4, 16), ([300] * 5, 32)]
+)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_second_run_doubles_until_it_has_mixed(sizes, thin, sleep_fit, monkeypatch):
     found = (Diagnostics(0, 1.0, size) for size in [100, *sizes])

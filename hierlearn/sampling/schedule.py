@@ -17,7 +17,7 @@ from hierlearn.forms.rivals import rival_modes
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
 from hierlearn.sampling import nuts
-from hierlearn.sampling.diagnostics import Attempt
+from hierlearn.sampling.diagnostics import LOWEST_ESS, Attempt
 from hierlearn.sampling.nuts import CAREFUL_TARGET, PLAIN_TARGET, SHALLOW_TREE
 from hierlearn.sampling.pilots import SHORTEST_PILOT, piloted
 from hierlearn.sampling.posterior import Posterior
@@ -98,13 +98,18 @@ def _long_enough(
     """Doubles until it has mixed with a margin. A poor run says little of how long that takes."""
     run = replace(longest, thin=longest.thin >> max(longest.thin.bit_length() - 2, 0))
     posterior = sampler.attempt(start, run, earlier)
-    while 2 * run.thin <= longest.thin:
+    while True:
+        found = posterior.diagnostics
         spent = nuts.work(start.targets[0].density, posterior.statistics["n_steps"])
-        wanted = AMPLE_ESS if MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK else WANTED_ESS
-        if posterior.diagnostics.has_mixed and posterior.diagnostics.least_ess >= wanted:
-            break
+        if 2 * run.thin <= longest.thin:
+            wanted = AMPLE_ESS if MOST_TIMES_THE_FIRST * spent < nuts.QUICK_WORK else WANTED_ESS
+            is_done = found.has_mixed and found.least_ess >= wanted
+        else:  # one doubling past the usual most, where that should do and the budget allows it
+            is_near = not found.has_mixed and 2 * found.least_ess >= LOWEST_ESS
+            is_done = not (is_near and run.thin == MOST_THINNING and 2 * spent <= MOST_WORK)
+        if is_done:
+            return posterior
         posterior, run = sampler.doubled(start, run, posterior), replace(run, thin=2 * run.thin)
-    return posterior
 
 
 def _is_long(run: nuts.Run) -> bool:
