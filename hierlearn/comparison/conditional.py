@@ -143,11 +143,10 @@ class Conditional:
         (linear,) = self.evaluation.parameters(rows).values()
         residual = model.data["y"][rows] - linear[:, 0]
         fitted = log_mean(row_densities(model, draws, rows, residual, 0.0, inside=False))
-        variance, pull = (
-            self.loadings[rows] @ self.precisions,
-            self.directions[rows] @ self.gradient,
-        )
-        residual -= np.multiply(np.reciprocal(variance, out=variance), pull, out=pull)
+        variance = self.loadings[rows] @ self.precisions
+        np.reciprocal(variance, out=variance)
+        pull = self.directions[rows] @ self.gradient
+        residual -= np.multiply(variance, pull, out=pull)
         densities = row_densities(model, draws, rows, residual, variance, inside=True)
         noise = np.broadcast_to(_noise(model, draws, rows), residual.shape)
 

@@ -20,8 +20,8 @@ MOST_SUMMED, LOWEST_LOG = 200, -600.0
 type Cdf = Callable[[Array, Array], Array]  # at a value for each of some rows
 
 
-def few_draws(draws: Array) -> Array:
-    return draws[:, :: 1 + draws.shape[1] // FEW_DRAWS]
+def few_draws(draws: Array, most: int = FEW_DRAWS) -> Array:
+    return draws[:, :: 1 + draws.shape[1] // most]
 
 
 def quantile(cdf: Cdf, rough: Cdf, probability: float, start: Array, scale: Array) -> Array:
@@ -76,7 +76,7 @@ def _normal_series(mean: Operand, sd: Operand, value: Operand) -> list[Operand]:
 def normal_quantile(mean: Array, sd: Array, probability: float) -> Array:
     """Of a mixture of normals. Most are so near one normal that a single pass corrects that."""
     distinct = sd if sd.strides[0] else sd[:1]
-    spread = mean[:, :: 1 + mean.shape[1] // DRAWS_FOR_A_START].var(axis=1)
+    spread = few_draws(mean, DRAWS_FOR_A_START).var(axis=1)
     scale = np.sqrt(spread + np.vecdot(distinct, distinct) / sd.shape[1])
     start = mean.mean(axis=1) + ndtri(probability) * scale
     rows, found = np.arange(len(mean)), start.copy()
