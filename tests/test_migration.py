@@ -9,10 +9,14 @@ from sklearn.base import clone
 import hierlearn as hl
 from tests import golden
 
-# now_refused.nc has long float ids, percentages as labels, a prior that reaches below zero, and
-# knots from outside their boundary.
-FOLDER = golden.FILES / "version-1"
-EXPECTED = json.loads((FOLDER / "numbers.json").read_text())
+# Each now_refused.nc holds input that a fit would no longer take. In version 1 that is long float
+# ids, percentages as labels, a prior that reaches below zero, and knots from outside their
+# boundary. In version 2 it is numbers with a unit as labels, and an offset without its log.
+EXPECTED = {
+    f"{path.parent.name}/{name}": numbers
+    for path in sorted(golden.FILES.glob("version-*/numbers.json"))
+    for name, numbers in json.loads(path.read_text()).items()
+}
 
 
 def assert_same(found, expected):
@@ -22,6 +26,9 @@ def assert_same(found, expected):
     }  # more are derived now
     assert saved_rows == pytest.approx(expected["summary"], rel=1e-9, abs=1e-12)
     np.testing.assert_allclose(found["predictions"], expected["predictions"], rtol=1e-9)
+    assert found.keys() == expected.keys()
+    if "waic" not in expected:
+        return
     assert found["waic"] == pytest.approx(expected["waic"], rel=1e-9)
     (value, se), (saved, saved_se) = found["log_ml"], expected["log_ml"]
     assert value == pytest.approx(saved, abs=4 * np.hypot(se, saved_se))
@@ -29,8 +36,8 @@ def assert_same(found, expected):
 
 @pytest.mark.filterwarnings("ignore:bs.. is extrapolating")
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_version_1_file_keeps_its_numbers_also_when_saved_again(name, tmp_path):
-    model = hl.load(FOLDER / f"{name}.nc")
+def test_a_released_file_keeps_its_numbers_also_when_saved_again(name, tmp_path):
+    model = hl.load(golden.FILES / f"{name}.nc")
     found = golden.numbers(model)
     assert_same(found, EXPECTED[name])
     model.save(tmp_path / "again.nc")
@@ -39,7 +46,7 @@ def test_a_version_1_file_keeps_its_numbers_also_when_saved_again(name, tmp_path
 
 @pytest.mark.parametrize("name", ["labels", "unequal_variance", "sudden", "gradual", "at_chance"])
 def test_the_options_of_a_version_1_file_give_its_structure_again(name):
-    model = hl.load(FOLDER / f"{name}.nc")
+    model = hl.load(golden.FILES / "version-1" / f"{name}.nc")
     again = clone(model).definition.build(golden.cases()[name][1])
     assert again.names == model.posterior_.model.names
-    assert again.family.response.success == EXPECTED[name]["success"]
+    assert again.family.response.success == EXPECTED[f"version-1/{name}"]["success"]
