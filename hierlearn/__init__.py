@@ -19,6 +19,7 @@ from hierlearn.errors import (
     FormulaError,
     HierlearnError,
     PriorError,
+    SamplingError,
     StorageError,
 )
 from hierlearn.estimator import HierarchicalEstimator
@@ -59,6 +60,7 @@ __all__ = [
     "Prior",
     "PriorError",
     "ReliabilityWarning",
+    "SamplingError",
     "StorageError",
     "compare",
     "contrasts",

@@ -64,6 +64,17 @@ class ComparisonError(HierlearnError):
     """
 
 
+class SamplingError(HierlearnError):
+    """The sampler failed, as it does where the model's density cannot be evaluated.
+
+    Examples
+    --------
+    >>> import hierlearn as hl
+    >>> issubclass(hl.SamplingError, hl.HierlearnError)
+    True
+    """
+
+
 class StorageError(HierlearnError):
     """A file is not a model that this release can open.
 

@@ -1,6 +1,5 @@
 """The scikit-learn estimator that every model extends. It only sequences the stages."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -19,6 +18,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from hierlearn.alerts import warn
 from hierlearn.analysis import display, summaries
 from hierlearn.analysis.attributes import coefficient_means, importances
 from hierlearn.analysis.datatree import inference_data
@@ -88,7 +88,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         Chains to run at once, and threads for predictions. None uses all cores, or one inside
         a parallel joblib loop.
     random_state : int, RandomState, Generator or None, default None
-        An integer gives the same draws every time.
+        An integer gives the same draws every time, on the same data.
     verbose : bool or None, default None
         Whether to show progress. None shows it for long work in a terminal or notebook.
 
@@ -268,14 +268,14 @@ class HierarchicalEstimator(BaseEstimator, ABC):
                 "'y ~ .', or SelectFromModel, which keeps the names."
             )
         model = self.definition.build(X, y, sample_weight=sample_weight)
-        posterior = sample_posterior(model, settings)
+        posterior = sample_posterior(model, settings.for_data(model.training.digest))
         names = column_names(X)
         options = deepcopy(self.get_params())
         header = Header(type(self).__name__, options, len(names), names if is_frame(X) else None)
         # In one step, so that an interruption leaves nothing half done.
         self.__dict__.update(header.attributes, posterior_=posterior)
         if posterior.problem:
-            warnings.warn(posterior.problem, ConvergenceWarning, stacklevel=2)
+            warn(posterior.problem, ConvergenceWarning)
         return self
 
     @property
@@ -550,7 +550,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             "fitted" uses known groups' effects and draws those of new groups, "average" draws
             all anew, and "typical" sets all to zero.
         random_state : int or Generator, optional
-            By default the fit's seed, so that the same call gives the same draws.
+            An integer gives the same draws every time. By default each call has its own noise and
+            new groups, so that the results of several calls can be added up.
 
         Returns
         -------
@@ -568,10 +569,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         posterior, response = self._posterior, self._response
         with_context = kind == "response" or response.estimate_needs_context
         query = read_query(self, X, effects=effects, with_context=with_context)
-        seed = posterior.generator("draws") if random_state is None else random_state
-        values = predictive_draws(
-            posterior, query.table, kind, n_draws, effects, np.random.default_rng(seed)
-        )
+        rng = np.random.default_rng(random_state)
+        values = predictive_draws(posterior, query.table, kind, n_draws, effects, rng)
         return query.aligned(response.present(values) if kind == "response" else values).T
 
     def _has_classes(self) -> bool:
@@ -757,8 +756,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.score(puzzles) > 0.5
         True
         """
-        query, family = read_query(self, X, y, observed=True), self._posterior.model.family
-        weights = query.weights(family, sample_weight)
+        query = read_query(self, X, y, observed=True, sample_weight=sample_weight)
+        family = self._posterior.model.family
+        weights = query.weights(family)
         actual, predicted = (
             family.response.read(query.table)["value"],
             estimates(self._posterior, query.table, "fitted"),

@@ -1,11 +1,11 @@
 """Opens a saved model."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 
+from hierlearn.alerts import silenced
 from hierlearn.errors import StorageError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.io import file, version_1, version_2
@@ -53,7 +53,7 @@ def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
         if header.estimator not in known:
             raise StorageError(f"it holds a {header.estimator!r}; import that class first")
         estimator = known[header.estimator](**header.parameters)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit gave them
+        with silenced():  # the fit gave them
             if version == 1:
                 posterior = version_1.read(description, arrays, estimator)
             else:

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any
@@ -34,34 +35,45 @@ def available_cores(n_jobs: int | None) -> int:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
+    """Those whose limit holds for the whole process, and those that have one for each thread."""
+    libraries = ThreadpoolController().select(user_api="blas")
+    shared, own = list[str](), list[str]()
+    for library in libraries.lib_controllers:
+        scope = library.info(debugging_info=True)["thread_limit_scope"]
+        (own if scope == "current_thread" else shared).append(library.filepath)
+    return libraries.select(filepath=shared), libraries.select(filepath=own)
 
 
 class _OneBlasThread:
-    """The setting belongs to the process, so the first in sets it and the last out restores it."""
+    """Where the limit belongs to the process, the first in sets it and the last out restores it."""
 
     def __init__(self) -> None:
         self._lock, self._inside = threading.Lock(), 0
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
         with self._lock:
+            shared, own = _blas_libraries()
             if not self._inside:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-                self._disown()
+                self._limit = shared.limit(limits=1)
+                self._disown(shared)
             self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
-                self._disown()
+        limit = own.limit(limits=1)
+        try:
+            yield
+        finally:
+            limit.restore_original_limits()
+            with self._lock:
+                self._inside -= 1
+                if not self._inside:
+                    self._limit.restore_original_limits()
+                    self._disown(shared)
 
     @staticmethod
-    def _disown() -> None:
+    def _disown(libraries: ThreadpoolController) -> None:
         """threadpoolctl lets only the thread that set a limit change it, until its `with` ends."""
-        with _thread_pools().limit(limits=None):
+        with libraries.limit(limits=None):
             pass
 
 
@@ -73,7 +85,7 @@ def on_one_blas_thread[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def limited(*arguments: P.args, **options: P.kwargs) -> T:
-        with _one_blas_thread:
+        with _one_blas_thread():
             return function(*arguments, **options)
 
     return limited
@@ -95,7 +107,7 @@ def in_threads[S, T](
     pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(cores) as pool:
         for chunk in chunks[1:]:
-            pending.append(pool.submit(copy_context().run, function, chunk))
+            pending.append(pool.submit(copy_context().run, on_one_blas_thread(function), chunk))
             if len(pending) > 2 * cores:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

@@ -169,3 +169,34 @@ def test_one_sided_tests_match_quadrature(t):
             np.log(expected / stats.t.pdf(t, 2 * n - 2)), abs=0.12
         )
     assert max(map(len, str(table).splitlines())) <= 100 and table.full.g in str(table)
+
+
+def test_the_slope_of_an_exposure_is_the_rate_at_any_size():
+    table = pd.DataFrame({"pop": np.geomspace(10, 1e7, 40)})
+    table["k"] = np.random.default_rng(SEED).poisson(0.01 * table["pop"])
+    model = hl.HierarchicalCount("k ~ offset(log(pop))", random_state=SEED).fit(table)
+    rate = np.exp(draws(model, "Intercept"))
+    for options in ({}, {"data": table}, {"at": {"pop": 10}}):
+        np.testing.assert_allclose(
+            hl.slopes(model, "pop", draws=True, **options).overall, rate, 1e-6
+        )
+
+
+@pytest.mark.parametrize(
+    ("term", "x", "derivative"),
+    [("log(1000 - x)", 999.999, -1000), ("sqrt(x - 5)", 5.0001, 50), ("I(1 / x)", 0.001, -1e6)],
+)
+def test_a_step_stays_inside_the_functions_domain(term, x, derivative):
+    table = pd.DataFrame(
+        {"x": np.linspace(6, 990, 30), "y": np.random.default_rng(SEED).normal(size=30)}
+    )
+    model = normal(f"y ~ {term}", table)
+    found = hl.slopes(model, "x", at={"x": x}, draws=True).overall
+    np.testing.assert_allclose(
+        found, derivative * model.posterior_.draws.coefficients["mean"][1], 1e-4
+    )
+
+
+def test_weights_for_rows_are_sent_to_data_weights(sleep, sleep_fit):
+    with pytest.raises(hl.HierlearnError, match="data_weights"):
+        hl.contrasts(sleep_fit, "Days", data=sleep.assign(share=1), weights="share")

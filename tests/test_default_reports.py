@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import hierlearn as hl
 from tests import shared
@@ -164,3 +164,32 @@ def test_each_method_has_its_own_reliability(sleep_fit):
     assert (
         row.loo_reliable and row.bayes_factor_reliable and not (row.waic_reliable or row.reliable)
     )
+
+
+def test_a_shape_without_a_mean_is_reported_by_a_number_that_repeats(fits):
+    table = pd.DataFrame({"y": stats.poisson.ppf(np.linspace(0.001, 0.999, 400), 6)})
+    models = [hl.HierarchicalCount("y ~ 1", random_state=SEED + k).fit(table) for k in range(3)]
+    rows = pd.DataFrame([model.summary().loc["shape"] for model in models])
+    assert (rows.max() / rows.min())[["mean", "sd"]].max() < 1.6
+    assert rows["mean"].iloc[0] == np.median(draws(models[0], "shape"))
+    assert "median" in str(models[0].summary())
+    dispersed = table.assign(y=stats.nbinom.ppf(np.linspace(0.001, 0.999, 400), 2, 0.3))
+    model = models[0].fit(dispersed)
+    assert model.summary().loc["shape", "mean"] == pytest.approx(draws(model, "shape").mean())
+
+
+def test_term_tests_print_in_the_users_own_words():
+    table = experiment(levels="ab", repeats=6).assign(dose=lambda t: np.where(t.cond == "a", 0, 32))
+    printed = " ".join(str(hl.term_tests(binomial("hit ~ C(dose) + (1|subject)", table))).split())
+    assert "(a slope of C(dose) for each subject)" in printed and "scale(" not in printed
+    assert "success: hit is 1" in printed
+
+
+def test_the_remedy_for_unequal_spread_lets_people_differ():
+    table = experiment(levels="ab", repeats=60)
+    table["rt"] = 400 + np.random.default_rng(SEED).exponential(
+        np.where(table.cond == "a", 60, 150)
+    )
+    model = hl.HierarchicalResponseTime("rt ~ cond + (1|subject)", distribution="exgaussian")
+    with pytest.warns(UserWarning, match=r"tau='~ cond \+ \(cond\|subject\)'"):
+        model.definition.build(table)

@@ -5,12 +5,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 from sklearn.base import is_classifier
 
 import hierlearn as hl
 from hierlearn import limits
-from tests.helpers import ESTIMATORS, draws
+from tests.helpers import ESTIMATORS, draws, normal
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -73,3 +73,29 @@ def test_what_would_not_fit_in_memory_is_refused(sleep_fit, sleep, monkeypatch):
     assert "prior" in hl.to_idata(sleep_fit, ["prior"])
     with pytest.raises(hl.HierlearnError, match="Lower n_draws"):
         sleep_fit.predict_draws(sleep)
+
+
+@pytest.mark.parametrize("kind", ["count", "ordinal"])
+def test_counts_and_ratings_are_exported_as_integers_for_a_rootogram(kind, fits):
+    tree = hl.to_idata(fits[kind][0], "posterior_predictive")
+    for group in (tree.observed_data, tree.posterior_predictive):
+        assert {each.dtype.kind for each in group.data_vars.values()} == {"i"}
+    assert "predictive_markers" in az.plot_ppc_rootogram(tree, backend="none").viz
+
+
+def test_a_terms_exported_prior_has_its_g_integrated_out(sleep):
+    model = normal("Reaction ~ Days", sleep)
+    tree = hl.to_idata(model, "log_prior")
+    assert not any(name.startswith("g(") for name in tree.log_prior)
+    scale = 2**0.5 / 4 * draws(model, "sigma")
+    expected = stats.cauchy.logpdf(draws(model, "coordinates(Days)"), 0, scale)
+    np.testing.assert_allclose(tree.log_prior["coordinates(Days)"].to_numpy().ravel(), expected)
+
+
+def test_arviz_finds_no_conflict_in_the_sleep_study_and_checks_the_tree_depth(sleep_fit):
+    tree = hl.to_idata(sleep_fit)
+    # With 18 people, the prior of their correlation does matter a little.
+    names = [name for name in sleep_fit.summary().index if not name.startswith("cor(")]
+    assert not az.psense_summary(tree, var_names=names).diagnosis.str.contains("potential").any()
+    found = az.diagnose(tree, show_diagnostics=False, return_diagnostics=True)[1]
+    assert found["treedepth"]["n_max"] == 0

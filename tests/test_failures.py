@@ -117,7 +117,7 @@ def test_when_one_chain_fails_all_are_stopped(monkeypatch):
 
     monkeypatch.setattr(nuts, "_launch", noted)
     starts, before = np.array([[1.0], [-1], [1], [1]]), threading.active_count()
-    with pytest.raises(RuntimeError):
+    with pytest.raises(hl.SamplingError, match="The sampler failed"):
         nuts.sample(density, starts, nuts.Run(4, 10**8, 4, 0.8), SEED, 2, None)
     assert all(own.is_empty(ignore_error=True) or own.is_finished() for own in samplers)
     assert len(samplers) >= 2 and threading.active_count() == before

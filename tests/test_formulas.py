@@ -127,7 +127,7 @@ def test_a_categorical_keeps_its_order_and_small_integers_do_not_overflow():
         ("y ~ x, z", "','"),
         ("y ~ x) + z", "')'"),
         ("y ~ x > 0", "'>'"),
-        ("y ~ x %% cond", "'%'"),
+        ("y ~ x % cond", "'%'"),
         ("hit | trials(z) ~ x", "p(k, n)"),
         ("y | se(z) ~ 1", "pass se="),
         ("y ~ relevel(cond, 'q')", "no level 'q'"),
@@ -204,3 +204,33 @@ def test_any_text_gives_a_design_or_our_own_error(right):
     with contextlib.suppress(hl.HierlearnError), warnings.catch_warnings(action="ignore"):
         model = hl.HierarchicalNormal(f"y ~ {right}").definition.build(TABLE)
         assert np.isfinite(model.predictors[0].placed.matrices.fixed).all()
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("sin(2 * pi * x / 12)", np.sin(np.pi * np.array([-7, 0, 2, 9]) / 6)),
+        ("I(x %% 4)", [1, 0, 2, 1]),
+        ("I(-x %% 4)", [3, 0, 2, 3]),
+        ("I(2 * x %% 4 + x %/% 4)", [0, 0, 4, 4]),
+        ("pmin(x, 1)", [-7, 0, 1, 1]),
+        ("pmax(x, 1, -x)", [7, 1, 2, 9]),
+        ("ifelse(x > 0, log(x), -1)", [-1, -1, np.log(2), np.log(9)]),
+        ("ifelse(x > 0, ifelse(x > 5, 2, 1), 0)", [0, 0, 1, 2]),
+        ("ifelse(x > 0, 'up', 'down')", [0, 0, 1, 1]),
+    ],
+)
+def test_constants_remainders_extremes_and_choices_are_as_in_r(written, expected):
+    table = pd.DataFrame({"x": [-7, 0, 2, 9], "y": [1.0, 3, 2, 7]})
+    model = hl.HierarchicalNormal(f"y ~ {written}").definition.build(table)
+    np.testing.assert_allclose(
+        model.predictors[0].placed.matrices.fixed[:, 1], expected, atol=1e-12
+    )
+
+
+def test_a_column_named_pi_wins_and_a_branch_that_is_taken_must_be_defined():
+    table = pd.DataFrame({"pi": [-7, 0, 2, 9], "y": [1.0, 3, 2, 7]})
+    model = hl.HierarchicalNormal("y ~ I(2 * pi)").definition.build(table)
+    assert model.predictors[0].placed.matrices.fixed[:, 1].tolist() == [-14, 0, 4, 18]
+    with pytest.raises(hl.DataError, match="not a finite number where 'pi' is 0"):
+        hl.HierarchicalNormal("y ~ ifelse(pi >= 0, log(pi), 0)").fit(table)

@@ -171,9 +171,11 @@ def test_an_effect_that_is_reversed_in_one_site_is_not_common(right):
 def test_skewed_effects_are_not_confidently_called_reversed():
     rng = np.random.default_rng(SEED)
     data = study(0.1 + np.exp(stats.norm.ppf(np.linspace(0.02, 0.98, 40)) - 1.2), 50, rng)
-    with warnings.catch_warnings(action="ignore", category=hl.ReliabilityWarning):
+    with warnings.catch_warnings(action="always", record=True) as caught:
         table = hl.individual_differences(normal(SLOPED, data), "cond", "person")
     assert table.log_bf.everyone > -np.log(3) or not table.reliable.any()
+    said = " ".join(str(each.message) for each in caught)
+    assert table.reliable.all() or "have a reversed effect, but a joint test" in said
 
 
 @pytest.mark.parametrize(

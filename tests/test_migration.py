@@ -9,7 +9,7 @@ from sklearn.base import clone
 import hierlearn as hl
 from tests import golden
 
-# Each now_refused.nc holds input that a fit would no longer take. In version 1 that is long float
+# Each now_refused file holds input that a fit would no longer take. In version 1 that is long float
 # ids, percentages as labels, a prior that reaches below zero, and knots from outside their
 # boundary. In version 2 it is numbers with a unit as labels, and an offset without its log.
 EXPECTED = {

@@ -2,11 +2,12 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
 import hierlearn as hl
-from tests.helpers import ESTIMATORS, binomial, hasty
+from tests.helpers import ESTIMATORS, SEED, binomial, experiment, hasty, normal
 
 
 @pytest.fixture
@@ -124,3 +125,36 @@ def test_a_model_without_fixed_coefficients_has_none_to_plot(ax):
     with pytest.raises(hl.HierlearnError, match="no fixed coefficients"):
         hl.plots.coefficients(model, ax=ax)
     assert hl.plots.coefficients(model, ["sigma"], ax=ax) is ax.figure
+
+
+def test_means_over_a_number_are_curves_with_bands_at_their_true_positions(ax):
+    table = experiment(levels="ab").assign(x=lambda t: t.index % 4 * 2.5)
+    model = normal("y ~ x*cond + (1|subject)", table)
+    hl.plots.means(model, ["x", "cond"], ax=ax)
+    for cond in "ab":
+        x, y = line(ax, cond).get_data()
+        rows = pd.DataFrame({"x": x, "cond": cond})
+        np.testing.assert_allclose(y, model.predict(rows, effects="average"))
+        assert (x.min(), x.max()) == (0, 7.5)
+    assert [type(each).__name__ for each in ax.collections] == ["FillBetweenPolyCollection"] * 2
+    dots = np.concatenate([each.get_xdata() for each in ax.lines if each.get_marker() == "."])
+    assert set(dots) == {0, 2.5, 5, 7.5}
+
+
+def test_labels_are_natural_and_in_natural_order_and_no_dot_is_clipped(ax):
+    items = [f"q{k}" for k in range(1, 13)]
+    model = normal("y ~ item", experiment().assign(item=items * 12))
+    figure = hl.plots.predictive_check(model, "item", replicates=5)
+    assert [panel.get_title() for panel in figure.axes] == [f"item {x}" for x in items]
+    assert not any(line(panel, "Data").get_clip_on() for panel in figure.axes)
+    hl.plots.means(model, "item", ax=ax)
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == items
+    table = hl.datasets.make_learning(2, 3, 6, random_state=SEED)
+    table = table.assign(
+        sub=pd.factorize(table.subject)[0] + 1.0,
+        q=table.item.rank(method="dense").map({1: "q1", 2: "q2", 3: "q10"}),
+    )
+    learned = hasty(hl.EstesLearning("rt ~ 1", series=["sub", "q"]), table)
+    titles = [panel.get_title() for panel in hl.plots.learning_curves(learned).axes]
+    assert titles[:3] == ["sub 1, q q1", "sub 1, q q2", "sub 1, q q10"]
+    plt.close("all")

@@ -139,7 +139,7 @@ def test_threads_change_no_result(kind, fits, monkeypatch):
             [
                 *model.predict(rows, return_std=True),
                 model.predict_interval(rows).to_numpy(),
-                model.predict_draws(rows, "response"),
+                model.predict_draws(rows, "response", random_state=SEED),
                 model.log_density(data),
                 hl.loo(model, max_refits=0).pointwise,
             ]

@@ -1,6 +1,8 @@
 """The schedule of runs, and separate modes."""
 
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass
+from itertools import chain, repeat
 from types import SimpleNamespace
 
 import numpy as np
@@ -252,64 +254,67 @@ def test_chains_are_separated_by_many_small_shifts_but_not_by_chance():
     assert len(set(others)) == 1 and first not in others
 
 
-@pytest.mark.parametrize(
-    ("found", "steps", "target", "expected"),
-    [
-        (Diagnostics(0, 1.001, 700), 10, 0.8, None),
-        (Diagnostics(0, 1.001, 450), 10, 0.8, (16, 0.9, 0.2)),
-        (Diagnostics(0, 1.02, 1500), 1000, 0.8, (9, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(0, 1.02, 500), 10, 0.95, (16, 0.975, 0.2)),
-        (Diagnostics(0, 1.02, 500), 1000, 0.95, (4, 0.975, 0.3)),
-        (Diagnostics(0, 1.2, 20), 1e5, 0.8, (8, 0.9, nuts.LARGEST_STEP)),
-        (Diagnostics(3, 1.2, 20), 1e5, 0.8, (2, 0.95, 0.15)),
-        (Diagnostics(3, 1.001, 3000), 10, 0.8, (1, 0.95, 0.2)),
-        (Diagnostics(3, np.nan, np.nan), 10, 0.8, (16, 0.95, 0.15)),
-    ],
-)
-def test_the_second_run_answers_what_went_wrong_within_its_budget(
-    found, steps, target, expected, sleep_fit
-):
-    statistics = {"n_steps": np.full(4000, steps), "step_size": 0.6}
-    first = replace(sleep_fit.posterior_, diagnostics=found, statistics=statistics)
-    run = schedule.second_run(nuts.Run(1000, 200, 4, target), first, SimpleNamespace(cost=1000))
-    assert (run and (run.thin, run.target_accept, run.largest_step)) == pytest.approx(expected)
+def scripted(monkeypatch, sleep_fit, *verdicts):
+    """A fit whose runs get these diagnostics in turn, and the last one from then on."""
+    found = chain(verdicts, repeat(verdicts[-1]))
+    monkeypatch.setattr(Diagnostics, "of", lambda *_: Diagnostics(*next(found)))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return clone(sleep_fit).set_params(draws=500).fit(hl.datasets.load_sleepstudy())
 
 
-@pytest.mark.parametrize(
-    ("sizes", "thin"), [([3000], 2), ([300, 700, 3000], 8), ([100] * 4, 16), ([300] * 5, 32)]
-)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_second_run_doubles_until_it_has_mixed(sizes, thin, sleep_fit, monkeypatch):
-    found = (Diagnostics(0, 1.0, size) for size in [100, *sizes])
-    monkeypatch.setattr(Diagnostics, "of", lambda *_: next(found))
-    model = clone(sleep_fit).fit(hl.datasets.load_sleepstudy())
-    assert [attempt.thin for attempt in model.diagnostics_.attempts] == [1, thin]
-    assert model.posterior_.statistics["n_steps"].min() >= thin
+def test_a_run_that_converged_is_the_only_one(sleep_fit, monkeypatch):
+    (only,) = scripted(monkeypatch, sleep_fit, (0, 1.001, 700)).diagnostics_.attempts
+    assert only.thin == 1
+
+
+def test_slow_chains_grow_until_they_have_mixed(sleep_fit, monkeypatch):
+    model = scripted(monkeypatch, sleep_fit, *((0, 1.0, size) for size in (100, 300, 700, 3000)))
+    first, last = model.diagnostics_.attempts
+    assert last.converged and last.thin > 2 * first.thin
+    assert model.posterior_.statistics["n_steps"].min() >= last.thin
     ours, theirs = (draws(each, "sigma") for each in (model, sleep_fit))
-    assert len(np.unique(ours)) > 3900 and len(ours) == 4000
-    assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.15)
+    assert len(np.unique(ours)) > 1950 and len(ours) == 2000
+    assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.2)
 
 
-@pytest.mark.parametrize(
-    ("found", "thins"),
-    [
-        ([(0, 1.02, 300), (0, 1.0, 700)], [2]),
-        ([(0, 1.0, 300), (0, 1.0, 500), (0, 1.0, 900)], [4]),
-        ([(0, 1.0, 300), (1, 1.0, 700), (0, 1.0, 700)], [2, 2]),
-        ([(0, 1.0, 300), (0, 1.0, 200), (0, 1.0, 700)], [2, 2]),
-        ([(0, 1.0, 160), (0, 1.0, 320), (0, 1.0, 500)], [4]),
-        ([(0, 1.05, 300), (0, 1.0, 700)], [1, 2]),
-    ],
-)
-def test_a_costly_run_that_nearly_mixed_goes_on_while_that_helps(
-    found, thins, sleep_fit, monkeypatch
-):
-    diagnostics = (Diagnostics(*each) for each in found)
-    monkeypatch.setattr(Diagnostics, "of", lambda *_: next(diagnostics))
+def test_a_costly_run_that_nearly_mixed_goes_on(sleep_fit, monkeypatch):
     monkeypatch.setattr(nuts, "QUICK_WORK", 0)
-    model = clone(sleep_fit).fit(hl.datasets.load_sleepstudy())
-    assert [attempt.thin for attempt in model.diagnostics_.attempts] == thins
-    assert model.diagnostics_.converged and next(diagnostics, None) is None
+    (only,) = scripted(monkeypatch, sleep_fit, (0, 1.02, 300), (0, 1.0, 700)).diagnostics_.attempts
+    assert only.thin == 2 and only.converged
+
+
+def test_each_divergence_brings_shorter_steps(sleep_fit, monkeypatch):
+    model = scripted(monkeypatch, sleep_fit, (9, 1.0, 900), (2, 1.0, 900), (0, 1.0, 900))
+    targets = [attempt.target_accept for attempt in model.diagnostics_.attempts]
+    assert model.diagnostics_.converged and len(targets) == 3 and (np.diff(targets) > 0).all()
+    steps = [each.posterior_.statistics["step_size"].max() for each in (model, sleep_fit)]
+    assert steps[0] < steps[1] / 4
+
+
+def test_a_later_run_never_replaces_a_better_one(sleep_fit, monkeypatch):
+    model = scripted(monkeypatch, sleep_fit, (0, 1.012, 350), (573, 1.2, 20))
+    *discarded, kept = model.diagnostics_.attempts
+    assert {attempt.divergences for attempt in discarded} == {573}
+    assert (kept.divergences, kept.target_accept, model.diagnostics_.min_ess) == (0, 0.8, 350)
+    assert model.posterior_.statistics["step_size"].min() > 0.5
+
+
+def test_a_narrow_pass_does_not_hide_that_longer_chains_fail(sleep_fit, monkeypatch):
+    assert not scripted(monkeypatch, sleep_fit, (0, 1.0, 420), (0, 1.1, 50)).diagnostics_.converged
+
+
+def test_later_runs_keep_to_their_budget(sleep_fit, monkeypatch):
+    monkeypatch.setattr(schedule, "MOST_WORK", 0)
+    steps, real = [], Sampler.sample
+
+    def counted(*arguments):
+        found = real(*arguments)
+        steps.append(found[1]["n_steps"].sum())
+        return found
+
+    monkeypatch.setattr(Sampler, "sample", counted)
+    assert not scripted(monkeypatch, sleep_fit, (0, 1.05, 50)).diagnostics_.converged
+    assert 0 < sum(steps[1:]) <= 1.2 * schedule.MOST_TIMES_THE_FIRST * steps[0]
 
 
 def test_a_doubled_run_keeps_each_chain_apart_and_hides_no_divergence(sleep_fit, monkeypatch):
@@ -329,4 +334,4 @@ def test_one_chain_and_the_fewest_draws_survive_a_second_run(options, monkeypatc
     monkeypatch.setattr(Diagnostics, "of", lambda *_: Diagnostics(1, 1.0, 1000))
     model, data = small("binomial")
     assert np.isfinite(model.set_params(**options, random_state=SEED).fit(data).coef_).all()
-    assert len(model.diagnostics_.attempts) == 2
+    assert len(model.diagnostics_.attempts) > 1

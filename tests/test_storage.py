@@ -1,5 +1,6 @@
 """Saved models come back whole, and bad files are refused by name."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -134,7 +135,7 @@ def test_bad_files_are_refused_with_their_name_and_cause(tmp_path, sleep_fit):
     (tmp_path / "flipped.nc").write_bytes(content[:middle] + bytes(64) + content[middle + 64 :])
     (tmp_path / "pickle.nc").write_bytes(pickle.dumps(sleep_fit))
     xr.Dataset({"a": 1}).to_netcdf(tmp_path / "foreign.nc")
-    dataset.assign_attrs(hierlearn_format_version=3).to_netcdf(tmp_path / "newer.nc")
+    dataset.assign_attrs(hierlearn_format_version=99).to_netcdf(tmp_path / "newer.nc")
     dataset.assign({"column:Days": dataset["column:Days"] + 1}).to_netcdf(tmp_path / "edited.nc")
     dataset.drop_vars("effects:Intercept|Subject").to_netcdf(tmp_path / "partial.nc")
     widened = dataset.description.replace('"nu": 4.0', '"nu": 5.0')
@@ -150,7 +151,16 @@ def test_bad_files_are_refused_with_their_name_and_cause(tmp_path, sleep_fit):
         "foreign": "not one that hierlearn",
     }
     for name, cause in (
-        causes | {"newer": "version 3.*Upgrade", "edited": "altered", "partial": "damaged"}
+        causes | {"newer": "version 99.*Upgrade", "edited": "altered", "partial": "damaged"}
     ).items():
         with pytest.raises(hl.StorageError, match=rf"{name}\.nc.*{cause}"):
             hl.load(tmp_path / f"{name}.nc")
+
+
+def test_the_draft_of_a_file_lies_beside_it_and_is_never_left_behind(
+    sleep_fit, tmp_path, monkeypatch
+):
+    drafts, real = [], os.replace
+    monkeypatch.setattr(os, "replace", lambda draft, to: drafts.append(draft) or real(draft, to))
+    sleep_fit.save(tmp_path / "model.nc")
+    assert drafts[0].parent == tmp_path and os.listdir(tmp_path) == ["model.nc"]

@@ -1,6 +1,7 @@
 """Tables as people have them give the clean result, or an error that says what to do."""
 
 import io
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import hierlearn as hl
-from tests.helpers import experiment, hasty
+from tests.helpers import SEED, experiment, hasty
 
 CLEAN = experiment(6, "abc", 2).assign(flag=lambda own: own.index % 2 == 0).round(6)
 FORMULA = "y ~ cond + x + flag + (1|subject)"
@@ -208,3 +209,55 @@ def test_ratings_as_text_stray_codes_and_counts():
             model.score(X, sample_weight=weights)
     with pytest.raises(hl.DataError, match=r"'rating' has the rating 9.*ratings="):
         model.fit(pd.concat([table, table.head(1).assign(rating=9)]))
+
+
+@pytest.mark.parametrize("spelling", ["{} h", "{}ms", "{} mg/kg", "{} °C", "EUR {:.2f}"])
+def test_many_numbers_with_a_unit_are_no_factor(spelling, sleep):
+    table = sleep.assign(Days=[spelling.format(k % 13 / 2) for k in range(len(sleep))])
+    with pytest.raises(hl.DataError, match=r"'Days' holds numbers stored as text with a unit"):
+        hl.HierarchicalNormal("Reaction ~ Days").fit(table)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [f"{k} mg" for k in range(12)],
+        [f"{k}{x}" for k in range(7) for x in "ab"],
+        [f"q{k}" for k in range(15)],
+    ],
+)
+def test_a_few_doses_and_names_with_digits_are_labels(labels, sleep):
+    table = sleep.assign(dose=np.resize(labels, len(sleep)))
+    assert (
+        len(hl.HierarchicalNormal("Reaction ~ dose").definition.build(table).names)
+        == len(labels) + 1
+    )
+
+
+@pytest.mark.parametrize("orient", ["list", "series", "records"])
+def test_a_dict_of_columns_and_a_list_of_records_are_tables(orient, sleep):
+    clean, given = (
+        hasty(hl.HierarchicalNormal("Reaction ~ Days + (1|Subject)"), X)
+        for X in (sleep, sleep.to_dict(orient))
+    )
+    pd.testing.assert_frame_equal(given.summary(), clean.summary())
+    np.testing.assert_array_equal(
+        given.predict(sleep[:3].to_dict(orient)), clean.predict(sleep[:3])
+    )
+    assert given.predict({"Days": 2, "Subject": 308}) == clean.predict(sleep[2:3])
+    with pytest.raises(hl.DataError, match="equally long"):
+        given.predict({"Days": [1, 2], "Subject": [308]})
+
+
+def test_an_offset_without_its_log_is_named():
+    rng = np.random.default_rng(SEED)
+    table = pd.DataFrame({"t": rng.uniform(1, 10, 300)})
+    table = table.assign(k=rng.poisson(table.t), log_t=np.log(100 * table.t))
+    build = hl.HierarchicalCount("k ~ offset(t)").definition.build
+    for exposure in (table.t * 50, table.t.round()):
+        with pytest.raises(hl.DataError, match=r"offset\(t\).*write offset\(log\(t\)\)"):
+            build(table.assign(t=exposure))
+    with pytest.warns(UserWarning, match=r"write offset\(log\(t\)\)"):
+        build(table)
+    with warnings.catch_warnings(action="error"):
+        build(table.assign(t=table.log_t))

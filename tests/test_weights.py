@@ -7,11 +7,11 @@ import pytest
 import sklearn
 from scipy import stats
 from sklearn.base import clone
-from sklearn.model_selection import KFold, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 
 import hierlearn as hl
 from hierlearn.forms.joint import Joint
-from tests.helpers import ESTIMATORS, SEED, UNCOMPILED, draws, experiment, small
+from tests.helpers import ESTIMATORS, SEED, UNCOMPILED, draws, experiment, hasty, small
 
 DATA = experiment(6, "ab", 3)
 WEIGHTS = np.random.default_rng(SEED).permutation(np.arange(36) % 4)
@@ -110,3 +110,38 @@ def test_a_series_takes_no_weights():
     model, data = small("learning")
     with pytest.raises(hl.DataError, match="A series is one unit"):
         model.fit(data, sample_weight=np.full(len(data), 2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "odd"),
+    [
+        ("ordinal", "rating", 6),
+        ("response_time", "rt", 0),
+        ("count", "y", -1),
+        ("binomial", "hit", 9),
+        ("normal", "cond", None),
+    ],
+)
+def test_a_row_of_weight_zero_is_as_if_absent_whatever_it_holds(kind, column, odd):
+    model, clean = small(kind)
+    model.set_params(**{"ratings": None} if kind == "ordinal" else {})
+    data = pd.concat([clean, clean[:1].assign(**{column: odd})], ignore_index=True)
+    weights = 1 * (data.index < len(clean))
+    absent, weighted = hasty(clone(model), clean), hasty(clone(model), data, None, weights)
+    pd.testing.assert_frame_equal(weighted.summary(), absent.summary())
+    assert weighted.score(data, sample_weight=weights) == absent.score(clean)
+    assert hl.log_score(weighted, data, sample_weight=weights) == hl.log_score(absent, clean)
+
+
+def test_log_score_is_weighted_in_a_dict_of_scorers_without_routing(sleep):
+    weights, folds = np.resize([1, 3], len(sleep)), KFold(2, shuffle=True, random_state=SEED)
+    model, grid = hl.HierarchicalNormal("Reaction ~ Days", random_state=SEED), {"prior_scale": [1]}
+    search = GridSearchCV(
+        model, grid, scoring={"log": hl.log_score, "r2": "r2"}, refit=False, cv=folds
+    )
+    found = search.fit(sleep, sleep.Reaction, sample_weight=weights).cv_results_["split0_test_log"]
+    train, test = next(folds.split(sleep))
+    model.fit(sleep.iloc[train], sample_weight=weights[train])
+    assert found[0] == pytest.approx(
+        np.average(model.log_density(sleep.iloc[test]), weights=weights[test])
+    )

@@ -12,6 +12,7 @@ from scipy import sparse
 from hierlearn.analysis.cell_draws import CellDraws
 from hierlearn.analysis.given_rows import given_rows
 from hierlearn.analysis.grid import Grid, nested_columns
+from hierlearn.analysis.neighbours import neighbours
 from hierlearn.analysis.population_means import population_means
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
@@ -24,8 +25,6 @@ from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.prediction.query import Query
 from hierlearn.sampling.posterior import Posterior
-
-STEP = 1e-4  # of a number's SD, for its slope
 
 
 class Question(NamedTuple):
@@ -61,12 +60,7 @@ def slope_draws(question: Question, x: str) -> CellDraws:
     if x in grid.ids or any(grid.uses(x).values()) or grid.table[x].dtype.kind not in "if":
         raise DataError(f"{x!r} enters the model as a factor, so it has no slope. Use contrasts.")
     table, population, index, weights = _rows(question)
-    step: Any = STEP * float(grid.table[x].std() or 1.0)
-    floor = -np.inf
-    if grid.table[x].min() >= 0 and any(node.kind != "name" for node in grid.uses(x)):
-        # A log or a root ends at 0, and bends ever more sharply towards it.
-        step, floor = (STEP * table[x]).where(table[x] > 0, step).clip(upper=step), 0.0
-    lower, upper = (table[x] - step).clip(lower=table[x].clip(upper=floor)), table[x] + step
+    lower, upper = neighbours(model, table, x)
     if isinstance(units, Series) and x == units.trial:  # trials are whole
         lower, upper = (table[x] - 1).clip(lower=units.origin), table[x] + 1
     weights = weights @ sparse.diags_array(1 / (upper - lower).fillna(np.inf).to_numpy())

@@ -85,7 +85,10 @@ def _crossed(cells: Sequence[Cell], sign: str) -> Iterator[Contrast]:
 
 def _planned(planned: Any, cells: Sequence[Cell]) -> Iterator[Contrast]:
     if not (isinstance(planned, Mapping) and planned):
-        raise HierlearnError("weights is a dict such as {'a': -1, 'b': 0.5, 'c': 0.5}.")
+        raise HierlearnError(
+            "In contrasts, weights is a planned contrast: a dict such as {'a': -1, 'b': 0.5, "
+            "'c': 0.5}. For the weights of the rows of data, pass data_weights=."
+        )
     is_named = all(isinstance(value, Mapping) for value in planned.values())
     spelled = {_text(cell): cell for cell in cells}
     for name, given in planned.items() if is_named else [(None, planned)]:

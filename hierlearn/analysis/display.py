@@ -2,7 +2,7 @@
 
 from html import escape
 
-from hierlearn.analysis.summaries import summary
+from hierlearn.analysis.summaries import success_text, summary
 from hierlearn.sampling.posterior import Posterior
 
 
@@ -13,8 +13,8 @@ def status(posterior: Posterior) -> str:
     facts = [f"{len(training.table):,} rows", *(f"{n:,} {name}" for name, n in groups.items())]
     if training.dropped:
         facts.append(f"{training.dropped:,} incomplete rows dropped")
-    if (success := training.family.response.success) is not None:
-        facts.append(f"success = {success!r}")
+    if success := success_text(posterior.model):
+        facts.append(success)
     links = {predictor.parameter.link.name for predictor in posterior.model.predictors}
     if len(links) == 1 and links != {"identity"}:
         facts.append(f"{links.pop()} scale")

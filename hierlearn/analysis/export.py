@@ -11,6 +11,7 @@ from hierlearn import limits
 from hierlearn.analysis.datatree import by_chain, inference_data
 from hierlearn.arrays import Array
 from hierlearn.errors import check_choice
+from hierlearn.forms.g_priors import GPriors
 from hierlearn.model.densities import Hyperparameter
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.model.variables import Variables, variable_name
@@ -98,13 +99,21 @@ def to_idata(model: Estimator, groups: str | Sequence[str] | None = None) -> xr.
 
 
 def _log_priors(posterior: Posterior, variables: Variables) -> dict[str, Any]:
-    """Of the priors that were chosen. That of the effects, given their SDs, is the model's."""
-    found = {}
+    """Of the priors that were chosen. That of the effects, given their SDs, is the model's.
+
+    A term's g only makes its prior a Student's t, and the data cannot speak to it apart from the
+    term. So it is integrated out.
+    """
+    found, g_priors = {}, GPriors(posterior.model)
+    marginals = g_priors.marginal_log_priors(posterior.draws)
     for each, logs in posterior.draws.chosen_log_priors(posterior.model):
-        if isinstance(each, Hyperparameter):
+        if not isinstance(each, Hyperparameter):
+            found[variables.coordinates[each.name][0]] = (
+                (),
+                marginals[each.g.name] if each.g else logs,
+            )
+        elif each.name not in g_priors.names:
             found[variable_name(each.name)] = (), logs
-        else:
-            found[variables.coordinates[each.name][0]] = (), logs
     return found
 
 
@@ -116,5 +125,5 @@ def _replicates(population: Population, variables: Variables, rng: np.random.Gen
         table = table.iloc[rows[variables.units, 0]]
     values = random_responses(population, table, rng)
     if model.layout.trial is None:
-        return values
-    return np.where(model.layout.observed[..., None], values[rows], np.nan)
+        return variables.typed(values)
+    return variables.typed(np.where(model.layout.observed[..., None], values[rows], np.nan))

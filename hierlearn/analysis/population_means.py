@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierlearn.arrays import Array, Arrays, row_chunks
 from hierlearn.model.tracing import Quantity
+from hierlearn.prediction.new_groups import with_new_groups
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import reduce_lanes
 
@@ -42,6 +43,7 @@ def population_means(
             )
         return total
 
+    population = replace(with_new_groups(population, table), unseen_seed=population.seed)
     if population.model.residual_sd:  # its residual takes up the unknown effects exactly
         return integrate(population)
     draws = population.draws
@@ -55,7 +57,8 @@ def population_means(
             break
     step = LANES_PER_CHUNK // points
     chunks = (
-        replace(population, draws=draws[start : start + step], seed=population.seed + start)
+        replace(population, draws=draws[start : start + step], seed=seed, unseen_seed=seed)
         for start in range(0, draws.count, step)
+        for seed in [population.seed + start]
     )
     return np.hstack(list(map(integrate, chunks)))

@@ -1,11 +1,11 @@
 """The probability of a statement, and the Bayes factors of the constraint that it makes."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hierlearn.alerts import warn
 from hierlearn.analysis.statements import Statement
 from hierlearn.arrays import Array
 from hierlearn.errors import FormulaError
@@ -143,7 +143,7 @@ def _prior_probability(
             return vague
         reason = "As the default prior of the mean is centred on the data"
         remedy = "Use term_tests(model, intercept=...), or give 'Intercept' a prior of your own"
-    warnings.warn(
+    warn(
         f"{reason}, {statement.text!r} has no prior probability and so no Bayes factor. {remedy}.",
         stacklevel=3,
     )

@@ -42,8 +42,8 @@ def log_score(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) 
     while isinstance(estimator := opened(estimator), Pipeline):
         X, estimator = estimator[:-1].transform(X), estimator[-1]
     posterior = posterior_of(estimator)
-    query = read_query(unwrapped(estimator), X, y, observed=True)
-    weights = query.weights(posterior.model.family, sample_weight)
+    query = read_query(unwrapped(estimator), X, y, observed=True, sample_weight=sample_weight)
+    weights = query.weights(posterior.model.family)
     densities = log_densities(Population.of(posterior), query.table)
     return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
 
@@ -54,4 +54,5 @@ def _routing() -> MetadataRequest:
     return request
 
 
-vars(log_score)["get_metadata_routing"] = _routing
+# scikit-learn asks each scorer for these two, with routing and without it.
+vars(log_score).update(get_metadata_routing=_routing, _accept_sample_weight=lambda: True)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import iqr
 
+from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.sum_coding import in_sum_coding
 from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError, check_choice
@@ -14,6 +16,8 @@ from hierlearn.model.model import Model
 from hierlearn.sampling.diagnostics import fixed_rows
 from hierlearn.sampling.mixing import per_parameter
 from hierlearn.sampling.posterior import Posterior
+
+BULK, HEAVY_TAIL = 0.98, 3.0  # a share of the draws, and how many times their SD marks a heavy tail
 
 
 def tails(level: Any) -> tuple[float, float]:
@@ -33,10 +37,18 @@ def mean_and_interval(draws: Array, level: float) -> dict[str, Array]:
     return dict(zip(("mean", "sd", "lower", "upper"), np.hstack(columns), strict=True))
 
 
+def success_text(model: Model) -> str | None:
+    """What counts as a success, if the response has one. A 1 or a True needs its column's name."""
+    response = model.family.response
+    if response.success is None or isinstance(response.success, str):
+        return response.success and f"success = {response.success!r}"
+    return f"success: {response.outcome.name} is {response.success}"
+
+
 def naming_success(table: pd.DataFrame, model: Model) -> pd.DataFrame:
     """The table with the success in its corner, since every sign and probability depends on it."""
     if (success := model.family.response.success) is not None:
-        table.columns.name, table.attrs["success"] = f"success = {success!r}", success
+        table.columns.name, table.attrs["success"] = success_text(model), success
     return table
 
 
@@ -51,7 +63,25 @@ def summary(posterior: Posterior, level: float, coding: str = "treatment") -> pd
         name for name in fixed_rows(posterior.model) if coding != "sum" or not np.ptp(named[name])
     }
     table = table.join(per_parameter(named, fixed, posterior.settings.chains))
-    return naming_success(table, posterior.model)
+    return naming_success(_with_medians(table, posterior), posterior.model)
+
+
+def _with_medians(table: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
+    """Where a few draws far out in a tail without a mean would set it, the median stands for it."""
+    notes = []
+    for name, scalar in posterior.model.scalars.items():
+        draws = posterior.draws.scalars[name]
+        trimmed = draws.clip(*np.quantile(draws, tails(BULK)))
+        if not getattr(scalar, "has_mean", True) and draws.std() > HEAVY_TAIL * trimmed.std():
+            table.loc[name, ["mean", "sd"]] = np.median(draws), iqr(draws, scale="normal")
+            notes.append(
+                f"The data put no upper bound on {name}, so it has no mean. Its row gives the "
+                "median, and an SD from the quartiles."
+            )
+    if notes:
+        table = NotedTable(table)
+        table.attrs["remarks"] = notes
+    return table
 
 
 def group_effects(posterior: Posterior, level: float, total: bool) -> pd.DataFrame:

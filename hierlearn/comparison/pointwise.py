@@ -1,11 +1,11 @@
 """Predictive criteria from log densities, given as units by draws."""
 
-import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
 from arviz_stats.base import array_stats
 
+from hierlearn.alerts import silenced
 from hierlearn.arrays import Array
 
 HIGHEST_WAIC_VARIANCE = 0.4  # Vehtari, Gelman and Gabry (2017)
@@ -88,13 +88,13 @@ class Weights(NamedTuple):
 
 
 def loo_terms(weights: Weights) -> tuple[Array, Array]:
-    """Each unit's smoothed elpd, and whether it passes the Pareto check. Not for threads."""
+    """Each unit's smoothed elpd, and whether it passes the Pareto check."""
     log_densities, elpd, share = weights.log_densities, weights.elpd.copy(), weights.share
     passed = np.isfinite(elpd)
     highest_k = min(1 - 1 / np.log10(log_densities.shape[1]), 0.7)
     for unit in np.flatnonzero(share < EVEN_WEIGHTS):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with silenced():
                 elpd[unit], k, _ = array_stats.loo(log_densities[unit][None])
         except ValueError:  # too few draws, or too few distinct ones, to fit a tail
             k = np.inf

@@ -1,7 +1,6 @@
 """What the criteria return. A result that is not reliable says why in `problem`."""
 
 import math
-import warnings
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from hierlearn import limits
+from hierlearn.alerts import warn
 from hierlearn.arrays import Array
 from hierlearn.comparison.pointwise import MonteCarloError, standard_error
 
@@ -41,9 +41,7 @@ class Result:
 
     def warn(self, subject: str) -> None:
         if self.problem:
-            warnings.warn(
-                f"{subject} is unreliable. {self.problem}", ReliabilityWarning, stacklevel=3
-            )
+            warn(f"{subject} is unreliable. {self.problem}", ReliabilityWarning, stacklevel=3)
 
 
 @dataclass(frozen=True)

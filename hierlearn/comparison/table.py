@@ -1,6 +1,5 @@
 """compare(): several models by several methods, in one table."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
+from hierlearn.alerts import warn
+from hierlearn.analysis.printing import NotedTable
 from hierlearn.comparison import criteria
 from hierlearn.comparison.alignment import align
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
-from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.prior_checks import check_centred, check_proper
 from hierlearn.comparison.results import Elpd, bayes_factor_columns
 from hierlearn.comparison.stacking import stacking_weights
@@ -85,9 +85,7 @@ def compare(
         shared, left_out = _shared_rows(clones, data)
         if left_out:
             notes.append(f"{left_out:,} incomplete rows left out of every model")
-            warnings.warn(
-                f"The models need different columns, so compare has {notes[0]}.", stacklevel=2
-            )
+            warn(f"The models need different columns, so compare has {notes[0]}.")
         jobs = [(model, shared) for model in clones]
         fits = run_jobs(_fitted, jobs, "Fitting", None, n_jobs)
         named = dict(zip(named, fits, strict=True))

@@ -3,7 +3,9 @@
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
+from copy import copy
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,7 @@ MATHEMATICS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in ("log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
 }
+EXTREMES: dict[str, Callable[..., Any]] = {"pmin": np.minimum, "pmax": np.maximum}
 FACTORS = ("factor", "C", "as.factor")
 LEARNED: dict[str, Callable[..., Any]] = {
     "scale": transforms.learn_scale,
@@ -54,7 +57,7 @@ WITH_OPTIONS: dict[str, Callable[..., Any]] = LEARNED | {
     "relevel": _relevel,
 }
 LABELLING = (*FACTORS, "relevel", "interaction")
-FUNCTIONS = ("I", *LABELLING, *LEARNED, "log", *MATHEMATICS)
+FUNCTIONS = ("I", *LABELLING, *LEARNED, "log", *MATHEMATICS, *EXTREMES, "ifelse")
 LOGIC: dict[str, Callable[..., Any]] = {
     "&": np.logical_and,
     "|": np.logical_or,
@@ -64,6 +67,8 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": operator.truediv,
     "^": np.power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
 }
 COMPARISONS = {
     "==": operator.eq,
@@ -84,8 +89,11 @@ def check_expression(node: Node) -> None:
                 f"Cannot evaluate {node.text}.{suggestion(node.value, FUNCTIONS)} "
                 f"Formulas may call {listing(FUNCTIONS)}; compute anything else as a column."
             )
-        takes_more = node.value in (*WITH_OPTIONS, "interaction")
-        if not operands or (len(operands) > 1 and not takes_more):
+        takes_more = node.value in (*WITH_OPTIONS, *EXTREMES, "interaction")
+        if node.value == "ifelse":
+            if len(operands) != 3:
+                raise FormulaError(f"In {node.text}, write ifelse(test, yes, no).")
+        elif not operands or (len(operands) > 1 and not takes_more):
             raise FormulaError(f"In {node.text}, {node.value}() takes one argument.")
         if node.value in WITH_OPTIONS:
             _options(node)
@@ -114,6 +122,12 @@ def is_factor(node: Node, table: pd.DataFrame) -> bool:
         return table[node.value].dtype.kind in "bO"
     if (node.kind, node.value) == ("call", "I"):
         return is_factor(node.children[0], table)
+    if (node.kind, node.value) == ("call", "ifelse"):
+        return all(
+            is_factor(branch, table)
+            or (branch.kind == "literal" and isinstance(branch.value, str | bool))
+            for branch in node.children[1:]
+        )
     return node.kind in (*COMPARISONS, *LOGIC, "%in%") or (
         node.kind == "call" and node.value in LABELLING
     )
@@ -160,6 +174,13 @@ class Scope:
     ) -> None:
         self.table, self.frequencies = table, frequencies
         self.learned, self.is_training = {} if learned is None else learned, learned is None
+        self._needed: Any = True
+
+    def needing(self, rows: Any) -> Self:
+        """This scope, but in which numbers must be finite only on these rows."""
+        narrowed = copy(self)
+        narrowed._needed = self._needed & rows
+        return narrowed
 
     def variable(self, node: Node) -> "pd.Series[Any] | Array":
         """A Series of labels if the variable is a factor, or else columns of numbers."""
@@ -180,8 +201,8 @@ class Scope:
         """The variable as finite floats, one row for each of the table's."""
         numbers = self._floats(node, self._evaluate(node) if result is None else result)
         numbers = np.broadcast_to(numbers, (len(self.table), numbers.shape[1]))
-        if not np.isfinite(numbers).all():
-            row = self.table.iloc[int(np.isfinite(numbers).all(axis=1).argmin())]
+        if (is_wrong := ~np.isfinite(numbers).all(axis=1) & self._needed).any():
+            row = self.table.iloc[int(is_wrong.argmax())]
             where = ", ".join(f"{name!r} is {row[name]}" for name in node.columns)
             raise DataError(
                 f"{node.text} is not a finite number where {where or 'it stands'}. "
@@ -239,6 +260,8 @@ class Scope:
             return self.labels(node.children[0]).astype("category")
         if node.value == "interaction":
             return self._interaction(node)
+        if node.value == "ifelse":
+            return self._if_else(node)
         if node.value in WITH_OPTIONS:
             try:
                 return self._with_options(node)
@@ -250,7 +273,23 @@ class Scope:
         with np.errstate(all="ignore"):
             if node.kind == "sum":
                 return sum(x if s == "+" else -x for s, x in zip(node.value, operands, strict=True))
+            if node.value in EXTREMES:
+                return reduce(EXTREMES[node.value], operands)
             return (MATHEMATICS.get(node.value) or ARITHMETIC[node.kind])(*operands)
+
+    def _if_else(self, node: Node) -> Any:
+        """A branch need be defined only on the rows that take it: ifelse(x > 0, log(x), 0)."""
+        test, *branches = node.children
+        holds = self.vector(test) != 0
+        scopes = self.needing(holds), self.needing(~holds)
+        if not is_factor(node, self.table):
+            return np.where(holds, *map(Scope.vector, scopes, branches))
+        yes, no = (np.asarray(x, object) for x in map(Scope._evaluate, scopes, branches))
+        return (
+            pd.Series(np.where(holds, yes, no))
+            .map(lambda label: str(tidy(label)))
+            .astype("category")
+        )
 
     def _is_among(self, node: Node, labels: Any) -> "pd.Series[Any]":
         known = Levels(node.label, tuple(map(tidy, labels)))

@@ -1,6 +1,5 @@
 """Whatever holds a table or a response, as pandas."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,14 +9,33 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
+from hierlearn.alerts import warn
 from hierlearn.errors import DataError
 
 
 def _foreign(X: Any) -> Any:
-    """A frame or a series of another library in narwhals' wrapping; anything else as it is."""
+    """Columns or records as a frame, another library's frame or series in narwhals' wrapping."""
     if isinstance(X, pd.DataFrame | pd.Series | np.ndarray):
         return X
+    if isinstance(X, Mapping) and not issparse(X):
+        return _from_columns(X)
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        return pd.DataFrame(list(X), dtype=object)  # as floats, long ids beside a gap would merge
     return nw.from_native(X, pass_through=True, allow_series=True)
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """A single value fills its column, and only such values make one row."""
+    lengths = {name: len(x) for name, x in columns.items() if pd.api.types.is_list_like(x)}
+    if len(set(lengths.values())) > 1:
+        raise DataError(f"The columns of X must be equally long, but their lengths are {lengths}.")
+    # Like y, columns are matched by position, whatever index they have.
+    typed = {
+        name: pd.Series(x, dtype=object if isinstance(x, list) else None).reset_index(drop=True)
+        for name, x in columns.items()
+        if name in lengths
+    }
+    return pd.DataFrame({**columns, **typed} if lengths else [columns])
 
 
 def is_frame(X: Any) -> bool:
@@ -54,10 +72,8 @@ def _unmasked(array: Any) -> Any:
 def as_frame(X: Any) -> pd.DataFrame:
     """A frame, or an array with columns x0, x1, ..., with a fresh index and text column names."""
     X = _foreign(X)
-    if isinstance(X, nw.LazyFrame) or (isinstance(X, Mapping) and not issparse(X)):
-        raise DataError(
-            "X must be a table. Call pandas.DataFrame(X), or X.collect() if it is lazy."
-        )
+    if isinstance(X, nw.LazyFrame):
+        raise DataError("X is a lazy frame, but must be a table. Call X.collect().")
     if isinstance(X, pd.Series | nw.Series):
         raise DataError(
             "X is a Series, but must be a table. For one row write df.iloc[[0]], and for one "
@@ -101,10 +117,9 @@ def with_response(X: Any, name: str, y: Any) -> tuple[pd.DataFrame, list[str]]:
         raise DataError(f"X has {len(frame)} rows but y has {len(values)}.")
     is_labelled = isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)
     if is_labelled and not y.index.equals(X.index) and y.index.isin(X.index).all():
-        warnings.warn(
+        warn(
             "y has the index labels of X in another order. Rows are matched by position; to "
-            "match them by label, pass y.loc[X.index].",
-            stacklevel=2,
+            "match them by label, pass y.loc[X.index]."
         )
     values, namesake = values.reset_index(drop=True), str(values.name)
     is_copy = list(frame.columns).count(namesake) == 1 and _same(frame[namesake], values)

@@ -1,6 +1,7 @@
 """The one rule for text that is more likely a misread measurement than a set of labels."""
 
 import re
+from collections import Counter
 from typing import Any
 
 import pandas as pd
@@ -17,11 +18,22 @@ MOST_NUMERALS_AS_LABELS = 12
 MOST_ODD_NUMERALS_AS_LABELS = 5  # with signs such as % or $, or beside words
 _PLAIN = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 _ORNAMENTS = re.compile(r"[\s%$()'\u00a2-\u00a5\u20a0-\u20cf\u2019\u2212\u2013]")
+_UNIT = r"(?:[^\W\d_]|[\u00b0/])(?:[^\W\d_]|[\u00b0/. ])*[23]?"
+_WITH_UNIT = re.compile(rf"(?:{_PLAIN.pattern})(?P<gap>\s*)(?P<unit>{_UNIT})")
+_WITH_CURRENCY = re.compile(r"[^\W\d_]{1,4}\.?\s*[+-]?[\d.,]+[.,]\d\d")
 _GAP = re.compile(r"[\W_]*(na|n/a|nan|null|missing|#.*|[+-]?inf)?[\W_]*", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\2\d{2,4}|\d\d?[- ][A-Za-z]{3}[- ]\d{2,4})"
     r"([T ].*)?"
 )
+
+
+def _quantities(labels: list[str]) -> list[str]:
+    """Numbers with a unit. Without a space it must be the commonest one, which spares 1a, 1b."""
+    matches = list(filter(None, map(_WITH_UNIT.fullmatch, labels)))
+    commonest = [unit for unit, _ in Counter(match["unit"] for match in matches).most_common(1)]
+    found = [match.string for match in matches if match["gap"] or match["unit"] in commonest]
+    return found + list(filter(_WITH_CURRENCY.fullmatch, labels))
 
 
 def check_not_numbers(values: "pd.Series[Any]", name: str) -> None:
@@ -37,6 +49,17 @@ def check_not_numbers(values: "pd.Series[Any]", name: str) -> None:
         raise DataError(
             f"Column {name!r} holds dates stored as text, such as {dates[0]!r}. Read them with "
             f"pandas.to_datetime, and convert them to a number, such as days. {escape}"
+        )
+    quantities = _quantities(labels)
+    count = len({*quantities, *numerals})
+    if (
+        quantities
+        and count > MOST_NUMERALS_AS_LABELS
+        and 3 * (count + len(gaps)) >= 2 * len(labels)
+    ):
+        raise DataError(
+            f"Column {name!r} holds numbers stored as text with a unit, such as {quantities[0]!r}. "
+            f"Put them in one unit, remove it, and convert them with pandas.to_numeric. {escape}"
         )
     if not numerals or 3 * (len(numerals) + len(gaps)) < 2 * len(labels):
         return

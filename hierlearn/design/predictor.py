@@ -75,7 +75,7 @@ class Matrices:
     """Some rows' design, in reported coding: for each group term, its columns and group codes.
 
     `novelty` has a column for each set of coordinates: the multiple of its prior variance that a
-    row's unseen levels add. It is None if there are none.
+    row's unseen levels add. It is None if there are none. `unseen` tells those levels apart.
     """
 
     fixed: Array
@@ -83,15 +83,23 @@ class Matrices:
     slopes: tuple[Array, ...]
     codes: tuple[Array, ...]
     novelty: Array | None = None
+    unseen: Array | None = None
 
     def __getitem__(self, rows: Any) -> "Matrices":
         slopes, codes = (tuple(x[rows] for x in each) for each in (self.slopes, self.codes))
-        novelty = None if self.novelty is None else self.novelty[rows]
-        return Matrices(self.fixed[rows], self.offset[rows], slopes, codes, novelty)
+        novelty, unseen = (None if x is None else x[rows] for x in (self.novelty, self.unseen))
+        return Matrices(self.fixed[rows], self.offset[rows], slopes, codes, novelty, unseen)
 
     def columns(self) -> list[Array]:
         """Everything that tells one row from another."""
-        return [*self.codes, *self.fixed.T, self.offset, *(x for z in self.slopes for x in z.T)]
+        slopes, unseen = [x for z in self.slopes for x in z.T], self.unseen
+        return [
+            *self.codes,
+            *self.fixed.T,
+            self.offset,
+            *slopes,
+            *([] if unseen is None else unseen.T),
+        ]
 
 
 @dataclass(frozen=True)

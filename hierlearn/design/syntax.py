@@ -1,5 +1,6 @@
 """Formula text to a syntax tree: formulae's parser, taught R's operators. No text is ever run."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from hierlearn.errors import FormulaError
 _NUMBER = re.compile(r"([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _TRUTHS = {"TRUE": True, "FALSE": False}
+_CONSTANTS = {"T": True, "F": False, "pi": math.pi}  # unless the table has such a column
+_SPECIAL = re.compile(r"%(in|/)?%")
 _BRMS_ADVICE = (
     "A response takes no bar. For brms's k | trials(n), write p(k, n). For y | se(s), pass "
     "se='s', and for y | weights(w), give fit a sample_weight"
@@ -91,8 +94,8 @@ class _Scanner(Scanner):
             )
         elif first == "^":
             self._take(1, "STAR_STAR")
-        elif code.startswith("%in%", start):
-            self._take(4, "IN")
+        elif special := _SPECIAL.match(code, start):
+            self._take(len(special.group()), "SPECIAL")
         elif first == "&":
             self._take(1, "AND")
         elif code.startswith("||", start):
@@ -124,7 +127,7 @@ class _Parser(Parser):
         return super().comparison()
 
     def interaction(self) -> Any:
-        return self._chain("IN", super().interaction)
+        return self._chain("SPECIAL", super().interaction)
 
     def multiple_interaction(self) -> Any:
         return self.unary()
@@ -144,10 +147,10 @@ class _Parser(Parser):
         return result
 
 
-def parse(text: str, columns: Collection[str] = ("T", "F")) -> tuple[Node | None, Node]:
+def parse(text: str, columns: Collection[str] = tuple(_CONSTANTS)) -> tuple[Node | None, Node]:
     """The two sides of a formula; the left is None if it has none.
 
-    T and F are truth values unless the table has `columns` of those names.
+    T, F and pi are constants unless the table has `columns` of those names.
     """
     if not isinstance(text, str) or not text.strip():
         raise FormulaError(f"A formula is text such as 'y ~ x + (1|group)', not {text!r}.")
@@ -183,9 +186,9 @@ def parse(text: str, columns: Collection[str] = ("T", "F")) -> tuple[Node | None
 
 
 def _in_context(node: Node, columns: Collection[str], in_call: bool = False) -> Node:
-    """T and F are truth values only inside a call, and (1|p|g) has a tag only outside one."""
-    if node.kind == "name" and in_call and node.value in ("T", "F") and node.value not in columns:
-        return Node("literal", node.text, node.value == "T")
+    """T, F and pi are constants only inside a call, and (1|p|g) has a tag only outside one."""
+    if node.kind == "name" and in_call and node.value in _CONSTANTS and node.value not in columns:
+        return Node("literal", node.text, _CONSTANTS[node.value])
     if not in_call and {node.kind, *(x.kind for x in node.children[:1])} <= {"|", "||"}:
         terms, tag = node.children[0].children
         if "||" in (node.kind, node.children[0].kind) or tag.kind not in ("name", "literal"):

@@ -1,12 +1,12 @@
 """R's scale, poly, bs and ns. Each learns from values with their counts, then serves any rows."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.interpolate import BSpline
 
+from hierlearn.alerts import warn
 from hierlearn.arrays import Array
 
 HIGHEST_DEGREE = 20
@@ -86,10 +86,7 @@ class Spline:
 
     def __call__(self, x: Array) -> Array:
         if x.min() < self.knots[0] or x.max() > self.knots[-1]:
-            warnings.warn(
-                f"bs() is extrapolating beyond {self.knots[0]:g} to {self.knots[-1]:g}.",
-                stacklevel=2,
-            )
+            warn(f"bs() is extrapolating beyond {self.knots[0]:g} to {self.knots[-1]:g}.")
         basis = BSpline.design_matrix(np.array(x), self.knots, self.degree, extrapolate=True)
         return np.asarray(basis.toarray()[:, 0 if self.intercept else 1 :])
 

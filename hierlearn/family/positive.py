@@ -1,12 +1,12 @@
 """A positive parameter that the user may give a formula."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hierlearn.arrays import Tensor, Tensors
 from hierlearn.family.base import Parameter
 from hierlearn.family.links import LOG
-from hierlearn.priors import DefaultPriors, Prior
+from hierlearn.priors import DefaultPriors, Prior, linked
 
 # Two conditions then differ by a factor under 1.5 with probability one half.
 PRIOR_UNIT = 0.4
@@ -33,10 +33,17 @@ class Positive:
     name: str
     formula: str | None
 
-    def parameters(self, typical: float) -> list[Parameter]:
-        """Its part of `Family.parameters`, with a prior around a `typical` value."""
-        priors = DefaultPriors.around(math.log(typical), 1.0, PRIOR_UNIT)
-        return [] if self.formula is None else [Parameter(self.name, priors, LOG, self.formula)]
+    def parameters(self, typical: float, prior: Prior | None = None) -> list[Parameter]:
+        """Its part of `Family.parameters`.
+
+        Its grand mean has this `prior` on the natural scale, or else a wide one around `typical`.
+        """
+        if self.formula is None:
+            return []
+        priors = DefaultPriors.around(guess := math.log(typical), 1.0, PRIOR_UNIT)
+        if prior is not None:
+            priors = replace(priors, mean=linked(prior, LOG.name))
+        return [Parameter(self.name, priors, LOG, self.formula, guess=guess)]
 
     def scalars(self, prior: Prior) -> dict[str, Prior]:
         """Its part of `Family.scalars`."""

@@ -13,7 +13,7 @@ from hierlearn.family.averages import averages, normal_cdf
 FEW_DRAWS = 64  # they say roughly where to look
 DRAWS_FOR_A_START = 300
 SECANT_STEPS, NUDGE = 8, 1e-3
-SETTLED = 1e-5  # a last step, over the scale. The next would be a thousand times smaller.
+SETTLED = 1e-6  # a last step, over the scale. The next would be a thousand times smaller.
 CUBIC_STEPS, CUBIC_REACH = 4, 0.01  # in SDs: a cubic then misses the probability by under 1e-9
 MOST_SUMMED, LOWEST_LOG = 200, -600.0
 

@@ -11,11 +11,28 @@ from scipy.special import gammaln
 from hierlearn.arrays import Array
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.rank import root_mean_squares, singular_values
-from hierlearn.engine.values import Operand, Summand, apply, assemble, concatenate, data, take
+from hierlearn.engine.values import (
+    Operand,
+    Summand,
+    apply,
+    as_numbers,
+    assemble,
+    concatenate,
+    data,
+    take,
+)
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
 
 EXACTLY_UNSEEN, MOST_UNSEEN, GIBBS_SWEEPS = 1e-12, 10, 20
+
+
+def _student(squares: Operand, unit: Operand, width: Any, alpha: Any, beta: Any) -> Operand:
+    """The log density of `width` coordinates with this sum of squares, given g's inverse gamma."""
+    shape = alpha + width / 2
+    constant = gammaln(shape) - gammaln(alpha) + alpha * np.log(beta) - HALF_LOG_TWO_PI * width
+    kernel = apply("log", squares / (unit * unit) * 0.5 + data(beta)) * data(-shape)
+    return kernel - apply("log", unit) * data(width) + data(constant)
 
 
 class GPriors:
@@ -40,14 +57,21 @@ class GPriors:
         if not (count := len(self.names)):
             return []
         units = concatenate([scales.spreads[number] for number in self.numbers])
-        chosen, shape = take(coordinates, self.places), self.alpha + self.widths / 2
-        squares = assemble(count, [(self.terms, chosen * chosen)]) / (units * units)
-        constant = gammaln(shape) - gammaln(self.alpha) + self.alpha * np.log(self.beta)
-        each = apply("log", squares * 0.5 + data(self.beta)) * data(-shape)
-        return [
-            (each - apply("log", units) * data(self.widths), count),
-            (float(constant.sum() - HALF_LOG_TWO_PI * len(self.places)), 1),
-        ]
+        chosen = take(coordinates, self.places)
+        squares = assemble(count, [(self.terms, chosen * chosen)])
+        return [(_student(squares, units, self.widths, self.alpha, self.beta), count)]
+
+    def marginal_log_priors(self, draws: Draws) -> dict[str, Array]:
+        """Each term's share of `log_prior` at some draws, by the name of its g."""
+        spreads, found = self.scales(draws.hyperparameters).spreads, {}
+        chosen = draws.coordinates(self.model)[self.places]
+        for term, (name, number) in enumerate(zip(self.names, self.numbers, strict=True)):
+            squares = data((chosen[self.terms == term] ** 2).sum(axis=0))
+            shape = self.widths[term], self.alpha[term], self.beta[term]
+            found[name] = as_numbers(
+                _student(squares, data(spreads[number]), *shape), (draws.count,)
+            )
+        return found
 
     @cached_property
     def _unseen(self) -> Array:

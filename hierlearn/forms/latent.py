@@ -40,13 +40,12 @@ from hierlearn.forms.batched import (
 from hierlearn.forms.form import Form, State, constrain_all
 from hierlearn.forms.joint import Joint
 from hierlearn.forms.laplace import Laplace, Site
-from hierlearn.forms.optimisation import Smoothed, find_mode
+from hierlearn.forms.optimisation import FAR_OFF, Smoothed, find_mode
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model, Scales
 
 MOST_ROUNDS = 8
 FIRST_WIDTH = 0.1  # in steps: far from the mode, curvature can promise too much room
-FAR_OFF = 20.0  # SDs from the mode, in a typical coordinate
 SETTLED = 0.5  # a change in the bound that is not worth another round
 # Coordinates, from which one pair of points gives a steady average.
 SELF_AVERAGING, SELF_AVERAGING_IF_NORMAL = 300, 40
@@ -145,8 +144,18 @@ class Latent(Form):
 
     @classmethod
     def _around(cls, joint: Joint, points: Array, widest: float = np.inf) -> Self:
-        leading = points.mean(axis=0)[: joint.bounds[0]]
-        return cls(joint, Laplace.at(joint, points, widest), leading)
+        """Its mode is Newton's step from the points, unless that leads downhill."""
+        centre = points.mean(axis=0)
+        form = cls(joint, Laplace.at(joint, points, widest), centre[: joint.bounds[0]])
+        if not form._is_step_up(centre):
+            form.mode = form._located(centre[None], np.zeros((1, sum(form._sizes))))[0]
+        return form
+
+    def _is_step_up(self, centre: Array) -> bool:
+        before, after = self.joint.given_effects(np.array([centre, self.joint_points(self.mode)]))[
+            :, 0
+        ]
+        return bool(after > before - self.size)
 
     @classmethod
     def _approached(cls, joint: Joint) -> Self:
@@ -185,7 +194,9 @@ class Latent(Form):
 
     def _settled(self) -> Self:
         self.mode = find_mode(self.guide, self.mode, self.steps, tolerance=0.1)
-        self.bound = float(self.guide.value(self.mode))
+        offsets = self.guide.offsets[:, len(self.steps) :]
+        entropy = np.log(np.mean(offsets**2, axis=0)).sum() / 2
+        self.bound = float(self.guide.value(self.mode) + entropy)
         return self
 
     @cached_property
@@ -200,7 +211,8 @@ class Latent(Form):
         variates[:, : len(self.hyperparameters)] = 0
         # Exactly unit spread in each coordinate takes most of the noise out of the average.
         variates /= np.sqrt((variates**2).mean(axis=0)) + 1e-300
-        return Smoothed(self.density, np.concatenate([variates, -variates]))
+        offsets = np.concatenate([variates, -variates])
+        return Smoothed(self.density, offsets).within_reach_of(self.mode)
 
     @classmethod
     def from_draws(cls, joint: Joint, draws: Draws) -> Self:
@@ -278,7 +290,11 @@ class Latent(Form):
         for rows in row_chunks(draws.count, self._inverse.size):
             joint = self.joint.points_of(draws[rows])
             variates = rng.standard_normal((len(joint), sum(self._sizes)))
-            points[rows] = self._inverse(np.hstack([joint, variates]))[:, 1:]
+            points[rows] = self._located(joint, variates)
+        return points
+
+    def _located(self, joint_points: Array, padding: Array) -> Array:
+        points = self._inverse(np.hstack([joint_points, padding]))[:, 1:]
         ends = self.joint.bounds[1] + np.cumsum(self._sizes)
         for site, end in zip(self.laplace.sites, ends, strict=True):
             if site.ties.nnz:

@@ -1,12 +1,15 @@
 """The mode of a log density and its curvature there. Both only guide the sampler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hierlearn.arrays import Array
 from hierlearn.engine.program import Program
 from hierlearn.errors import PriorError
+
+FAR_OFF = 20.0  # SDs from the mode, in a typical coordinate
+MOST_HALVINGS = 40
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Smoothed:
     def by_one_pair(self) -> "Smoothed":
         """With the first offset and its mirror image alone."""
         return Smoothed(self.density, self.offsets[:: -(-len(self.offsets) // 2)])
+
+    def within_reach_of(self, point: Array) -> "Smoothed":
+        """With the offsets halved until none leaves the support or falls off a cliff there."""
+        found, lowest = self, self.density(point)[0] - FAR_OFF * len(point)
+        for _ in range(MOST_HALVINGS):
+            if not np.isfinite(lowest) or found.value(point) > lowest:
+                break
+            found = replace(found, offsets=found.offsets / 2)
+        return found
 
     def value(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -46,6 +58,8 @@ def find_mode(
     density: Smoothed, start: Array, steps: Array, tolerance: float = 0.02, iterations: int = 300
 ) -> Array:
     """Climb from `start`. Coordinates past those with `steps` should have a scale near 1."""
+    if not np.isfinite(density.value(start)):
+        density = density.within_reach_of(start)
     if not np.isfinite(density.value(start)):
         raise PriorError(
             "The data are impossible where the search starts. Check for a prior or fixed value "

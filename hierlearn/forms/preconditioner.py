@@ -58,7 +58,7 @@ class Preconditioner:
         if form.is_collapsed:
             points = None
         centre = form.mode if points is None else points.mean(axis=0)
-        guide, ridge = form.guide, Ridge.find(form, centre)
+        guide, ridge = form.guide.within_reach_of(centre), Ridge.find(form, centre)
         if ridge and points is not None and not ridge.narrows(points):
             ridge = None
         if ridge:
@@ -69,7 +69,7 @@ class Preconditioner:
         preconditioner = cls(form, Stretch.none(form.size), *scales, centre, ridge)
         if form.is_collapsed:
             return preconditioner
-        guide = Smoothed(preconditioner.density, form.guide.offsets)
+        guide = Smoothed(preconditioner.density, guide.offsets)
         leading = count + form.model.coordinate_count
         stretch = Stretch.fit(
             guide, leading, None if points is None else preconditioner.from_form(points)

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom, chi2
 
+from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.probability import RULE_OF_THREE
 from hierlearn.analysis.summaries import naming_success
 from hierlearn.arrays import Array
-from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import MarginalLikelihood, bayes_factor_columns
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.hypotheses.evidence import Evidence, evidence_beside
@@ -37,6 +37,7 @@ class _Constraint(NamedTuple):
     error: float  # of the log of their ratio
     is_bound: bool
     is_opposed: bool
+    reversed_levels: int
     shows_reversals: bool
 
 
@@ -119,9 +120,10 @@ def individual_differences(
     rivals = (x.value for key, x in results.items() if key != "unconstrained")
     if free.value > max(rivals) + math.log(3) and not constraint.shows_reversals:
         problem = problem or (
-            f"No {group} shows a reversed effect in its own trials, so the lead of 'unconstrained' "
-            "rests on the effects being normal, and skewed ones would give it too. More trials "
-            "would tell."
+            f"Judged by their own trials, {constraint.reversed_levels} levels of {group} have a "
+            "reversed effect, but a joint test at the 5% level finds that noise alone could give "
+            "those estimates. So the lead of 'unconstrained' rests on the effects being normal, "
+            "and skewed ones would give it too. More trials would tell."
         )
     if direction is None and constraint.is_opposed and none.value < max(same.value, free.value):
         problem = f"The average effect of {test.label} is negative. Pass direction='negative'."
@@ -167,13 +169,15 @@ def _constraint(
     variance = chances.var() / PRIOR_DRAWS / before / before
     variance += (1 - after) / (after * found.effective) if share else 0.0
     is_opposed = bool((totals.mean(axis=0) > 0).mean() < CLEARLY_OPPOSED)
+    own = effect.own_evidence(draws)
     return _Constraint(
         before,
         after,
         math.sqrt(variance),
         not share,
         is_opposed,
-        _shows_reversals(effect.own_evidence(draws)),
+        int((own < 0).sum()),
+        _shows_reversals(own),
     )
 
 

@@ -10,7 +10,7 @@ from hierlearn.arrays import Array
 from hierlearn.design.coding import Atom, cross
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
-from hierlearn.design.formula import GroupTerm, Term, columns_of
+from hierlearn.design.formula import GroupTerm, Term, columns_of, term_label
 from hierlearn.design.predictor import Grouping
 from hierlearn.design.rank import regression
 from hierlearn.design.syntax import Node
@@ -36,6 +36,21 @@ def missing_slopes(rows: ParameterRows, atoms: Sequence[Atom]) -> dict[GroupTerm
                 if slope and group.lacks(slope):
                     found[group.term(grouping.factors, slope)] = grouping.name
     return found
+
+
+def in_words(added: GroupTerm) -> str:
+    """A term that `missing_slopes` made, without the centring that the user did not write."""
+    if added.terms == ((),):
+        return added.text
+    names = ":".join(map(_as_written, added.terms[0]))
+    return f"(a slope of {names} for each {term_label(added.factors)})"
+
+
+def _as_written(node: Node) -> str:
+    if node.kind == "^":
+        return f"{_as_written(node.children[0])}^{node.children[1].text}"
+    is_wrapping = node.kind == "==" or (node.kind, node.value) == ("call", "scale")
+    return _as_written(node.children[0]) if is_wrapping else node.label
 
 
 def _subsets(nodes: Sequence[Node]) -> Iterator[Term]:

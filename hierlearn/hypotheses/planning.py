@@ -1,7 +1,6 @@
 """How often a planned study would find an effect, or mislead."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
@@ -12,9 +11,10 @@ import pandas as pd
 from scipy.stats.mstats import mjci
 from sklearn.base import clone
 
+from hierlearn.alerts import silenced, warn
+from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.simulation import model_for, simulated
 from hierlearn.analysis.sum_coding import averaging
-from hierlearn.comparison.printing import NotedTable
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.errors import ComparisonError, DataError, HierlearnError
 from hierlearn.hypotheses.evidence import evidence
@@ -108,11 +108,10 @@ def design_analysis(
     rows = [_shares(*each, math.log(threshold)) for each in studies]
     table = NotedTable(rows, index=pd.Index(list(designs), name="design", tupleize_cols=False))
     if (worst := table.unreliable.max()) > TOLERATED_FAILURES:
-        warnings.warn(
+        warn(
             f"In {worst:.0%} of the studies of one design, the data were refused or the test was "
             "unreliable. Those count as no evidence. Simulate one and fit it, to see why.",
             ReliabilityWarning,
-            stacklevel=2,
         )
     table.attrs = {"term": term, "threshold": threshold}
     return table
@@ -146,7 +145,7 @@ def _studies(
     for rng in map(np.random.default_rng, seeds):
         data = simulated(estimator, model, truth, design, "average", rng)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with silenced():
                 found.append(_analysed(estimator, data, term, is_true, rng))
         except DataError:  # such as a binary response that came out constant
             found.append(_Study(0.0, math.nan, False))

@@ -11,7 +11,7 @@ from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
 from hierlearn.design.formula import Formula, GroupTerm, Term, term_label
 from hierlearn.errors import ComparisonError, check_choice, listing
-from hierlearn.hypotheses.missing_slopes import missing_slopes
+from hierlearn.hypotheses.missing_slopes import in_words, missing_slopes
 from hierlearn.hypotheses.recoding import in_terms_of
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
@@ -108,6 +108,11 @@ class TermTest:
     def _text(self, formula: Formula) -> str:
         parameter, outcome = self.predictor.parameter, self.model.family.response.outcome
         return f"{parameter.name if parameter.prefixed else outcome.node.text} ~ {formula.text}"
+
+    @property
+    def wording(self) -> dict[str, str]:
+        """For the text of each added group term, what it is in the user's own names."""
+        return {group.text: in_words(group) for group in self._added}
 
     @property
     def full(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.analysis import summaries
-from hierlearn.comparison.printing import NotedTable
+from hierlearn.analysis.printing import NotedTable
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.errors import ComparisonError, check_choice
 from hierlearn.hypotheses.evidence import has_these_priors
@@ -115,7 +115,11 @@ def term_tests(
         rows.append(
             {"term": test.label, "prior_scale": scale} | _bayes_factor(full, null) | described
         )
-    return summaries.naming_success(NotedTable(rows).set_index("term"), posterior.model)
+    table = NotedTable(rows).set_index("term")
+    table.attrs["wording"] = {
+        piece: words for test in tests for piece, words in test.wording.items()
+    }
+    return summaries.naming_success(table, posterior.model)
 
 
 def _bayes_factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:

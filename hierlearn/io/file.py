@@ -5,9 +5,9 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from hierlearn.io.header import Header
 from hierlearn.priors import Prior, linked
 from hierlearn.sampling.posterior import Posterior
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class SavedFile(NamedTuple):
@@ -69,14 +69,18 @@ def write(path: str | os.PathLike[str], header: Header, posterior: Posterior) ->
     # HDF5 crashes the process when a write fails, so it only ever writes to memory.
     content = dataset.to_netcdf(engine="h5netcdf", encoding=checksums)
     target = Path(path).expanduser().resolve()
-    with TemporaryDirectory(dir=target.parent.resolve(strict=True), prefix=".hierlearn-") as folder:
-        with open(draft := Path(folder, "model"), "wb") as file:
+    # On Windows a file keeps the access rights of the folder that it was made in.
+    draft = target.parent.resolve(strict=True) / f".hierlearn-{uuid4().hex}"
+    try:
+        with open(draft, "xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def read(path: str | os.PathLike[str]) -> SavedFile:

@@ -39,6 +39,9 @@ def checked_posterior(
         raise StorageError("its draws do not reproduce its saved log likelihood, so it was altered")
     diagnostics = Diagnostics.of(model, draws, statistics["diverging"])
     attempts = tuple(Attempt(**fields) for fields in description.get("attempts", ()))
+    if attempts:  # the fit may have had no need to look at the group effects
+        worst = ("max_r_hat", "min_ess", "min_ess_tail")
+        diagnostics = replace(diagnostics, **{name: getattr(attempts[-1], name) for name in worst})
     modes = ModeWeights(*description["modes"]) if description.get("modes") else None
     diagnostics = replace(diagnostics, modes=modes, attempts=attempts)
     return Posterior(model, draws, statistics, diagnostics, Settings(**description["settings"]))

@@ -1,4 +1,7 @@
-"""Today's format: the resolved specification, and arrays by name. See docs/saving.md."""
+"""Formats 2 and 3: the resolved specification, and arrays by name. See docs/saving.md.
+
+Format 3 adds fields to the specification, whose defaults say what a file of format 2 means.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,6 +14,7 @@ import pandas as pd
 from hierlearn.arrays import Array
 from hierlearn.design import table as tables
 from hierlearn.design.formula import Formula
+from hierlearn.design.labels import is_text
 from hierlearn.design.row_marks import RowMarks
 from hierlearn.errors import StorageError
 from hierlearn.family import Family, Outcome
@@ -92,6 +96,9 @@ def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMa
 
 
 def _with_code(saved: Any, source: pd.DataFrame, make: FamilyMaker) -> Specification:
+    # A fit has taken these labels already, so today's checks for misread text do not apply.
+    texts = [name for name in saved.formula.columns if is_text(source[name])]
+    source = source.astype(dict.fromkeys(texts, "category"))
     family = saved.family.onto(make(saved.family["response"]["outcome"], saved.formula, source))
     made = {parameter.name: parameter for parameter in family.parameters(source, saved.formula)}
     parameters = tuple(

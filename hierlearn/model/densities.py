@@ -130,6 +130,12 @@ def support(prior: Prior) -> tuple[float, float]:
     return -math.inf if lowest <= -1e300 else lowest, math.inf if highest >= 1e300 else highest
 
 
+def has_mean(prior: Prior) -> bool:
+    """Whether its density falls faster than 1 / x^2, far out on the right."""
+    near, far = log_density(prior, np.array([1e30, 1e31]))
+    return not far - near > -2.01 * math.log(10) if np.isfinite(near) else True
+
+
 @lru_cache(maxsize=64)
 def _sized(distribution: str, count: int, /, **arguments: float) -> Any:
     return getattr(pm, distribution).dist(**arguments, size=count)
@@ -191,12 +197,16 @@ def _problem(prior: Prior, valid: list[str]) -> str | None:
 
 @dataclass(frozen=True)
 class Hyperparameter:
-    """A scalar with a prior of its own; `guess` and `spread` only say where to start looking."""
+    """A scalar with a prior of its own; `guess` and `spread` only say where to start looking.
+
+    Unless it `has_mean`, its prior's upper tail is too heavy for one.
+    """
 
     name: str
     prior: Prior
     guess: float
     spread: float = 1.0
+    has_mean: bool = True
 
     def start(self) -> tuple[float, float]:
         """An unconstrained starting point, and a step that is not too large there."""

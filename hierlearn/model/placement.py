@@ -9,6 +9,7 @@ import pandas as pd
 
 from hierlearn.arrays import Array
 from hierlearn.design.distinct import distinct_rows
+from hierlearn.design.labels import Levels
 from hierlearn.design.predictor import Design, Matrices
 from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Layout
@@ -134,6 +135,21 @@ def _novelty(design: Design, prior: CoefficientPrior, table: pd.DataFrame) -> Ar
     return novelty
 
 
+def _unseen(design: Design, table: pd.DataFrame) -> Array:
+    """Rows by factors: the place of each row's level among the unseen ones from 1, or else 0."""
+    places = [
+        (
+            Levels(levels.name, levels.labels + levels.unseen).encode(
+                design.scope(table).labels(node)
+            )
+            - len(levels)
+            + 1
+        ).clip(0)
+        for node, levels in design.fixed.levels.items()
+    ]
+    return np.column_stack(places)
+
+
 def narrowed(placed: Placed) -> Placed:
     """Fill each unit's empty slots, and keep one slot if they then all agree."""
     index = placed.index
@@ -161,5 +177,6 @@ def place_design(
         return None
     matrices = _join([design.encode(frame) for frame in frames])
     if (novelty := np.vstack([_novelty(design, prior, frame) for frame in frames])).any():
-        matrices = replace(matrices, novelty=novelty)
+        unseen = np.vstack([_unseen(design, frame) for frame in frames])
+        matrices = replace(matrices, novelty=novelty, unseen=unseen)
     return narrowed(Placed(matrices, index))

@@ -39,7 +39,7 @@ class ReadingRules:
 def read_training(
     rules: ReadingRules, X: Any, y: Any = None, to_fit: bool = True, sample_weight: Any = None
 ) -> Training:
-    """Clean the table, leave out blank rows and, if the rules allow, incomplete ones."""
+    """Clean the table, less rows that are blank, of weight 0 or, if the rules allow, incomplete."""
     frame = as_frame(X)
     left, right = parse(rules.formula, frame.columns)
     outcome, index = Outcome.parse(left), X.index if isinstance(X, pd.DataFrame) else frame.index
@@ -57,6 +57,7 @@ def read_training(
     blank = tables.blank_rows(frame, unanswered)
     if sample_weight is not None:
         weights = read_weights(sample_weight, ~blank & ~(unanswered & rules.drop_missing))
+        blank |= weights == 0
         frame = frame if (weights[~blank] == 1).all() else frame.assign(**{WEIGHTS: weights})
     frame, dropped = frame[~blank] if blank.any() else frame, 0
     everything = frame

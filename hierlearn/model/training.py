@@ -1,5 +1,6 @@
 """The training rows, with the family and each parameter's formula."""
 
+import zlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,6 +46,17 @@ class Training:
     @property
     def has_fractions(self) -> bool:
         return bool((self.frequencies % 1).any())
+
+    @property
+    def digest(self) -> int:
+        """A hash of the responses, whatever their order, their unit or the way they are counted."""
+        values, places = np.unique(
+            self.family.response.read(self.table)["value"], return_inverse=True
+        )
+        scaled = (values - values[0]) / (np.ptp(values) or 1.0)
+        return zlib.crc32(
+            np.array([scaled, np.bincount(places, self.frequencies)]).round(4).tobytes()
+        )
 
     def require_whole(self, purpose: str) -> None:
         if self.has_fractions:

@@ -72,7 +72,12 @@ class Variables:
     def observed(self) -> Array:
         """The response's values, with NaN where a series lacks a trial."""
         values = np.where(self.model.layout.observed, self.model.data["value"], np.nan)[self.units]
-        return values if len(self.response[1]) > 1 else values[:, 0]
+        return self.typed(values if len(self.response[1]) > 1 else values[:, 0])
+
+    def typed(self, values: Array) -> Array:
+        """Values of a discrete response as integers, if none is missing or too large for that."""
+        is_whole = self.model.family.response.is_discrete and (np.abs(values) < 2.0**63).all()
+        return values.astype(np.int64) if is_whole else values
 
     @property
     def observation_coords(self) -> dict[str, Array]:

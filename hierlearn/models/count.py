@@ -1,6 +1,7 @@
 """The hierarchical model of counts of events."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
@@ -10,9 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logsumexp
 
+from hierlearn.alerts import warn
 from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.design.expressions import Scope
-from hierlearn.design.formula import Formula
+from hierlearn.design.formula import Formula, columns_of
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.errors import DataError, check_choice
@@ -29,6 +31,9 @@ PRIOR_UNIT = 0.6
 SHAPE_PRIOR = Prior("InverseGamma", alpha=0.5, beta=0.25)
 HUGE_SHAPE = 1e6
 HIGHEST_LOG_MEAN = 39.0  # from which NumPy can still draw a count
+# Logs of exposures are not whole numbers, and do not span more than this.
+WIDEST_LOG_EXPOSURE = 20.0
+CLEAR_GAIN, CLEAR_GAIN_PER_EVENT = 10.0, 0.25  # in log probability
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,27 @@ class Events(Response):
         return Mixture(self.dist, distribution, context).summed_quantile(probability, *recursion)
 
 
+def _check_logged(name: str, offset: Array, counts: Array, weights: Array) -> None:
+    """Object to an offset if the counts grow in proportion to it, and not to its exponential."""
+    if offset.min() < 0:
+        return
+
+    def fit(log_exposure: Array) -> float:
+        """The log probability that the events fall in the rows where they do."""
+        return float(counts @ (log_exposure - logsumexp(log_exposure, b=weights)))
+
+    gain = fit(np.log(offset.clip(1e-9 * offset.max() or 1))) - fit(offset)
+    message = (
+        f"offset({name}) is added to the log of the mean, but {name} runs from {offset.min():g} to "
+        f"{offset.max():g}, and the counts follow it far better than its exponential. If it is an "
+        f"exposure, write offset(log({name}))."
+    )
+    if gain > CLEAR_GAIN and (np.ptp(offset) > WIDEST_LOG_EXPOSURE or not (offset % 1).any()):
+        raise DataError(f"{message} If it is a log already, write offset(log(exp({name}))).")
+    if gain > max(CLEAR_GAIN, CLEAR_GAIN_PER_EVENT * counts.sum()):
+        warn(message)
+
+
 @dataclass(frozen=True)
 class EventRate(Family):
     is_overdispersed: bool
@@ -108,6 +134,15 @@ class EventRate(Family):
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         return {"shape": SHAPE_PRIOR} if self.is_overdispersed else {}
+
+    def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
+        counts, formula = weights * self.response.read(table)["value"], formulas["mean"]
+        for offset in formula.offsets:
+            has_log = any(
+                str(node.value).startswith("log") for node in offset.walk() if node.kind == "call"
+            )
+            if not (has_log or {*offset.columns} & {*columns_of(formula.variables)}):
+                _check_logged(offset.text, Scope(table).vector(offset), counts, weights)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return {"log_mean": p["mean"]} | ({"shape": p["shape"]} if self.is_overdispersed else {})

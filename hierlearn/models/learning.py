@@ -1,7 +1,6 @@
 """Sudden and gradual learning curves."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from scipy.special import logit
 
+from hierlearn.alerts import warn
 from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
@@ -128,11 +128,10 @@ class Learning(Family):
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         if (series := self.units(table)).start_late(table):
-            warnings.warn(
+            warn(
                 f"Most series begin long after {self.trial!r} = {series.origin}, and count as "
                 "having practised unobserved since then. If that column counts through a session, "
-                f"number the trials within each series: groupby({list(self.series)}).cumcount().",
-                stacklevel=2,
+                f"number the trials within each series: groupby({list(self.series)}).cumcount()."
             )
 
     def _log_unlearned(self, p: Tensors, data: Tensors) -> Tensor:

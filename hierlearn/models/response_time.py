@@ -1,7 +1,6 @@
 """The hierarchical models of response times: shifted lognormal and ex-Gaussian."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, NamedTuple, Self
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.stats import f_oneway
+from scipy.stats import f_oneway, norm, poisson
 
+from hierlearn.alerts import warn
 from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.constants import HALF_LOG_TWO_PI
 from hierlearn.design.formula import Formula, columns_of
@@ -40,6 +40,7 @@ from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 
 SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
 FAR_TOO_FAST = 3  # times the range of the middle 80% of the logs: nearly 8 SDs
+TOO_UNLIKELY = 0.005  # the probability of so many times that are so fast
 MOST_LEVELS, UNEQUAL = 10, 1.2
 
 
@@ -49,23 +50,32 @@ class Times(Response):
 
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
         found = super().read(table)
-        if (wrong := found["value"] <= 0).any():
+        if (wrong := self._impossible(found["value"])).any():
             raise DataError(
                 f"Times must be positive, but column {self.outcome.name!r} has {wrong.sum()} such "
-                f"as {found['value'].min():g}. Remove those rows, if that is a code for no answer."
+                f"as {found['value'][wrong].min():g}. Remove those rows, if that is a code for no "
+                "answer."
             )
         return found
 
+    def _impossible(self, times: Array) -> Array:
+        return times <= 0
+
+    def _fits_in_the_tail(self, fastest: Array, times: Array) -> bool:
+        """Whether the distribution can give the fastest times, though they are far below most."""
+        return False
+
     def check_guesses(self, table: pd.DataFrame) -> None:
         """Neither distribution has a fast tail, so one such time would set all parameters."""
-        logs = np.log(self.read(table)["value"])
-        low, middle, high = np.quantile(logs, [0.1, 0.5, 0.9])
-        floor = middle - FAR_TOO_FAST * (high - low)
-        if high > low and logs.min() < min(floor, middle - math.log(3)):
+        times = self.read(table)["value"]
+        low, middle, high = np.quantile(times, [0.1, 0.5, 0.9])
+        floor = middle * min((max(low, 0) / high) ** FAR_TOO_FAST, 1 / 3)
+        fastest = np.sort(times[times < floor])
+        if high > low and fastest.size and not self._fits_in_the_tail(fastest, times):
             raise DataError(
-                f"Column {self.outcome.name!r} has {(logs < floor).sum()} time(s) far below all "
-                f"others, down to {math.exp(logs.min()):g} where the median is "
-                f"{math.exp(middle):g}. Remove such guesses, or fit log({self.outcome.name}) with "
+                f"Column {self.outcome.name!r} has {fastest.size} time(s) far below all "
+                f"others, down to {fastest[0]:g} where the median is "
+                f"{middle:g}. Remove such guesses, or fit log({self.outcome.name}) with "
                 "HierarchicalStudentT."
             )
 
@@ -89,11 +99,16 @@ def _warn_of_unequal_spread(
 
     if differing := list(filter(differs, factors)):
         right = " + ".join(column(name).text for name in differing)
-        warnings.warn(
+        for group in formula.group_columns:  # or their differences would pass for the conditions'
+            within = [
+                x for x in differing if table.groupby(group, observed=True)[x].nunique().max() > 1
+            ]
+            slopes = " + ".join(column(name).text for name in within)
+            right += f" + ({slopes or 1}|{column(group).text})"
+        warn(
             f"The spread of the times differs with {listing(differing)}, but they share one "
             f"{parameter.name}, which biases differences in their means. Pass "
-            f"{parameter.name}='~ {right}'.",
-            stacklevel=2,
+            f"{parameter.name}='~ {right}'."
         )
 
 
@@ -155,6 +170,17 @@ class ShiftedTimes(Times):
 
 @dataclass(frozen=True)
 class ExGaussianTimes(Times):
+    def _impossible(self, times: Array) -> Array:
+        """Its normal tail reaches below zero, but gives no whole number there, and none twice."""
+        is_code = (times % 1 == 0) | pd.Series(times).duplicated(keep=False).to_numpy()
+        return np.asarray((times <= 0) & is_code)
+
+    def _fits_in_the_tail(self, fastest: Array, times: Array) -> bool:
+        """The normal tail through the median and the 10% point is at least as heavy as its own."""
+        low, middle = np.quantile(times, [0.1, 0.5])
+        expected = len(times) * norm.cdf(fastest, middle, (middle - low) / norm.ppf(0.9))
+        return bool(poisson.sf(np.arange(len(fastest)), expected).min() > TOO_UNLIKELY)
+
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         return pm.ExGaussian.dist(distribution["mu"], distribution["sd"], nu=distribution["tau"])
 
@@ -272,14 +298,17 @@ class ExGaussian(Family):
         mean = Prior("Normal", mu=centre - 0.7 * noise, sigma=2.5 * spread)
         return [
             Parameter("mu", DefaultPriors.of_measurement(mean, spread, noise), prefixed=False),
-            *self.sigma.parameters(0.5 * noise),
-            *self.tau.parameters(0.7 * noise),
+            *self.sigma.parameters(0.5 * noise, self._part_of_noise),
+            *self.tau.parameters(0.7 * noise, self._part_of_noise),
         ]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
-        # Each is a part of the noise. At zero the model would be another one, so they avoid it.
-        part = Prior("Gamma", alpha=3.0, beta=4 / self.rough.noise)
-        return self.sigma.scalars(part) | self.tau.scalars(part)
+        return self.sigma.scalars(self._part_of_noise) | self.tau.scalars(self._part_of_noise)
+
+    @property
+    def _part_of_noise(self) -> Prior:
+        """The prior of sigma and of tau. It avoids zero, where the model would be another one."""
+        return Prior("Gamma", alpha=3.0, beta=4 / self.rough.noise)
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         self.response.check_guesses(table)

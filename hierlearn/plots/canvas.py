@@ -1,14 +1,17 @@
 """What all plots share."""
 
+import re
 from collections.abc import Sequence
 from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.model.model import Model
@@ -49,8 +52,24 @@ def colours(count: int) -> list[Any]:
 
 def plain(text: Any) -> str:
     """A user's label, which matplotlib must not read as mathematics, nor hide from a legend."""
-    shown = str(text).replace("$", r"\$")
+    shown = str(tidy(text)).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
+
+
+def natural_order(values: "pd.Series[Any]") -> list[Any]:
+    """The labels that occur: in a Categorical's order, or else sorted with q2 before q10."""
+    labels = list(map(tidy, pd.factorize(values, sort=True)[1]))
+    is_declared = isinstance(values.dtype, pd.CategoricalDtype) and (
+        values.cat.ordered or not values.cat.categories.is_monotonic_increasing
+    )
+    if is_declared or not all(isinstance(label, str) for label in labels):
+        return labels
+
+    def key(label: str) -> list[Any]:
+        parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", label)
+        return [float(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    return sorted(labels, key=key)
 
 
 def listed(ax: Axes | None, labels: Sequence[Any], row_height: float) -> tuple[Figure, Axes]:

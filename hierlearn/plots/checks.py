@@ -111,7 +111,7 @@ def predictive_check(
         ends = np.quantile(simulated, tails(level), axis=0)
         panel.fill_between(centres, *ends, color=MODEL, alpha=0.3, linewidth=0, label=band)
         panel.plot(centres, np.median(simulated, axis=0), color=MODEL, linewidth=1)
-        panel.plot(centres, observed, "o-", color=DATA, markersize=4, label="Data")
+        panel.plot(centres, observed, "o-", color=DATA, markersize=4, label="Data", clip_on=False)
         if response.is_class:
             panel.set_xticks(centres, map(plain, response.present(centres)))
         height = "Share of observations" if response.is_discrete else "Density"

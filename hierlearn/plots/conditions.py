@@ -13,11 +13,11 @@ from hierlearn.analysis.means import means as mean_table
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.model import Model
-from hierlearn.plots.canvas import canvas, colours, plain
+from hierlearn.plots.canvas import canvas, colours, natural_order, plain
 from hierlearn.wrappers import Estimator, posterior_of
 
 OWN = "(own mean)"
-MOST_MARKED, POINTS_ON_A_LINE, MOST_LINES, MOST_PEOPLE = 12, 25, 10, 300
+POINTS_ON_A_LINE, MOST_LINES, MOST_PEOPLE = 25, 10, 300
 
 
 def means(
@@ -68,15 +68,22 @@ def means(
     """
     built, (x, *others) = posterior_of(model).model, column_list(by)
     table, shown = built.training.table, dict(at or {})
-    is_number = x in table and table[x].dtype.kind in "if" and table[x].nunique() > 2
-    is_number = is_number and any(
-        x in node.columns for each in built.predictors for node in each.design.fixed.widths
+    is_number = x in table and table[x].dtype.kind in "if"
+    is_curve = (
+        is_number
+        and any(
+            x in node.columns
+            for each in built.predictors
+            for node in (*each.design.fixed.widths, *each.design.formula.offsets)
+        )
+        and table[x].nunique() > 2
     )
-    if is_dense := is_number and x not in shown and table[x].nunique() > MOST_MARKED:
+    is_curve |= x == built.layout.trial
+    if is_curve and x not in shown:
         points = np.linspace(table[x].min(), table[x].max(), POINTS_ON_A_LINE)
-        shown[x] = np.unique(points.round()) if table[x].dtype.kind == "i" else points
+        shown[x] = np.unique(points.round()) if x == built.layout.trial else points
     found = mean_table(model, [x, *others], parameter=parameter, at=shown, level=level)
-    found = found.reset_index(names=["x", *range(len(others))])
+    found = _in_natural_order(found, table).reset_index(names=["x", *range(len(others))])
     keys = _keys(found, list(range(len(others))))
     if len(lines := list(dict.fromkeys(keys))) > MOST_LINES:
         raise HierlearnError(f"That would be {len(lines)} lines. Choose some values with at=.")
@@ -85,26 +92,27 @@ def means(
     is_comparable = not (parameter or built.training.formula.offsets)
     own = None if not is_comparable else _own_means(built, group, [x, *others], at or {})
     figure, ax = canvas(ax)
-    spacing = np.diff(levels).min() if is_number and len(levels) > 1 else 1
     for number, (key, colour) in enumerate(zip(lines, colours(len(lines)), strict=True)):
-        dodge = 0.0 if is_dense else spacing * 0.4 * (number - (len(lines) - 1) / 2) / len(lines)
+        dodge = 0.4 * (number - (len(lines) - 1) / 2) / len(lines)
 
         def along(values: "pd.Series[Any]", dodge: float = dodge) -> Any:
-            places = values if is_number else values.map({v: i for i, v in enumerate(levels)})
-            return places.to_numpy(float) + dodge
+            """A number stays at its true position. Only levels of a factor are moved apart."""
+            if is_curve:
+                return values.to_numpy(float)
+            return values.map({label: i for i, label in enumerate(levels)}).to_numpy(float) + dodge
 
         if own is not None:
             mine = own[_keys(own, others) == key]
-            jitter = np.random.default_rng(number).uniform(-0.05, 0.05, len(mine)) * spacing
-            places = along(mine[x]) + jitter * (not is_dense)
-            ax.plot(places, mine[OWN], ".", color=colour, alpha=0.25, markersize=5)
+            jitter = np.random.default_rng(number).uniform(-0.05, 0.05, len(mine)) * (not is_curve)
+            ax.plot(along(mine[x]) + jitter, mine[OWN], ".", color=colour, alpha=0.25, markersize=5)
         rows = found[keys == key]
-        ax.plot(along(rows.x), rows["mean"], "-" if is_dense else "o-", color=colour, label=key)
-        if is_dense:
+        is_line = is_curve and len(rows) > 1
+        ax.plot(along(rows.x), rows["mean"], "-" if is_line else "o-", color=colour, label=key)
+        if is_line:
             ax.fill_between(along(rows.x), rows.lower, rows.upper, color=colour, alpha=0.2, lw=0)
         else:
             ax.vlines(along(rows.x), rows.lower, rows.upper, color=colour, linewidth=2.5)
-    if not is_number:
+    if not is_curve:
         ax.set_xticks(range(len(levels)), map(plain, levels))
         ax.set_xlim(-0.5, len(levels) - 0.5)
     if others:
@@ -115,6 +123,16 @@ def means(
         name = f"P({response.outcome.name} = {response.success})"
     ax.set(xlabel=plain(x), ylabel=f"{plain(parameter or name)}: mean and {level:.0%} interval")
     return figure
+
+
+def _in_natural_order(found: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    def places(labels: "pd.Index[Any]") -> "pd.Index[Any]":
+        if table[labels.name].dtype.kind != "O":
+            return labels
+        order = natural_order(table[labels.name])
+        return labels.map({label: place for place, label in enumerate(order)})
+
+    return found.sort_index(key=places, kind="stable")
 
 
 def _keys(table: pd.DataFrame, columns: list[Any]) -> Any:

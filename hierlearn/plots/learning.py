@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError
 from hierlearn.family import Series
 from hierlearn.models.learning import EstesLearning, SuddenLearning
-from hierlearn.plots.canvas import DATA, MODEL, canvas, panels, plain, require
+from hierlearn.plots.canvas import DATA, MODEL, canvas, natural_order, panels, plain, require
 from hierlearn.prediction.population import Population
 from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.wrappers import posterior_of
@@ -51,7 +52,9 @@ def learning_curves(
     units, response = built.training.units, built.family.response
     assert isinstance(units, Series)
     groups = dict(iter(built.training.table.groupby(list(units.columns), observed=True)))
-    keys = _chosen(list(groups), series, units)
+    orders = [natural_order(built.training.table[name]) for name in units.columns]
+    known = sorted(groups, key=lambda key: list(map(list.index, orders, key)))
+    keys = _chosen(known, series, units)
     axes = np.ravel(panels(len(keys)) if ax is None else ax)
     shared, transitions, bars = len(axes) < len(keys), None, None
     if isinstance(built.family, SuddenLearning):
@@ -61,7 +64,7 @@ def learning_curves(
     population = Population.of(posterior_of(model), steady=response.is_logged)
     for key, panel in zip(keys, np.resize(axes, len(keys)), strict=True):
         rows = groups[key].sort_values(units.trial)
-        name = plain(", ".join(map("{} {}".format, units.columns, key)))
+        name = plain(", ".join(map("{} {}".format, units.columns, map(tidy, key))))
         curve = reduce_lanes(
             population, rows, "distribution", lambda d, _: response.mean(d).mean(1)
         )

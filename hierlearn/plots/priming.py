@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from hierlearn.analysis.grid import predictor_columns
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.models.mass_at_chance import MassAtChance
-from hierlearn.plots.canvas import FAINT, canvas, plain, require
+from hierlearn.plots.canvas import FAINT, canvas, natural_order, plain, require
 from hierlearn.wrappers import posterior_of
 
 MOST_COLOURS = 10
@@ -52,9 +52,8 @@ def at_chance(model: MassAtChance, *, ax: Axes | None = None) -> Figure:
     ]
     figure, ax = canvas(ax)
     ax.axvline(model.chance, color=FAINT, linewidth=0.8)
-    for label, shown in (
-        points.groupby(table[conditions[0]], observed=True) if conditions else [(None, points)]
-    ):
+    for label in natural_order(table[conditions[0]]) if conditions else [None]:
+        shown = points[table[conditions[0]] == label] if conditions else points
         ax.plot(shown["x"], shown["y"], "o", alpha=0.7, label=plain(label))
     if conditions:
         ax.legend(title=plain(conditions[0]), frameon=False)

@@ -63,11 +63,12 @@ def _draw(
     ax.axline((0, 0), slope=1, color=FAINT, linewidth=0.8)
     for (label, observed, fitted), colour in zip(found, colours(len(found)), strict=True):
         (alarms, hits), middle = scale(fitted), scale(fitted.mean(axis=2))
-        ax.plot(*middle, ".-", color=colour, label=label or "Model")
+        ax.plot(*middle, ".-", color=colour, label=label or "Model", clip_on=False)
         style: dict[str, Any] = {
             "color": colour if label else DATA,
             "markerfacecolor": "none",
             "markersize": 8,
+            "clip_on": False,
         }
         ax.plot(*scale(observed), "o", label=None if label else "Data", **style)
         # Each draw's curve, at common false-alarm rates; it is nearly straight in deviates.

@@ -9,9 +9,8 @@ import pandas as pd
 
 from hierlearn.analysis.means import column_list
 from hierlearn.arrays import Array
-from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError, check_choice
-from hierlearn.plots.canvas import plain
+from hierlearn.plots.canvas import natural_order, plain
 
 MOST_SUBSETS = 24
 
@@ -22,10 +21,15 @@ def subsets(table: pd.DataFrame, by: str | Sequence[str] | None) -> dict[str, Ar
     each: list[list[tuple[str, Any]]] = []
     for name in columns:
         check_choice("by", name, table.columns)
-        codes, labels = pd.factorize(table[name], sort=True)
+        labels = natural_order(table[name])
         if len(labels) > MOST_SUBSETS:
             raise HierlearnError(f"{name!r} has {len(labels)} values; by= takes {MOST_SUBSETS}.")
-        each.append([(f"{name} {tidy(label)}", codes == k) for k, label in enumerate(labels)])
+        each.append(
+            [
+                (f"{name} {label}", (table[name] == label).to_numpy(bool, na_value=False))
+                for label in labels
+            ]
+        )
     found = {}
     for parts in product(*each):
         if (rows := np.all([np.ones(len(table), bool), *(x for _, x in parts)], axis=0)).any():

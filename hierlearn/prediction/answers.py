@@ -35,10 +35,14 @@ def predictive_draws(
         raise HierlearnError(f"n_draws must be a whole number from 1, not {count!r}.")
     count = draws.count if count is None else int(count)
     limits.check_stored(count * len(table), "predict_draws", "Lower n_draws, or pass fewer rows.")
-    if count != draws.count:  # no draw comes twice before all have come once
-        draws = draws[np.sort(np.resize(rng.permutation(draws.count), count))]
+    if count != draws.count:
+        # Every call takes the same draws, and none comes twice before all have come once.
+        order = posterior.generator("draws").permutation(draws.count)
+        draws = draws[np.sort(np.resize(order, count))]
     seed = int(rng.integers(2**63))
-    population = Population(posterior.model, draws, seed, effects, independent=True)
+    population = Population(
+        posterior.model, draws, seed, effects, independent=True, unseen_seed=seed
+    )
     if kind == "response":
         return random_responses(population, table, rng)
     return reduce_lanes(population, table, "distribution", partial(_expected, response))

@@ -38,6 +38,7 @@ class Population:
 
     With `quadrature`, a draw's lanes are for a mean under `lane_weights`: each predictor's unknown
     effects are one normal variate, whose points reach further out than its own draws would.
+    With `unseen_seed`, each unseen level of a fixed factor has a random effect in each draw.
     """
 
     model: Model
@@ -52,6 +53,7 @@ class Population:
     recalls_series: bool = True
     forgotten: frozenset[int] = frozenset()
     n_jobs: int | None = 1
+    unseen_seed: int | None = None
     _shocks: dict[int, Array] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -179,8 +181,8 @@ class Population:
         values = self._repeated(values)
         is_closed = self.widens_residual and not self.independent
         novel = None if rows.novelty is None else self._novel_variance(predictor, rows.novelty)
-        if novel is not None and not is_closed:
-            values = values + self._repeated(np.sqrt(novel)) * self._novel_shocks(predictor)
+        if novel is not None and not (is_closed and self.unseen_seed is None):
+            values = values + self._repeated(np.sqrt(novel)) * self._novel_shocks(predictor, rows)
             novel = None
         if not unknown:
             return values, novel
@@ -219,9 +221,18 @@ class Population:
             return variance
         return np.asarray(np.median(variance, axis=1, keepdims=True) + 0 * variance)
 
-    def _novel_shocks(self, predictor: Predictor) -> Array:
-        rng = np.random.default_rng([self.seed, *predictor.name.encode()])
-        return np.asarray(ndtri((rng.permutation(self.lanes) + rng.random()) / self.lanes))
+    def _novel_shocks(self, predictor: Predictor, rows: Matrices) -> Array:
+        """Evenly spread normal variates: the same for all unseen levels, or a row for each row."""
+
+        def variates(count: int, *seed: int) -> Array:
+            rng = np.random.default_rng([*seed, *predictor.name.encode()])
+            return np.asarray(ndtri((rng.permutation(count) + rng.random()) / count))
+
+        if self.unseen_seed is None or rows.unseen is None:
+            return variates(self.lanes, self.seed)
+        levels, level_of = np.unique(rows.unseen, axis=0, return_inverse=True)
+        each = [variates(self.draws.count, self.unseen_seed, *level) for level in levels]
+        return self._repeated(np.array(each))[level_of]
 
     def _unknown_effects(self, effects: Effects, slopes: Array, codes: Array) -> Array:
         """The terms of one covariance block get the same variates, and so are drawn jointly."""
@@ -235,6 +246,11 @@ class Population:
             return np.asarray(np.einsum("ia,ias->is", slopes, drawn[level_of]))
         if effects.number not in self._shocks:
             start = 1 + len(self._merged) + sum(map(len, self.draws.roots[:number]))
-            variates = ndtri(self.uniforms[start : start + width])
+            uniforms = self.uniforms[start : start + width]
+            if self.quadrature:
+                # Under some seeds all of a draw's points lie at one end of their strata.
+                within = np.random.default_rng([self.seed, number]).random(uniforms.shape)
+                uniforms = (np.floor(uniforms * self.repeats) + within) / self.repeats
+            variates = ndtri(uniforms)
             self._shocks[effects.number] = (self._repeated(root) * variates).sum(axis=1)
         return np.asarray(slopes @ self._shocks[effects.number])

@@ -11,7 +11,7 @@ from hierlearn.design import table as tables
 from hierlearn.design.expressions import LABELLING
 from hierlearn.design.formula import columns_of
 from hierlearn.design.frames import as_frame, with_response
-from hierlearn.design.weights import read_weights
+from hierlearn.design.weights import WEIGHTS, read_weights
 from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Family
 from hierlearn.model.training import Training
@@ -37,6 +37,7 @@ class Query:
         observed: bool = False,
         effects: str = "fitted",
         with_context: bool = True,
+        sample_weight: Any = None,
     ) -> Self:
         """`observed` needs the response too, and `with_context` such columns as its trials."""
         check_choice("effects", effects, EFFECTS_MODES)
@@ -59,7 +60,10 @@ class Query:
         essential = [name for name in essential if name not in ids]
         suspects = table.isna().any(axis=1).to_numpy()
         complete = ~tables.blank_rows(frame, suspects)
-        if suspects.any():
+        if sample_weight is not None:
+            table[WEIGHTS] = read_weights(sample_weight, complete & ~(suspects & drop))
+            complete &= table[WEIGHTS].to_numpy() != 0
+        if suspects.any() or not complete.all():
             complete &= ~tables.gaps(table, essential, complete, drop)
             tables.require_rows(complete.sum())
             structure = tables.clean(table[complete], family.columns)
@@ -71,13 +75,13 @@ class Query:
                 complete &= ~tables.gaps(table, needed, rows, drop)
             tables.require_rows(complete.sum())
             table = tables.clean(table[complete], table.columns)
+        if sample_weight is not None:  # a row that lacks only its id is scored after all
+            read_weights(sample_weight, complete)
         return cls(table, complete, X.index if isinstance(X, pd.DataFrame) else frame.index)
 
-    def weights(self, family: Family, sample_weight: Any = None) -> Array:
+    def weights(self, family: Family) -> Array:
         """How much each complete row counts in a score."""
         weights = family.frequencies(self.table)
-        if sample_weight is not None:
-            weights = weights * read_weights(sample_weight, self.complete)[self.complete]
         if not weights.any():
             raise DataError(
                 "Every row has a count or weight of zero, so there is nothing to score."

@@ -1,12 +1,12 @@
 """Chooses the prior of each of a linear predictor's fixed terms."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from hierlearn import limits
+from hierlearn.alerts import warn
 from hierlearn.design.coding import Atom, Coding
 from hierlearn.design.formula import term_label
 from hierlearn.design.rank import RANK_TOLERANCE, root_mean_squares, singular_values
@@ -206,8 +206,7 @@ def _warn_undetermined(rows: ParameterRows, centred: Centred) -> None:
     moves *= np.where(sizes > 1e-12, sizes, 1.0)[:, None]
     involved = (moves > 1e-6 * moves.max(axis=0)).any(axis=1)
     names = [parameter.full_name(name) for name in np.array(coding.names)[involved].tolist()]
-    warnings.warn(
+    warn(
         f"The design is collinear, so the data do not determine {listing(names)} separately; "
-        "the priors do. Drop a redundant column or merge empty cells to interpret them.",
-        stacklevel=2,
+        "the priors do. Drop a redundant column or merge empty cells to interpret them."
     )

@@ -10,7 +10,7 @@ import numpy as np
 from hierlearn.design.expressions import Scope
 from hierlearn.errors import DataError, PriorError
 from hierlearn.model.covariance import Covariance
-from hierlearn.model.densities import FLAT, Hyperparameter, draw
+from hierlearn.model.densities import FLAT, Hyperparameter, draw, has_mean
 from hierlearn.model.model import Model
 from hierlearn.model.specification import CoefficientPrior, ResolvedParameter, Specification
 from hierlearn.model.tracing import residual_sd
@@ -92,7 +92,9 @@ def _scalar(
         return Hyperparameter(f"log({name})", FLAT, math.log(guess))
     choice = default if given is None else given
     user_priors.record(name, choice, user=given is not None)
-    return Hyperparameter(name, choice, guess) if isinstance(choice, Prior) else choice
+    if not isinstance(choice, Prior):
+        return choice
+    return Hyperparameter(name, choice, guess, has_mean=has_mean(choice))
 
 
 @on_one_blas_thread

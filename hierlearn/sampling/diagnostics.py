@@ -66,7 +66,7 @@ class Diagnostics:
     converged : bool
         Whether all of these meet their bounds.
     attempts : tuple of Attempt
-        Each run that the fit made. The draws are those of the last.
+        Each run that the fit made. The one whose draws were kept comes last.
     modes : ModeWeights or None
         If the posterior has separate modes, their `probabilities`.
 
@@ -111,6 +111,17 @@ class Diagnostics:
     @property
     def converged(self) -> bool:
         return self.has_mixed and not self.divergences and self.mode_error <= HIGHEST_MODE_ERROR
+
+    @property
+    def shortfall(self) -> float:
+        """How far the run is from convergence: 1 if it has converged, and otherwise more."""
+        misses = [
+            (self.max_r_hat - 1) / (HIGHEST_R_HAT - 1),
+            LOWEST_ESS / max(self.least_ess, 1.0),
+            self.mode_error / HIGHEST_MODE_ERROR,
+        ]
+        worst = np.nan_to_num(np.max([1.0, *misses]), nan=np.inf)
+        return float(worst + np.log1p(self.divergences))
 
     @property
     def advice(self) -> str:

@@ -1,7 +1,6 @@
 """A nearly normal posterior by importance sampling, where only its integral and bulk matter."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import logsumexp, softmax
 
+from hierlearn.alerts import silenced
 from hierlearn.arrays import Array
 from hierlearn.forms.form import Form
 from hierlearn.forms.target import Target
@@ -77,7 +77,7 @@ def _pareto_k(logs: Array) -> float:
     """0 where no weight is large, however the largest lie."""
     if softmax(logs).max() < 10 / len(logs):
         return 0.0
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         return float(array_stats.psislw(-logs.clip(logs.max() - 700))[1])
 
 

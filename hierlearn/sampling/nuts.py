@@ -21,10 +21,13 @@ import pyarrow as pa
 from hierlearn.arrays import Array
 from hierlearn.engine.machine import machine
 from hierlearn.engine.program import Program
+from hierlearn.errors import SamplingError
+from hierlearn.forms.optimisation import MOST_HALVINGS
 
 # From nutpie's names to ArviZ's.
 STATISTICS = {name: name for name in ("diverging", "energy", "n_steps", "step_size")}
 STATISTICS |= {"depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
+STATISTICS |= {"maxdepth_reached": "reached_max_treedepth"}
 # The steps are exact for a standard normal, so on one they would grow to half a turn and only
 # flip signs. At this size, in radians, three of them make a U-turn.
 LARGEST_STEP = 1.15
@@ -91,6 +94,11 @@ def _trace(sampler: Any, stopped: threading.Event) -> Any:
                 sampler.wait(MILLISECONDS_PER_REPORT / 1000)
                 return sampler.take_results()
         return None
+    except RuntimeError as error:
+        raise SamplingError(
+            f"The sampler failed ({str(error).splitlines()[0]}). Check for a prior or a fixed "
+            "value that is far from the data's scale, or simplify the model."
+        ) from error
     finally:
         if not sampler.is_empty(ignore_error=True):
             sampler.abort()
@@ -136,10 +144,9 @@ def sample(
             finished[number] = progress[0].finished_draws
 
         def first(chain_seed: int) -> Array:
-            return (
-                start(np.random.default_rng(chain_seed))
-                if callable(start)
-                else np.array(start[number % len(start)])
+            rng = np.random.default_rng(chain_seed)
+            return _in_support(
+                program, start(rng) if callable(start) else start[number % len(start)]
             )
 
         sampler = _launch(
@@ -172,9 +179,17 @@ def sample(
         stopped.set()
         pool.shutdown(cancel_futures=True)
     return points, {
-        ours: np.array([each.result()[name] for each in futures])
-        for name, ours in STATISTICS.items()
+        name: np.array([each.result()[name] for each in futures]) for name in STATISTICS.values()
     }
+
+
+def _in_support(program: Program, point: Array) -> Array:
+    """The point, drawn in towards the density's centre at 0 until it can be evaluated."""
+    for _ in range(MOST_HALVINGS):
+        if np.isfinite(np.append(*program.gradient(point))).all():
+            break
+        point = point / 2
+    return np.array(point)
 
 
 def _keep(trace: Any, run: Run, points: Array) -> dict[str, Array]:
@@ -183,16 +198,16 @@ def _keep(trace: Any, run: Run, points: Array) -> dict[str, Array]:
     flat = pa.array(draws.column("point")).flatten().to_numpy()
     points[:] = flat.reshape(-1, points.shape[1])[run.tune + run.thin - 1 :: run.thin]
     statistics = {}
-    for name in STATISTICS:
+    for name, ours in STATISTICS.items():
         values = pa.array(batch.column(name)).to_numpy(zero_copy_only=False)[run.tune :]
-        statistics[name] = thinned(name, values, run.thin)
+        statistics[ours] = thinned(ours, values, run.thin)
     return statistics
 
 
 def thinned(name: str, values: Array, thin: int) -> Array:
-    """A statistic, along the last axis. Thinning must hide neither divergences nor steps."""
+    """A statistic, along the last axis. Thinning must hide no divergence, step or cut-off tree."""
     by_draw = values.reshape(*values.shape[:-1], -1, thin)
-    is_counted = name in ("diverging", "n_steps")
+    is_counted = name in ("diverging", "n_steps", "reached_max_treedepth")
     return by_draw.sum(axis=-1).astype(values.dtype) if is_counted else by_draw[..., -1]
 
 

@@ -10,6 +10,9 @@ from scipy.special import expit
 
 from hierlearn.arrays import Array
 
+# A draw outside the other density's support stretches the bracket over all floating-point numbers.
+BISECTIONS = 5000
+
 
 class Estimate(NamedTuple):
     """A log normalising constant; `se` is infinite if the two samples do not overlap."""
@@ -46,9 +49,12 @@ def log_ratio(from_target: Array, from_proposal: Array) -> LogRatio:
         return float(target.sum() - proposal.sum())
 
     low = min(from_target.min(), max(from_proposal.max(), from_target.min() - 600)) - 50
-    value = float(brentq(imbalance, low, max(from_target.max(), from_proposal.max()) + 50))
+    high = max(from_target.max(), from_proposal.max()) + 50
+    # Samples that have no draw in common leave the equation without a root.
+    has_root = imbalance(low) < 0 < imbalance(high)
+    value = float(brentq(imbalance, low, high, maxiter=BISECTIONS) if has_root else low)
     target, proposal = shares(value)
-    if min(target.sum(), proposal.sum()) < 1:
+    if not has_root or min(target.sum(), proposal.sum()) < 1:
         return LogRatio(value, 0 * target, 0 * proposal, False)
     return LogRatio(value, 1 - target / target.mean(), 1 - proposal / proposal.mean(), True)
 

@@ -1,7 +1,7 @@
 """The user's options for the sampler."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -37,6 +37,14 @@ class Settings:
             seed = check_random_state(state).randint(2**31, dtype=np.int64)
         given = {each.name: options[each.name] for each in fields(cls) if each.name != "seed"}
         return cls(**given, seed=int(seed))
+
+    def for_data(self, digest: int) -> Self:
+        """With a seed that depends on the data too.
+
+        Fits of different data under one seed would have nearly the same random numbers, and a sum
+        or a difference of their draws would have the wrong spread.
+        """
+        return replace(self, seed=int(np.random.default_rng([self.seed, digest]).integers(2**31)))
 
     def __post_init__(self) -> None:
         counts: dict[str, tuple[Any, int]] = {"draws": (self.draws, 4), "chains": (self.chains, 1)}

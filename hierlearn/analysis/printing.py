@@ -1,5 +1,6 @@
 """A table that prints all its columns, with those of prose as notes beneath it."""
 
+from html import escape
 from textwrap import fill
 from typing import Any
 
@@ -14,7 +15,11 @@ def _number(value: float) -> str:
 
 
 class NotedTable(pd.DataFrame):
-    """An ordinary DataFrame in all but how it prints."""
+    """An ordinary DataFrame in all but how it prints.
+
+    ``attrs["remarks"]`` lists further notes, and ``attrs["wording"]`` maps pieces of the prose to the
+    words that are printed for them.
+    """
 
     @property
     def _constructor(self) -> type["NotedTable"]:
@@ -35,7 +40,12 @@ class NotedTable(pd.DataFrame):
             for text, rows in texts.groupby(texts.to_numpy(), sort=False):
                 labels = dict.fromkeys(map(str, rows.index))
                 whose = "" if len(rows) == len(self) else f" ({', '.join(labels)})"
-                lines.append(fill(f"{name}{whose}: {text}", WIDTH, subsequent_indent="    "))
+                line = f"{name}{whose}: {text}"
+                for piece, words in self.attrs.get("wording", {}).items():
+                    line = line.replace(piece, words)
+                lines.append(line)
+        lines += [f"note: {text}" for text in self.attrs.get("remarks", ())]
+        lines = [fill(line, WIDTH, subsequent_indent="    ") for line in lines]
         return pd.DataFrame(self).drop(columns=prose), "".join(f"\n{line}" for line in lines)
 
     def to_string(self, *arguments: Any, **options: Any) -> Any:
@@ -44,6 +54,10 @@ class NotedTable(pd.DataFrame):
         numbers, notes = self._split()
         options.setdefault("float_format", _number)
         return numbers.to_string(**options) + notes
+
+    def _repr_html_(self) -> str | None:
+        html = super()._repr_html_()  # type: ignore[misc]
+        return html and html + "".join(f"<p>{escape(x)}</p>" for x in self.attrs.get("remarks", ()))
 
     def __repr__(self) -> str:
         return str(self.to_string(max_rows=pd.get_option("display.max_rows"), line_width=WIDTH))
