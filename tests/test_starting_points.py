@@ -137,3 +137,10 @@ def test_the_ex_gaussian_fits_what_it_simulates_but_refuses_codes_and_guesses():
     slower = fastest.assign(rt=fastest.rt + 400)
     with pytest.raises(hl.DataError, match="far below"):
         model.fit(slower.assign(rt=slower.rt.mask(slower.index == 0, 20)))
+
+
+@pytest.mark.parametrize("wild", [1e6, 1e12])
+def test_wild_values_do_not_lead_the_search_for_a_student_model_astray(wild, sleep):
+    sleep.loc[[3, 50], "Reaction"] = wild
+    model = hl.HierarchicalStudentT("Reaction ~ Days + (1|Subject)", random_state=SEED).fit(sleep)
+    assert model.summary()["mean"][:2].tolist() == pytest.approx([253, 9.5], rel=0.06)

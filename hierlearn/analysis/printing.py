@@ -17,8 +17,8 @@ def _number(value: float) -> str:
 class NotedTable(pd.DataFrame):
     """An ordinary DataFrame in all but how it prints.
 
-    ``attrs["remarks"]`` lists further notes, and ``attrs["wording"]`` maps pieces of the prose to the
-    words that are printed for them.
+    ``attrs["remarks"]`` lists further notes, and ``attrs["wording"]`` maps pieces of the prose to
+    the words that are printed for them.
     """
 
     @property

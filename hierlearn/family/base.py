@@ -54,6 +54,9 @@ class Parameter:
         Auxiliary parameters from which it is subtracted, and which take its intercept's place.
     rank : int, default 0
         For such a threshold, its place among them from 1. They are sorted draws from one prior.
+    step : float, optional
+        A change in the linear predictor that is modest beside the noise, by which searches move.
+        By default it is the `unit` of its priors.
 
     Examples
     --------
@@ -78,6 +81,7 @@ class Parameter:
     optional: bool = False
     thresholds: tuple[str, ...] = ()
     rank: int = 0
+    step: float | None = None
 
     def full_name(self, name: str) -> str:
         """The full name of one of its coefficients, SDs or correlations."""

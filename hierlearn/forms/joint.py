@@ -118,20 +118,21 @@ class Joint:
         pairs = [hyperparameter.start() for hyperparameter in self.hyperparameters]
         for predictor in model.predictors:
             prior, fixed = predictor.prior, predictor.design.fixed
-            defaults = predictor.parameter.priors
             atoms = np.zeros(len(fixed))
             if intercept := fixed.atom(()):
                 atoms[intercept.span.start] = predictor.guess
             guesses = prior.to_coordinates @ (np.linalg.solve(fixed.to_atoms, atoms) - prior.origin)
             sizes = root_mean_squares(predictor.columns, predictor.trials / predictor.trials.sum())
-            starts = np.column_stack([guesses, defaults.unit / np.where(sizes > 1e-12, sizes, 1.0)])
+            starts = np.column_stack(
+                [guesses, predictor.step / np.where(sizes > 1e-12, sizes, 1.0)]
+            )
             for each in (each for each in prior.sets if each.prior is not None):
                 for k in each.places:
                     starts[k] = Hyperparameter("", each.prior, *starts[k]).start()  # type: ignore[arg-type]
             pairs += list(starts)
         parts = [np.reshape(pairs, (-1, 2))]
         for effects in model.effects:
-            steps = effects.predictor.parameter.priors.unit / effects.sizes
+            steps = effects.predictor.step / effects.sizes
             steps = np.repeat(steps, effects.positions.shape[1])
             parts.append(np.column_stack([np.zeros(len(steps)), steps]))
         start, steps = np.concatenate(parts).T

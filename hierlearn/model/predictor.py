@@ -34,6 +34,11 @@ class Predictor:
         return float(mean.arguments.get("mu", 0.0) if guess is None else guess)
 
     @property
+    def step(self) -> float:
+        """A modest change in it."""
+        return self.parameter.step or self.parameter.priors.unit
+
+    @property
     def coefficient_names(self) -> list[str]:
         return [self.parameter.full_name(name) for name in self.design.fixed.names]
 

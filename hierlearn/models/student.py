@@ -1,17 +1,19 @@
 """The hierarchical model with Student's t errors."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
 from hierlearn.arrays import Array, Arrays, Tensor
+from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.errors import DataError
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import Continuous, Family, Outcome, Positive, Tensors
+from hierlearn.family import Continuous, Family, Outcome, Parameter, Positive, Tensors
 from hierlearn.family.continuous import median_draw
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.response import shortcut
@@ -53,6 +55,15 @@ def _cdf(distribution: Arrays, values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Student(Normal):
+    def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
+        """Wild values take the mean and the SD far off, so searches go by the quartiles."""
+        centre, *others = super().parameters(table, formula)
+        offset = sum(map(Scope(table).vector, formula.offsets))
+        low, median, high = np.quantile(self.response.read(table)["y"] - offset, [0.25, 0.5, 0.75])
+        step = float(high - low) or centre.priors.unit
+        others = [replace(sigma, guess=math.log(step)) for sigma in others]
+        return [replace(centre, guess=float(median), step=min(step, centre.priors.unit)), *others]
+
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         return super().scalars(table, formula) | {"nu": DEGREES_PRIOR}
 
