@@ -4,12 +4,14 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from hierlearn.analysis.checking import check
 from hierlearn.analysis.export import to_idata
 from hierlearn.analysis.means import contrasts, means, slopes
 from hierlearn.analysis.probability import probability
 from hierlearn.analysis.reliability import reliability
 from hierlearn.analysis.scoring import log_score
 from hierlearn.analysis.simulation import simulate
+from hierlearn.checks.findings import ModelWarning
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
@@ -57,11 +59,13 @@ __all__ = [
     "HierarchicalStudentT",
     "HierlearnError",
     "MassAtChance",
+    "ModelWarning",
     "Prior",
     "PriorError",
     "ReliabilityWarning",
     "SamplingError",
     "StorageError",
+    "check",
     "compare",
     "contrasts",
     "datasets",

@@ -4,6 +4,7 @@
 can leave every warning silenced.
 """
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +12,14 @@ from contextvars import ContextVar
 
 import numpy as np
 
+_PACKAGE = os.path.dirname(__file__) + os.sep
 _is_silenced = ContextVar("is_silenced", default=False)
 
 
-def warn(message: str, category: type[Warning] = UserWarning, stacklevel: int = 2) -> None:
-    """As `warnings.warn`, unless the caller is inside `silenced`."""
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """As `warnings.warn` at the user's own line, unless the caller is inside `silenced`."""
     if not _is_silenced.get():
-        warnings.warn(message, category, stacklevel=stacklevel + 1)
+        warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
 
 
 @contextmanager

@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pandas as pd
 from numpy.typing import NDArray
 
 type Array = NDArray[Any]
 type Arrays = Mapping[str, Array]
 type Tensor = Any  # PyTensor's operators carry no usable annotations
 type Tensors = Mapping[str, Tensor]
+# Only pandas's stubs can be subscripted, and an alias keeps `inspect.signature` from trying.
+type PandasSeries = pd.Series[Any]
+type PandasIndex = pd.Index[Any]
 
 NUMBERS_PER_CHUNK = 4_000_000
 

@@ -12,8 +12,7 @@ def _entries(docstring: str, section: str) -> dict[str, str]:
 
 def with_shared_entries(docstring: str, base: str) -> str:
     """Replace each marker line with those of the base's entries that the docstring lacks."""
-    # Python dedents docstrings itself only from 3.13 on.
-    docstring, base = inspect.cleandoc(docstring), inspect.cleandoc(base)
+    docstring = inspect.cleandoc(docstring)  # one that was assigned is not dedented
     for section in ("Parameters", "Attributes"):
         written = _entries(docstring, section)
         shared = [entry for name, entry in _entries(base, section).items() if name not in written]

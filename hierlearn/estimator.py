@@ -24,6 +24,7 @@ from hierlearn.analysis.attributes import coefficient_means, importances
 from hierlearn.analysis.datatree import inference_data
 from hierlearn.arrays import Array
 from hierlearn.callers import called_from
+from hierlearn.checks.completion import warn_of_coefficients
 from hierlearn.comparison.table import compare
 from hierlearn.design.formula import Formula
 from hierlearn.design.frames import column_names, is_frame
@@ -73,6 +74,13 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         Multiplies the default prior scale of every fixed effect but the intercept.
     missing : {"raise", "drop"}, default "raise"
         Whether a row with a missing value is an error or is left out.
+    weighting : {"counts", "relative", "precision"} or None, default None
+        What `sample_weight` means: how many times each row was observed, how much of a population
+        it stands for, or for a measurement the inverse of its variance up to a factor. None takes
+        whole numbers for counts and fractions for relative weights.
+    as_written : bool, default False
+        Whether questions such as `contrasts` are answered from the formula alone, even where the
+        data show variation that it lacks. It needs no new fit.
     draws : int, default 1000
         Draws to keep from each chain.
     tune : int or None, default None
@@ -142,6 +150,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     priors: Mapping[str, Prior | float] | str | None = None
     prior_scale: float = 1.0
     missing: str = "raise"
+    weighting: str | None = None
+    as_written: bool = False
     draws: int = 1000
     tune: int | None = None
     chains: int = 4
@@ -244,8 +254,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             The response, matched by position; for counts, the successes. It wins over a column
             of that name in X.
         sample_weight : array of shape (n_rows,), optional
-            How many times each row counts, as if it were repeated; fractions too. It is not for
-            series, nor for a row's precision: that is `se` or `sigma`.
+            A weight for each row, which `weighting` gives its meaning. It is not for series.
 
         Returns
         -------
@@ -290,8 +299,19 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         ['Intercept', 'shape[square]', 'sigma']
         """
         correlated = getattr(self, "correlated", True)  # an option where parameters are several
-        rules = ReadingRules(self.formula, self._columns, self._family, self.missing, correlated)
-        return Definition(rules, self.priors, self.prior_scale, self._placeholder)
+        rules = ReadingRules(
+            self.formula, self._columns, self._family, self.missing, correlated, self.weighting
+        )
+        return Definition(rules, self._given_priors, self.prior_scale, self._placeholder)
+
+    @property
+    def _given_priors(self) -> Any:
+        """The option `priors`, less any entry that `_family` reads as a choice of model."""
+        return self.priors
+
+    def _simulating(self, given: Mapping[str, float]) -> Self:
+        """The estimator whose parameters these values describe, which by default is this one."""
+        return self
 
     @property
     def _posterior(self) -> Posterior:
@@ -770,6 +790,8 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def summary(self, level: float = 0.95, coding: str = "treatment") -> pd.DataFrame:
         """The posterior of each coefficient, SD, correlation and other parameter.
 
+        It describes the model as written, with a ModelWarning if a failed check distorts it.
+
         Parameters
         ----------
         level : float, default 0.95
@@ -792,7 +814,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.summary().index)
         ['Intercept', 'shape[square]', 'sd(Intercept|ID)', 'sigma']
         """
-        return summaries.summary(self._posterior, level, coding)
+        table = summaries.summary(self._posterior, level, coding)
+        warn_of_coefficients(self._posterior)
+        return table
 
     def group_effects(self, level: float = 0.95, *, total: bool = False) -> pd.DataFrame:
         """Each group's departure from the fixed effects, on the linear predictor's scale.
@@ -821,7 +845,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         """
         return summaries.group_effects(self._posterior, level, total)
 
-    def compare(self, *others: "HierarchicalEstimator", **options: Any) -> pd.DataFrame:
+    def compare(self, *others: HierarchicalEstimator, **options: Any) -> pd.DataFrame:
         """`hierlearn.compare` of this model and others.
 
         Parameters

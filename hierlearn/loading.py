@@ -57,6 +57,8 @@ def load(path: str | os.PathLike[str]) -> HierarchicalEstimator:
             if version == 1:
                 posterior = version_1.read(description, arrays, estimator)
             else:
+                if version == 2:
+                    estimator.set_params(**version_2.explicit_options(estimator, description))
                 posterior = version_2.read(description, arrays, estimator.definition.rules.family)
     except StorageError as error:
         raise StorageError(f"Cannot load {os.fspath(path)}: {error}.") from error.__cause__

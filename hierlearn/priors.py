@@ -38,7 +38,7 @@ class Prior:
         self.distribution = distribution
         self.arguments = arguments
 
-    def natural(self) -> "Prior":
+    def natural(self) -> Prior:
         """This prior, for an intercept or a cell mean as a probability or a rate.
 
         Returns

@@ -1,5 +1,6 @@
 """Finds hierlearn's estimator inside scikit-learn's wrappers, where its answers are theirs."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol, Self
 
 from sklearn.frozen import FrozenEstimator
@@ -18,6 +19,7 @@ class Estimator(Protocol):
 
     formula: str
     missing: str
+    as_written: bool
     posterior_: Posterior
     fit_params_: dict[str, Any]
     n_features_in_: int
@@ -25,6 +27,7 @@ class Estimator(Protocol):
     @property
     def definition(self) -> Definition: ...
     def fit(self, X: Any, y: Any = None) -> Self: ...
+    def _simulating(self, given: Mapping[str, float]) -> Self: ...
     def get_params(self) -> dict[str, Any]: ...
     def set_params(self, **params: Any) -> Self: ...
 

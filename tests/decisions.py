@@ -10,14 +10,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed, parallel_config
+from sklearn.base import clone
 
 import hierlearn as hl
 from tests import studies
 
 STRONG, MODERATE = np.log(10), np.log(3)
-MOST_MISLED, LEAST_COVERED = 0.03, 0.88
+MOST_MISLED, LEAST_COVERED, MOST_FALSE = 0.03, 0.88, 0.10
 LEAST_FOUND = 1 / 3  # under each truth, by a Bayes factor above 3: no timid default passes
 GROUPS = "(1|subject) + (1|item)"
+
+
+def _covers(interval, truth):
+    return truth if np.isnan(truth) else float(interval["lower"] <= truth <= interval["upper"])
 
 
 def _verdict(log_bf_for_truth, reliable, interval, truth):
@@ -25,23 +30,49 @@ def _verdict(log_bf_for_truth, reliable, interval, truth):
         "misled": log_bf_for_truth < -STRONG,
         "found": log_bf_for_truth > MODERATE,
         "strongly": log_bf_for_truth > STRONG,
-        "covered": interval["lower"] <= truth <= interval["upper"],
+        "covered": _covers(interval, truth),
         "reliable": reliable,
         "log_bf": log_bf_for_truth,
     }
 
 
 def _term(study, fixed, groups, term, coefficient, rng, is_real):
-    """The test starts from group intercepts alone; the interval has the design's slopes."""
+    """The test and the question start from group intercepts alone; `summary` has all slopes."""
     data, truth = study(rng, is_real)
     plain, full = (
         hl.HierarchicalNormal(f"rt ~ {fixed} + {own}", draws=500, random_state=rng).fit(data)
         for own in (GROUPS, groups)
     )
-    test, bare = hl.term_tests(plain, terms=term).loc[term], plain.summary().loc[coefficient]
+    test = hl.term_tests(plain, terms=term).loc[term]
     log_bf = test.log_bf if is_real else -test.log_bf
     verdict = _verdict(log_bf, test.reliable, full.summary().loc[coefficient], truth)
-    return verdict | {"covered_without_slopes": bare["lower"] <= truth <= bare["upper"]}
+    return verdict | _asked(plain, term, truth)
+
+
+def _interval(model, term, **options):
+    if term == "Intercept":
+        return hl.means(model).iloc[0]
+    if term == "x":
+        return hl.slopes(model, term).iloc[0]
+    return hl.contrasts(model, term.split(":"), interaction=":" in term, **options).iloc[0]
+
+
+def _asked(model, term, truth, **options):
+    """Whether the interval misses the truth, by default and from the formula alone."""
+    default = _interval(model, term, **options)
+    bare = _interval(model.set_params(as_written=True), term, **options)
+    model.set_params(as_written=False)
+    return {"false": 1 - _covers(default, truth), "false_as_written": 1 - _covers(bare, truth)}
+
+
+def _forgetful(study, estimator, term, options, rng, is_real):
+    """A plain formula for data that vary in a way which it does not state."""
+    data, truth = study(rng, is_real)
+    model = clone(estimator).set_params(draws=500, random_state=rng).fit(data)
+    test = hl.term_tests(model, terms=term).loc[term]
+    log_bf = test.log_bf if is_real else -test.log_bf
+    verdict = _verdict(log_bf, test.reliable, _interval(model, term, **options), truth)
+    return verdict | _asked(model, term, truth, **options)
 
 
 def _rivals(study, make, names, coefficient, rng, is_first):
@@ -88,7 +119,7 @@ _traits = ("x + z1 + z2 + z3 + z4", "(x|subject) + (1|item)", "x", "x")
 _curves = (_learner, ("all_at_once", "exponential"), "start.Intercept")
 _processes = (_recogniser, ("dual", "unequal_variance"), "new.Intercept")
 QUESTIONS = {
-    "within": (partial(_term, studies.within_effect, *_within), 100),
+    "within": (partial(_term, studies.within_effect, *_within), 200),
     "between": (partial(_term, studies.between_effect, *_between), 100),
     "interaction": (partial(_term, studies.interaction, *_product), 100),
     "covariate": (partial(_term, studies.slope_among_covariates, *_traits), 100),
@@ -96,6 +127,22 @@ QUESTIONS = {
     "dual": (partial(_rivals, studies.recognition, *_processes), 30),
     "at_chance": (_at_chance, 30),
 }
+_poisson = hl.HierarchicalCount("y ~ cond", distribution="poisson")
+_times = hl.HierarchicalResponseTime("rt ~ cond + (1|subject)", distribution="exgaussian")
+FORGETFUL = {
+    "successes": (studies.successes, hl.HierarchicalBinomial("p(k, n) ~ cond"), "cond", {}),
+    "events": (studies.events, _poisson, "cond", {}),
+    "ratings": (
+        studies.ratings,
+        hl.HierarchicalOrdinal("y ~ cond"),
+        "cond",
+        {"parameter": "latent"},
+    ),
+    "meta": (studies.meta_analysis, hl.HierarchicalNormal("y ~ 1", se="se"), "Intercept", {}),
+    "spread": (studies.unequal_spread, hl.HierarchicalNormal("y ~ cond"), "cond", {}),
+    "tail": (studies.slow_tail, _times, "cond", {}),
+}
+QUESTIONS |= {name: (partial(_forgetful, *own), 200) for name, own in FORGETFUL.items()}
 
 
 def _study(question, seed, number):
@@ -113,6 +160,7 @@ def passes(table):
     return (
         table.misled.sum() <= max(1, MOST_MISLED * len(table))
         and table.covered.mean() >= LEAST_COVERED
+        and ("false" not in table or table.false[~table["first"]].mean() <= MOST_FALSE)
         and table.groupby("first").found.mean().min() >= LEAST_FOUND
     )
 

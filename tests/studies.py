@@ -136,3 +136,62 @@ def priming(rng, has_threshold):
     accuracy = (1 - LAPSES) * ndtr(ability) + LAPSES / 2
     trials = rng.integers(60, 141, len(data))
     return data.assign(n=trials, k=rng.binomial(trials, accuracy)), accuracy
+
+
+def _two_groups(*sizes):
+    return pd.DataFrame({"cond": np.repeat(["a", "b"], sizes)}), np.repeat([0, 1], sizes)
+
+
+def successes(rng, is_real):
+    """One row of 30 to 80 trials a person, whose own chances follow a beta distribution."""
+    data, is_second = _two_groups(*rng.integers(15, 31, 2))
+    base, effect = rng.uniform(0.3, 0.6), is_real * rng.uniform(0.12, 0.25)
+    mean, precision = base + effect * is_second, rng.uniform(6, 20)
+    trials = rng.integers(30, 81, len(data))
+    chances = rng.beta(mean * precision, (1 - mean) * precision)
+    return data.assign(n=trials, k=rng.binomial(trials, chances)), effect
+
+
+def events(rng, is_real):
+    """Counts whose rates are lognormal, which neither of the count distributions assumes."""
+    data, is_second = _two_groups(*rng.integers(30, 81, 2))
+    base, sd = rng.uniform(3, 15), rng.uniform(0.4, 0.7)
+    effect = is_real * base * rng.uniform(0.4, 0.9)
+    rates = (base + effect * is_second) * rng.lognormal(-(sd**2) / 2, sd, len(data))
+    return data.assign(y=rng.poisson(rates)), effect
+
+
+def ratings(rng, is_real):
+    """Mostly high ratings from two groups whose latent spreads differ. The latent unit is free."""
+    data, is_second = _two_groups(*rng.integers(200, 501, 2))
+    spread = np.where(is_second, rng.uniform(1.3, 1.7), 1)
+    latent = is_real * rng.uniform(0.35, 0.7) * is_second + spread * effects(rng, 1, len(data))
+    thresholds = np.array([-2, -1.4, -0.8, 0]) + rng.uniform(-0.15, 0.15, 4)
+    return data.assign(y=1 + (latent[:, None] > thresholds).sum(axis=1)), np.nan if is_real else 0
+
+
+def meta_analysis(rng, is_real):
+    """Studies whose true effects differ, and whose errors are themselves estimated."""
+    sizes = rng.integers(30, 300, rng.integers(10, 31))
+    effect, errors = is_real * rng.uniform(0.25, 0.5), 2 / np.sqrt(sizes)
+    estimates = rng.normal(effect + effects(rng, rng.uniform(0.15, 0.35), len(sizes)), errors)
+    reported = errors * np.sqrt(rng.chisquare(sizes - 2) / (sizes - 2))
+    return pd.DataFrame({"y": estimates, "se": reported}), effect
+
+
+def unequal_spread(rng, is_real):
+    """The smaller group is about twice as noisy."""
+    data, is_second = _two_groups(rng.integers(60, 121), rng.integers(20, 41))
+    effect, spread = is_real * rng.uniform(1, 2), np.where(is_second, rng.uniform(1.7, 2.5), 1)
+    return data.assign(y=effect * is_second + spread * skewed(rng, len(data))), effect
+
+
+def slow_tail(rng, is_real):
+    """One condition stretches a gamma tail. Without an effect, its fast part makes up for that."""
+    data = crossed(rng, rng.integers(12, 17), 80)
+    cond, stretch = _condition(rng, data), rng.uniform(40, 80)
+    tail = 150 * np.exp(varying(rng, data, 0, subject=0.2))
+    tail = tail + cond * varying(rng, data, stretch, subject=10)
+    fast = varying(rng, data, 500, subject=50) - cond * stretch * (not is_real)
+    rt = rng.normal(fast, 45) + tail.clip(10) * rng.gamma(1.3, 1 / 1.3, len(data))
+    return data.assign(rt=rt, cond=np.where(cond, "b", "a")), stretch * is_real

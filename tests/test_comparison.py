@@ -377,7 +377,7 @@ def test_a_coefficient_five_sds_out_has_a_large_finite_bayes_factor():
 def test_term_tests_keep_cell_means_and_their_prior():
     data, priors = experiment(), {"cond": hl.Prior("Normal", mu=10, sigma=1)}
     full, null = (normal(f, data, priors=priors) for f in ("y ~ 0 + cond + x", "y ~ 0 + cond"))
-    table = hl.term_tests(full, prior_scales=[1])
+    table = hl.term_tests(full, prior_scales=[1], slopes="as_written")
     expected = hl.log_marginal_likelihood(full).value - hl.log_marginal_likelihood(null).value
     assert table.log_bf["x"] == pytest.approx(expected, abs=0.03)
     assert list(table.null) == ["y ~ 1 + x", "y ~ 0 + cond"] and "given" in table.note["cond"]

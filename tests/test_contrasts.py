@@ -103,7 +103,7 @@ def test_sum_coding_gives_main_effects(fitted):
 
 def test_slopes_through_a_link_and_a_transform():
     data = experiment().assign(x=lambda t: t.x.abs())
-    model = binomial("hit ~ log(x) + (1|subject)", data)
+    model = binomial("hit ~ log(x) + (1|subject)", data, as_written=True)
     a, b = (draws(model, name) for name in ("Intercept", "log(x)"))
     found = hl.slopes(model, "x", "x", at={"x": [1e-5, 6]}, effects="typical", draws=True)
     for x in (1e-5, 6):
@@ -190,7 +190,7 @@ def test_a_step_stays_inside_the_functions_domain(term, x, derivative):
     table = pd.DataFrame(
         {"x": np.linspace(6, 990, 30), "y": np.random.default_rng(SEED).normal(size=30)}
     )
-    model = normal(f"y ~ {term}", table)
+    model = normal(f"y ~ {term}", table, as_written=True)
     found = hl.slopes(model, "x", at={"x": x}, draws=True).overall
     np.testing.assert_allclose(
         found, derivative * model.posterior_.draws.coefficients["mean"][1], 1e-4
@@ -200,3 +200,11 @@ def test_a_step_stays_inside_the_functions_domain(term, x, derivative):
 def test_weights_for_rows_are_sent_to_data_weights(sleep, sleep_fit):
     with pytest.raises(hl.HierlearnError, match="data_weights"):
         hl.contrasts(sleep_fit, "Days", data=sleep.assign(share=1), weights="share")
+
+
+def test_given_rows_need_no_grid_of_the_other_factors():
+    rng = np.random.default_rng(SEED)
+    data = pd.DataFrame(rng.choice(list("abcd"), (300, 8)), columns=list("ABCDEFGH"))
+    model = normal("y ~ .", data.assign(y=rng.normal(size=300)), as_written=True)
+    found = hl.contrasts(model, "A", data=data.drop(columns="A"))["mean"]["b - a"]
+    assert found == pytest.approx(model.coef_[0])

@@ -183,13 +183,3 @@ def test_term_tests_print_in_the_users_own_words():
     printed = " ".join(str(hl.term_tests(binomial("hit ~ C(dose) + (1|subject)", table))).split())
     assert "(a slope of C(dose) for each subject)" in printed and "scale(" not in printed
     assert "success: hit is 1" in printed
-
-
-def test_the_remedy_for_unequal_spread_lets_people_differ():
-    table = experiment(levels="ab", repeats=60)
-    table["rt"] = 400 + np.random.default_rng(SEED).exponential(
-        np.where(table.cond == "a", 60, 150)
-    )
-    model = hl.HierarchicalResponseTime("rt ~ cond + (1|subject)", distribution="exgaussian")
-    with pytest.warns(UserWarning, match=r"tau='~ cond \+ \(cond\|subject\)'"):
-        model.definition.build(table)

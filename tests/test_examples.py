@@ -94,6 +94,13 @@ def test_stroop_in_fifteen_lines(run):
     assert Path("stroop_shrinkage.png").stat().st_size > 10_000
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_newcomer_meets_no_warning(run):
+    run("quickstart")
+    for page in ("README.md", "docs/getting-started.md"):
+        test_page(ROOT / page)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 @pytest.mark.usefixtures("run")
 def test_page(page):

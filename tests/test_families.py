@@ -24,7 +24,10 @@ def estimator(case):
         "cumulative": (hl.HierarchicalOrdinal, {"link": case.get("link")}),
         "student": (hl.HierarchicalStudentT, {}),
         "shifted_lognormal": (hl.HierarchicalResponseTime, {}),
-        "exgaussian": (hl.HierarchicalResponseTime, {"distribution": "exgaussian"}),
+        "exgaussian": (
+            hl.HierarchicalResponseTime,
+            {"distribution": "exgaussian", "tau": "constant"},
+        ),
         "normal": (
             hl.HierarchicalNormal,
             {"sigma": case.get("sigma_formula"), "se": case.get("known_se")},
@@ -67,7 +70,7 @@ def test_reference(case):
         found = model.predict(data.drop(columns="se"))
         assert (abs(found - expected.estimate) < 0.2 * expected.se).all()
         pooled = clone(model).set_params(formula="y ~ 1")
-        pooled.set_params(priors={"Intercept": model.priors["Intercept"]}).fit(data)
+        pooled.set_params(priors={"Intercept": model.priors["Intercept"], "sigma": 0}).fit(data)
         found = hl.log_marginal_likelihood(pooled).value
         assert found == pytest.approx(case["log_ml_complete_pooling"], abs=1e-4)
 
@@ -238,7 +241,6 @@ WORDS = {"k": pd.Categorical.from_codes(TABLE.k, list("wxyz"), ordered=True)}
         (hl.HierarchicalOrdinal("k ~ x", priors={"threshold": 1}), {}, "takes a distribution"),
         (hl.HierarchicalOrdinal("k ~ x", priors={"Intercept": 1}), {}, "no parameter or term"),
         (hl.HierarchicalNormal("y ~ 1", se="se"), {"se": -1.0}, "column 'se' has -1"),
-        (hl.HierarchicalNormal("y ~ 1", se="se", sigma="~ x"), {}, "no sigma to fit"),
         (hl.HierarchicalNormal("k ~ x"), ORDERED, "'k'.*HierarchicalOrdinal"),
         (hl.HierarchicalNormal("k ~ x"), WORDS, "'k'.*HierarchicalOrdinal"),
         (hl.HierarchicalBinomial("k ~ x"), {}, "'k'.*HierarchicalOrdinal.*HierarchicalCount"),
@@ -252,16 +254,6 @@ def test_refusals(model, changes, message):
 def test_mostly_tied_values_have_no_scale():
     with pytest.raises(hl.DataError, match="'y' is 0 in 70% of the rows"):
         hl.HierarchicalStudentT("y ~ 1").fit(pd.DataFrame({"y": [0] * 70 + [*range(1, 31)]}))
-
-
-def test_a_shared_spread_that_would_bias_the_means_is_pointed_out():
-    cond = np.arange(400) % 2
-    rt = 300 + np.random.default_rng(SEED).lognormal(5.5, 0.4 + 0.4 * cond)
-    data, model = pd.DataFrame({"cond": cond, "rt": rt}), hl.HierarchicalResponseTime("rt ~ cond")
-    with pytest.warns(UserWarning, match="sigma='~ cond'"):
-        model.definition.build(data)
-    with warnings.catch_warnings(action="error"):
-        model.set_params(sigma="~ cond").definition.build(data)
 
 
 def test_huge_poisson_counts_under_the_negative_binomial():
@@ -280,11 +272,13 @@ TIMES = {
         lambda e, r: r.lognormal(6.5 + 0.15 * e, 0.35),
     ),
     "shifted lognormal": (
-        hl.HierarchicalResponseTime("rt ~ cond + (1|subject)"),
+        hl.HierarchicalResponseTime("rt ~ cond + (1|subject)", shift="constant"),
         lambda e, r: 300 + r.lognormal(5.8 + 0.25 * e, 0.5),
     ),
     "ex-Gaussian": (
-        hl.HierarchicalResponseTime("rt ~ cond + (1|subject)", distribution="exgaussian"),
+        hl.HierarchicalResponseTime(
+            "rt ~ cond + (1|subject)", distribution="exgaussian", tau="constant"
+        ),
         lambda e, r: r.normal(550 + 60 * e, 60) + r.exponential(170, len(e)),
     ),
 }

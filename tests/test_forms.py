@@ -126,7 +126,7 @@ NESTS = "x + (1|site) + (x|subject) + (1|subject:cond)"
         *NORMALS,
         hl.HierarchicalNormal(f"y ~ {NESTS}"),
         hl.HierarchicalNormal("y ~ x + C(site) + (1|site) + (1|subject) + (x|item)"),
-        hl.HierarchicalNormal("y ~ x + (1|subject) + (1|item)", se="n"),
+        hl.HierarchicalNormal("y ~ x + (1|subject) + (1|item)", se="n", priors={"sigma": 0}),
     ],
 )
 def test_partly_collapsed_form_is_the_plain_graph_integrated(estimator, fewest, monkeypatch):

@@ -123,7 +123,7 @@ def test_means_without_repeated_trials_are_refused():
 
 def test_everyone_stroops():
     data = shared.data("stroop").query("correct and 200 < rt_ms < 2000 and congruency != 'neutral'")
-    model = normal("rt_ms ~ congruency + (congruency|subject)", data)
+    model = normal("rt_ms ~ congruency + (congruency|subject)", data, as_written=True)
     print(table := hl.individual_differences(model, "congruency", "subject"))
     # Haaf and Rouder's priors give 1.85.
     assert 1 < table.log_bf.everyone - table.log_bf.unconstrained < 2.5 and table.reliable.all()

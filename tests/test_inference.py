@@ -35,7 +35,7 @@ def test_balanced_means_and_contrasts_are_the_cell_averages():
 
 def test_other_factors_weigh_equally_and_numbers_are_held_where_asked():
     data = experiment().query("cond == 'a' or x > 5.5")
-    model = normal("y ~ cond + x + (1|subject)", data)
+    model = normal("y ~ cond + x + (1|subject)", data, as_written=True)
     base = draws(model, "Intercept") + (draws(model, "cond[b]") + draws(model, "cond[c]")) / 3
     slope = draws(model, "x")
     overall = base + data.x.mean() * slope

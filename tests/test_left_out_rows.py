@@ -60,7 +60,9 @@ def by_dense_algebra(model, data):
 )
 def test_own_effects_are_integrated_out(right, rows, groups, options):
     data = table(rows, groups, 2.0).assign(x=lambda t: t.x.mask(t.index < 3, 0))
-    model = normal(f"y ~ {right}", data, priors=PRIORS, **options)
+    model = normal(
+        f"y ~ {right}", data, priors=PRIORS | {"sigma": 0} if options else PRIORS, **options
+    )
     assert Conditional(Population.of(model.posterior_))(np.arange(rows)).is_sound.mean() > 0.8
     result, expected = hl.loo(model), by_dense_algebra(model, data)
     np.testing.assert_allclose(result.pointwise, expected, atol=0.12)

@@ -129,7 +129,7 @@ def test_a_model_without_fixed_coefficients_has_none_to_plot(ax):
 
 def test_means_over_a_number_are_curves_with_bands_at_their_true_positions(ax):
     table = experiment(levels="ab").assign(x=lambda t: t.index % 4 * 2.5)
-    model = normal("y ~ x*cond + (1|subject)", table)
+    model = normal("y ~ x*cond + (1|subject)", table, as_written=True)
     hl.plots.means(model, ["x", "cond"], ax=ax)
     for cond in "ab":
         x, y = line(ax, cond).get_data()

@@ -40,20 +40,28 @@ def test_complete_separation_and_a_person_at_ceiling():
     assert 0 < ceiling.group_effects()["mean"][0] < 8
 
 
-def test_groups_of_one_row_and_a_true_variance_of_zero():
+def without_group_effects():
     rng = np.random.default_rng(SEED)
     data = pd.DataFrame(
         {"g": np.arange(400) % 20, "row": np.arange(400), "y": rng.normal(size=400)}
     )
-    data = data.assign(hit=data.y > 0, some=data.row.clip(upper=200) + (data.row > 200) * data.g)
+    return data.assign(hit=data.y > 0, some=data.row.clip(upper=200) + (data.row > 200) * data.g)
+
+
+def test_groups_of_one_row_and_a_true_variance_of_zero():
+    data = without_group_effects()
     for model in (normal("y ~ 1 + (1|g)", data), binomial("hit ~ 1 + (1|g)", data)):
         assert model.summary().loc["sd(Intercept|g)", "mean"] < 0.5
     for formula in ("y ~ 1 + (1|some)", "y ~ 1 + (1|row)"):
         assert np.hypot(*normal(formula, data).summary()["mean"][1:]) == pytest.approx(
             data.y.std(), rel=0.15
         )
-    for formula in ("hit ~ 1 + (1|some)", "hit ~ 1 + (1|row)"):
-        assert binomial(formula, data).diagnostics_.converged
+    assert binomial("hit ~ 1 + (1|some)", data).diagnostics_.converged
+
+
+@pytest.mark.slow
+def test_a_group_for_each_binary_row_converges():
+    assert binomial("hit ~ 1 + (1|row)", without_group_effects()).diagnostics_.converged
 
 
 @pytest.mark.parametrize("jzs", [False, True])

@@ -129,7 +129,7 @@ def test_the_ex_gaussian_fits_what_it_simulates_but_refuses_codes_and_guesses():
     tables = [hl.simulate(model, design, truth, random_state=[SEED, k]) for k in range(20)]
     assert all(len(model.definition.build(table).weights) == 3000 for table in tables)
     fastest = min(tables, key=lambda table: table.rt.min())
-    summary = model.set_params(random_state=SEED).fit(fastest).summary()
+    summary = model.set_params(tau="constant", random_state=SEED).fit(fastest).summary()
     assert fastest.rt.min() < 60 and summary["mean"]["tau"] == pytest.approx(150, rel=0.12)
     for times, message in (([0], "code"), ([-0.001] * 2, "code"), ([-450.5], "far below")):
         with pytest.raises(hl.DataError, match=message):

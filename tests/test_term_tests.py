@@ -104,8 +104,9 @@ def test_a_slope_is_recognised_however_it_is_written(groups):
 
 def test_a_design_with_one_row_a_cell_lacks_no_slope():
     formula = "rt ~ C(angle)*noise + (1|id) + (1|id:angle) + (1|id:noise)"
-    table = hl.term_tests(normal(formula, shared.data("angles")))
-    assert not table.note.any() and (table.bf > 100).all()
+    model = normal(formula, shared.data("angles"))
+    assert not hl.term_tests(model).note.any()
+    assert (hl.term_tests(model, slopes="as_written").bf > 100).all()
 
 
 def test_counts_are_replication():

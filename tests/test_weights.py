@@ -61,7 +61,7 @@ def test_whole_numbers_give_the_criteria_of_repeated_rows(tmp_path):
 
 def test_fractions_are_powers_of_the_likelihood():
     priors = {"Intercept": hl.Prior("Beta", alpha=1, beta=1).natural()}
-    model = hl.HierarchicalBinomial("y ~ 1", priors=priors, random_state=SEED)
+    model = hl.HierarchicalBinomial("y ~ 1", priors=priors, weighting="counts", random_state=SEED)
     model.fit(pd.DataFrame({"y": [1, 1, 0]}), sample_weight=[2.5, 0.25, 1.5])
     chances = stats.logistic.cdf(draws(model, "Intercept"))
     assert stats.kstest(chances, stats.beta(3.75, 2.5).cdf).statistic < 0.05

@@ -20,6 +20,7 @@ def coefficient_means(posterior: Posterior) -> tuple[float, dict[str, float]]:
         for name, draws in zip(
             predictor.coefficient_names, coefficients[predictor.name], strict=True
         )
+        if not (predictor.parameter.divides and name == predictor.coefficient_names[0])
     }
     return means.pop(predictors[0].parameter.full_name("Intercept"), 0.0), means
 

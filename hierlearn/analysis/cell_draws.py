@@ -1,13 +1,12 @@
 """The draws of conditions' means: their sums, their ratios and their table."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hierlearn.analysis.summaries import mean_and_interval, naming_success
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasIndex
 from hierlearn.errors import DataError
 from hierlearn.model.model import Model
 
@@ -29,7 +28,7 @@ class CellDraws:
     """
 
     model: Model
-    index: "pd.Index[Any]"
+    index: PandasIndex
     exact: Array
     steady: Array
     undetermined: Array
@@ -41,7 +40,7 @@ class CellDraws:
     def estimable(self) -> Array:
         return np.asarray(~(np.abs(self.undetermined) > UNDETERMINED).any(axis=1))
 
-    def sums(self, index: "pd.Index[Any]", weights: Array) -> "CellDraws":
+    def sums(self, index: PandasIndex, weights: Array) -> CellDraws:
         # Nothing cancels through a link.
         moves = (weights if self.is_linear else np.abs(weights)) @ self.undetermined
         exact, steady = weights @ self.exact, weights @ self.steady
@@ -50,7 +49,11 @@ class CellDraws:
         exact, steady = (np.where(is_real.any(axis=1)[:, None], x, 0.0) for x in (exact, steady))
         return replace(self, index=index, exact=exact, steady=steady, undetermined=moves)
 
-    def ratios(self, index: "pd.Index[Any]", weights: Array, pooled: bool) -> "CellDraws":
+    def plus(self, other: CellDraws, times: float) -> CellDraws:
+        exact, steady = self.exact + times * other.exact, self.steady + times * other.steady
+        return replace(self, exact=exact, steady=steady)
+
+    def ratios(self, index: PandasIndex, weights: Array, pooled: bool) -> CellDraws:
         """The product of the cells' powers or, if `pooled`, one side's sum over the other's."""
         used, above, below = weights.any(axis=0), weights.clip(0), (-weights).clip(0)
         estimable = used & self.estimable

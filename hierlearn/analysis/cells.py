@@ -1,6 +1,6 @@
 """Averages predictions into the mean, or the slope, of each condition."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from hierlearn.analysis.given_rows import given_rows
 from hierlearn.analysis.grid import Grid, nested_columns
 from hierlearn.analysis.neighbours import neighbours
 from hierlearn.analysis.population_means import population_means
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasIndex, PandasSeries
+from hierlearn.checks.amendments import AddedColumn
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, HierlearnError, check_choice, listing
@@ -28,7 +29,7 @@ from hierlearn.sampling.posterior import Posterior
 
 
 class Question(NamedTuple):
-    """The options of `means`."""
+    """The options of `means`, and the columns that the completed model has added."""
 
     posterior: Posterior
     by: list[str]
@@ -37,6 +38,7 @@ class Question(NamedTuple):
     at: Mapping[str, Any]
     data: Any
     weights: Any
+    added: Sequence[AddedColumn]
 
 
 class _Rows(NamedTuple):
@@ -44,7 +46,7 @@ class _Rows(NamedTuple):
 
     table: pd.DataFrame
     population: Population
-    cells: "pd.Index[Any]"
+    cells: PandasIndex
     weights: Any
 
 
@@ -95,6 +97,9 @@ def _rows(question: Question) -> _Rows:
     else:
         grid = Grid(model, [], {}, fitted=True)
         labelled, shares = given_rows(model, question.data, question.weights, columns, question.at)
+        means = {each.name: each.of_rows(labelled) for each in question.added if each.grouping}
+        names = [each.name for each in question.added]  # the user's rows may have these too
+        labelled = labelled.drop(columns=names, errors="ignore").assign(**means)
         unfollowed = {*grid.ids} - {*labelled.columns}
         rows = labelled.assign(**dict.fromkeys(unfollowed, np.nan))
     population = Population.of(
@@ -156,7 +161,7 @@ def _undetermined(model: Model, table: pd.DataFrame, parameter: str | None) -> A
 
 def _averaging(
     model: Model, labelled: pd.DataFrame, columns: list[str], shares: Array | None
-) -> tuple["pd.Index[Any]", Any]:
+) -> tuple[PandasIndex, Any]:
     """The cells, and the weight of each row in each."""
     source = model.training.table
     keys = [
@@ -184,7 +189,7 @@ def _equal_shares(model: Model, labelled: pd.DataFrame, cells: Array) -> Array:
     return np.asarray(weights / np.bincount(outer)[outer])
 
 
-def _order(training: "pd.Series[Any]", values: "pd.Series[Any]") -> Array:
+def _order(training: PandasSeries, values: PandasSeries) -> Array:
     """Numbers that sort like the levels, with a blank first."""
     if training.dtype.kind in "if":
         return pd.factorize(values, sort=True)[0]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.analysis.cell_draws import CellDraws
+from hierlearn.arrays import PandasIndex
 from hierlearn.design.labels import tidy
 from hierlearn.errors import DataError, HierlearnError, listing
 
@@ -55,7 +56,7 @@ def contrasted(
             f"Contrasts need 2 conditions or more, crossed for an interaction, but "
             f"{listing(names[outer:])} has none to compare."
         )
-    index: pd.Index[Any] = pd.MultiIndex.from_tuples(labels, names=[*names[:outer], "contrast"])
+    index: PandasIndex = pd.MultiIndex.from_tuples(labels, names=[*names[:outer], "contrast"])
     index = index if outer else index.get_level_values(0)
     if ratio:
         return cells.ratios(index, np.array(rows), pooled=planned is not None)

@@ -32,7 +32,7 @@ def given_rows(
     kept &= shares > 0
     frame, shares = frame[kept], shares[kept]
     if chosen := list(dict.fromkeys([*(name for name in by if name not in frame), *at])):
-        values = Grid(model, chosen, at, fitted=True).rows()[chosen].drop_duplicates()
+        values = Grid(model, chosen, at, fitted=True).rows(only=chosen)[chosen].drop_duplicates()
         frame = frame.drop(columns=chosen, errors="ignore").merge(values, how="cross")
         shares = np.repeat(shares, len(values))
     frame = frame.reset_index(drop=True)

@@ -50,7 +50,7 @@ def given_draws(model: Model, given: Mapping[str, Any]) -> Draws:
         values |= zip(
             np.array(predictor.coefficient_names)[fixed].tolist(), prior.origin[fixed], strict=True
         )
-    hidden = (x.coefficient_names[0] for x in model.predictors if x.parameter.thresholds)
+    hidden = (x.coefficient_names[0] for x in model.predictors if x.parameter.lacks_intercept)
     values |= dict.fromkeys(hidden, 0.0)
     for name, value in given.items():
         if name not in model.names:

@@ -1,7 +1,7 @@
 """The reference grid: the rows over which a condition's mean is averaged."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial, reduce
 from itertools import combinations
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.expressions import LABELLING, Scope
 from hierlearn.design.formula import columns_of
@@ -89,20 +89,23 @@ class Grid:
             [name for name in self.ids if name in named] if found == named else self._tied_to(found)
         )
 
-    def rows(self) -> pd.DataFrame:
-        """The grid; its index numbers the kinds of row."""
+    def rows(self, only: Collection[str] | None = None) -> pd.DataFrame:
+        """The grid, or the part with `only` some columns. Its index numbers the kinds of row."""
         training, family = self.model.training, self.model.family
         trials, covariates = training.trials, family.covariates(self.table)
         kinds = distinct_rows([0 * trials, *(covariates[name] for name in family.cases)])[0]
         parts = {
-            k: self._cross(self.table[kinds == k], trials[kinds == k]) for k in np.unique(kinds)
+            k: self._cross(self.table[kinds == k], trials[kinds == k], only)
+            for k in np.unique(kinds)
         }
         found = [rows.set_axis([kind] * len(rows)) for kind, rows in parts.items() if len(rows)]
         if not found:
             raise DataError(f"The training data have no condition with all of {self.at}.")
         return pd.concat(found)
 
-    def _cross(self, table: pd.DataFrame, trials: Array) -> pd.DataFrame:
+    def _cross(
+        self, table: pd.DataFrame, trials: Array, only: Collection[str] | None
+    ) -> pd.DataFrame:
         free, observed = [], {}
         for name in (*self.predictors, *self.ids):
             values = self._free_values(table, trials, name)
@@ -115,6 +118,7 @@ class Grid:
             *free,
             *(self._asked(levels[grouping].drop_duplicates()) for grouping in self._nests(levels)),
         ]
+        parts = [x for x in parts if only is None or x.empty or {*x.columns} & {*only}]
         if math.prod(map(len, parts)) > MOST_ROWS:
             raise DataError(
                 f"Averaging over all levels of {listing(observed)} takes more than {MOST_ROWS:,} "
@@ -160,9 +164,10 @@ class Grid:
             for design in designs
             for c in (design.fixed, *(group.coding for group in design.groups))
         ]
-        return {
-            n: n in c.levels for c in codings for n in (*c.levels, *c.widths) if name in n.columns
-        }
+        factors = {node for coding in codings for node in coding.levels}
+        nodes = (n for c in codings for n in (*c.levels, *c.widths) if name in n.columns)
+        # A slope that was added for a factor reads it as a number, but no less by its levels.
+        return {node: not factors.isdisjoint(node.walk()) for node in nodes}
 
     def _is_labels(self, name: str) -> bool:
         declared = (
@@ -178,7 +183,7 @@ class Grid:
         derived = bool(uses) and all(uses.values()) and name not in (*self.by, *self.at)
         return self._is_labels(name) or derived
 
-    def _representatives(self, table: pd.DataFrame, name: str) -> "pd.Series[Any]":
+    def _representatives(self, table: pd.DataFrame, name: str) -> PandasSeries:
         """The column, with one value standing for all that give the same levels."""
         if name in self.ids or not self._is_factor(name) or self._is_labels(name):
             return table[name]

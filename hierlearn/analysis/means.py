@@ -5,10 +5,17 @@ from typing import Any
 
 import pandas as pd
 
+from hierlearn.analysis.answers import marked
 from hierlearn.analysis.cells import Question, mean_draws, slope_draws
 from hierlearn.analysis.contrast_weights import contrasted
+from hierlearn.analysis.grid import Grid
+from hierlearn.checks.completion import Completion
+from hierlearn.checks.missing_slopes import groupings_of
+from hierlearn.design.formula import columns_of
+from hierlearn.design.frames import column_names
+from hierlearn.model.model import Model
 from hierlearn.prediction.population import EffectsMode
-from hierlearn.wrappers import Estimator, posterior_of
+from hierlearn.wrappers import Estimator
 
 type Columns = str | Sequence[str]
 
@@ -32,7 +39,8 @@ def means(
     """The mean response in each condition, in the response's units or as a probability.
 
     Other factors are averaged with equal weights, and other numbers held at their means, unless
-    `data` gives the rows to average over.
+    `data` gives the rows to average over. Where the data show variation that the formula lacks,
+    the answer comes from the completed model, and ``attrs["added"]`` lists what that has.
 
     Parameters
     ----------
@@ -64,7 +72,8 @@ def means(
     DataFrame
         Indexed by condition: `mean`, `sd`, and the `lower` and `upper` ends of the interval.
         If an empty cell or a collinear design leaves some means to the priors alone, those are
-        NaN, and a column `estimable` marks them.
+        NaN, and a column `estimable` marks them. If a check fails that the completed model cannot
+        mend, a column `reliable` is False.
 
     Examples
     --------
@@ -74,10 +83,12 @@ def means(
     >>> list(hl.means(model, "shape").index)
     ['round', 'square']
     """
-    question = Question(
-        posterior_of(model), column_list(by), effects, parameter, at or {}, data, weights
+    completion = Completion.of(
+        model, (), [*column_list(by), *(at or ())], of_means=parameter is None
     )
-    return mean_draws(question).report(level, draws, is_signed=False)
+    question = _question(completion, column_list(by), effects, parameter, at, data, weights)
+    table = mean_draws(question).report(level, draws, is_signed=False)
+    return _marked(table, completion, question, False, draws)
 
 
 def contrasts(
@@ -146,10 +157,10 @@ def contrasts(
     inner, outer = column_list(by), column_list(within)
     if interaction and len(inner) == 1:
         inner, outer = inner + outer, []
-    posterior = posterior_of(model)
-    question = Question(posterior, outer + inner, effects, parameter, at or {}, data, data_weights)
+    completion = Completion.of(model, inner, [*outer, *(at or ())], of_means=parameter is None)
+    question = _question(completion, outer + inner, effects, parameter, at, data, data_weights)
     found = contrasted(mean_draws(question), len(outer), interaction, weights, ratio)
-    return found.report(level, draws, is_signed=True)
+    return _marked(found.report(level, draws, is_signed=True), completion, question, True, draws)
 
 
 def slopes(
@@ -194,7 +205,9 @@ def slopes(
     Returns
     -------
     DataFrame
-        Indexed by condition: `mean`, `sd`, `lower`, `upper` and `prob_positive`.
+        Indexed by condition: `mean`, `sd`, `lower`, `upper` and `prob_positive`. If the slope
+        between the levels of a grouping differs from that within them, these give the one within,
+        and columns such as `between_subject` give the other.
 
     Examples
     --------
@@ -204,7 +217,62 @@ def slopes(
     >>> hl.slopes(model.fit(sleep), "Days")["mean"].round(-1).tolist()
     [10.0]
     """
-    question = Question(
-        posterior_of(model), column_list(by), effects, parameter, at or {}, data, weights
+    completion = Completion.of(
+        model, [x], [*column_list(by), *(at or ())], of_means=parameter is None
     )
-    return slope_draws(question, x).report(level, draws, is_signed=True)
+    question = _question(completion, column_list(by), effects, parameter, at, data, weights)
+    within = slope_draws(question, x)
+    table = within.report(level, draws, is_signed=True)
+    for added in () if draws else completion.columns:
+        if (rate := added.rate(question.posterior.model.training.table, x)) is not None:
+            between = within.plus(slope_draws(question, added.name), rate).report(
+                level, False, False
+            )
+            names = [f"between_{added.group}{end}" for end in ("", "_lower", "_upper")]
+            table[names] = between[["mean", "lower", "upper"]]
+    return _marked(table, completion, question, True, draws)
+
+
+def _question(
+    completion: Completion,
+    by: list[str],
+    effects: EffectsMode | None,
+    parameter: str | None,
+    at: Mapping[str, Any] | None,
+    data: Any,
+    weights: Any,
+) -> Question:
+    # The user's mistakes must not wait for a fit, nor be told of columns that it adds.
+    if data is None and completion.amendments:
+        Grid(completion.written.model, by, at or {}, effects == "fitted")
+    return Question(
+        completion.posterior, by, effects, parameter, at or {}, data, weights, completion.columns
+    )
+
+
+def _about_named_groups(model: Model, data: Any) -> str | None:
+    names = {*column_names(data)}
+    named = [x.name for x in groupings_of(model) if {*columns_of(x.factors)} <= names]
+    if not named:
+        return None
+    return (
+        f"This is about the levels of {' and '.join(named)} that data names, and no others. For "
+        'the population that they come from, pass effects="average".'
+    )
+
+
+def _marked(
+    table: pd.DataFrame,
+    completion: Completion,
+    question: Question,
+    is_effect: bool,
+    as_draws: bool,
+) -> pd.DataFrame:
+
+    remarks = [completion.model.family.remark(question.parameter)]
+    if is_effect and question.data is not None and question.effects is None:
+        remarks.append(_about_named_groups(completion.written.model, question.data))
+    table = marked(table, completion, remarks)
+    if not (table.attrs["reliable"] or as_draws):
+        table["reliable"] = False
+    return table

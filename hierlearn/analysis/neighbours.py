@@ -1,11 +1,9 @@
 """The two values of a number between which its slope is measured."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design.expressions import Scope
 from hierlearn.model.model import Model
 
@@ -14,7 +12,7 @@ MOST_HALVINGS = 60
 BOUNDED = ("log", "log2", "log10", "log1p", "sqrt")
 
 
-def neighbours(model: Model, table: pd.DataFrame, x: str) -> tuple["pd.Series[Any]", ...]:
+def neighbours(model: Model, table: pd.DataFrame, x: str) -> tuple[PandasSeries, ...]:
     """Just below and just above each row's value, inside the domain of every function of it.
 
     A log, a root or a ratio bends ever more sharply towards its edge, so steps shrink there. A row

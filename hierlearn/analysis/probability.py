@@ -1,13 +1,15 @@
 """The probability of a statement, and the Bayes factors of the constraint that it makes."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from hierlearn.alerts import warn
+from hierlearn.analysis.answers import marked
 from hierlearn.analysis.statements import Statement
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
+from hierlearn.checks.completion import Completion, columns_behind
 from hierlearn.errors import FormulaError
 from hierlearn.model.effects import Effects
 from hierlearn.model.model import Model
@@ -23,8 +25,10 @@ RULE_OF_THREE = 3  # none in n draws puts a probability under 3 / n, with 95% co
 type NamedEffects = dict[str, tuple[Effects, int, int]]  # a group term, its column, and a level
 
 
-def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[Any]":
+def probability(model: Estimator | pd.DataFrame, statement: str) -> PandasSeries:
     """The probability of a statement about the parameters, and its Bayes factors.
+
+    A statement about fixed effects is judged by the completed model, as `contrasts` are.
 
     Parameters
     ----------
@@ -55,12 +59,36 @@ def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[A
     """
     if isinstance(model, pd.DataFrame | pd.Series):
         return _of_draws(pd.DataFrame(model), statement)
-    posterior = posterior_of(model)
+    written = posterior_of(model)
+    parsed = Statement(statement, _named(written, statement))
+    completion = Completion.of(model, *columns_behind(written.model, parsed.names))
+    fixed = {name for each in written.model.reported for name in each.coefficient_names}
+    # Other parameters are those of the model as written, and may not be in the completed one.
+    if fixed.isdisjoint(parsed.names):
+        return marked(_of_fit(written, parsed), completion.superseded(lambda _: True))
+    if {*parsed.names} & _lost(completion, statement):
+        completion = replace(completion, amendments=())
+    return marked(_of_fit(completion.posterior, parsed), completion)
+
+
+def _named(posterior: Posterior, statement: str) -> dict[str, Array]:
     named = posterior.draws.named(posterior.model)
-    levels = _named_effects(posterior.model, str(statement))
-    for name, (effects, column, level) in levels.items():
+    for name, (effects, column, level) in _named_effects(posterior.model, str(statement)).items():
         named[name] = posterior.draws.effects[effects.number][column, level]
-    parsed = Statement(statement, named)
+    return named
+
+
+def _lost(completion: Completion, statement: str) -> set[str]:
+    written, completed = (
+        {*model.names, *_named_effects(model, statement)}
+        for model in (completion.written.model, completion.model)
+    )
+    return written - completed
+
+
+def _of_fit(posterior: Posterior, parsed: Statement) -> PandasSeries:
+    statement = parsed.text
+    named, levels = _named(posterior, statement), _named_effects(posterior.model, statement)
     after = float(parsed.holds(named).mean())
     count = min(PRIOR_DRAWS, PRIOR_NUMBERS // len(named))
     before = _prior_probability(posterior, parsed, count, levels)
@@ -84,7 +112,7 @@ def probability(model: Estimator | pd.DataFrame, statement: str) -> "pd.Series[A
     )
 
 
-def _of_draws(draws: pd.DataFrame, statement: str) -> "pd.Series[Any]":
+def _of_draws(draws: pd.DataFrame, statement: str) -> PandasSeries:
     labels = (", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in draws.columns)
     named = dict(zip(labels, draws.to_numpy(float).T, strict=True))
     if numbers := [name for name in named if name.replace(".", "", 1).isdigit()]:
@@ -145,7 +173,6 @@ def _prior_probability(
         remedy = "Use term_tests(model, intercept=...), or give 'Intercept' a prior of your own"
     warn(
         f"{reason}, {statement.text!r} has no prior probability and so no Bayes factor. {remedy}.",
-        stacklevel=3,
     )
     return np.nan
 

@@ -1,13 +1,17 @@
 """How much of the variety in people's observed effects is real."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from hierlearn.analysis.answers import marked
 from hierlearn.analysis.summaries import mean_and_interval
-from hierlearn.arrays import Array, row_chunks
-from hierlearn.design.formula import term_label
+from hierlearn.arrays import Array, PandasSeries, row_chunks
+from hierlearn.checks.amendments import Amendment
+from hierlearn.checks.completion import Completion, columns_behind
+from hierlearn.checks.missing_slopes import missing_terms
+from hierlearn.design.formula import GroupTerm, term_label
 from hierlearn.errors import DataError, check_choice
 from hierlearn.forms.joint import Joint
 from hierlearn.model.draws import Draws
@@ -23,19 +27,18 @@ NUDGE = 0.01
 
 
 @on_one_blas_thread
-def reliability(
-    model: Estimator, term: str, group: str, *, level: float = 0.95
-) -> "pd.Series[Any]":
+def reliability(model: Estimator, term: str, group: str, *, level: float = 0.95) -> PandasSeries:
     """The share of the variance in people's observed effects that is true variance.
 
     An observed effect is what a person's own trials give, such as a difference of two means. Its
     error comes from trial noise, and from the items or other groups that the person happened to
-    meet. Differences that the fixed terms explain count as neither.
+    meet. People's reliabilities are averaged. Differences that the fixed terms explain count as
+    neither.
 
     Parameters
     ----------
     model : fitted estimator
-        One of hierlearn's, or a search over one. It needs that effect for the group.
+        One of hierlearn's, or a search over one. It gets the slope if it lacks it.
     term : str
         A `term` of `group_effects`, such as "cond[b]" or "familiarity.Intercept", or a factor of
         two levels, such as "cond".
@@ -54,21 +57,66 @@ def reliability(
     >>> import hierlearn as hl
     >>> sleep = hl.datasets.load_sleepstudy()
     >>> model = hl.HierarchicalNormal("Reaction ~ Days + (Days|Subject)", random_state=0).fit(sleep)
-    >>> round(hl.reliability(model, "Days", "Subject")["mean"], 1).item()
-    0.8
+    >>> bool(0.8 < hl.reliability(model, "Days", "Subject")["mean"] < 0.9)
+    True
     """
-    posterior = posterior_of(model)
-    built, draws = posterior.model, posterior.draws.thinned(DRAWS)
-    check_choice("group", group, dict.fromkeys(e.design.grouping.name for e in built.effects))
+    effects = posterior_of(model).model.effects
+    check_choice("group", group, dict.fromkeys(each.design.grouping.name for each in effects))
+    varied = columns_behind(posterior_of(model).model, [term])[0]
+    completion = _with_slope(Completion.of(model, varied, individuals=group), term, group)
+    built, draws = completion.model, completion.posterior.draws.thinned(DRAWS)
     weights = _weights(built, term, group)
     true = sum((row**2).sum(axis=0) for row in loadings(weights, draws.roots).values())
-    shares = true / (true + _error_variance(built, draws, weights, term))
-    return pd.Series(
+    true = true / built.rescaled(draws.coefficients).get(next(iter(weights)).predictor.name, 1) ** 2
+    own, met = _errors(built, draws, weights, term)
+    # One person who hardly varies has a huge error, which must not stand for everyone's.
+    certainty = (true[:, None] + own) ** -2
+    met = met - np.average(met, axis=1, weights=certainty, keepdims=True)
+    shared = np.average(met**2, axis=1, weights=certainty, keepdims=True)
+    shares = (true[:, None] / (true[:, None] + own + shared)).mean(axis=1)
+    answer = pd.Series(
         {key: x[0] for key, x in mean_and_interval(shares[None], level).items()}, name=term
     )
+    return marked(answer, completion)
+
+
+def _with_slope(completion: Completion, term: str, group: str) -> Completion:
+    """If the formula lacks the slope in question, it joins the group's intercept."""
+    model = completion.written.model
+    is_missing = not (completion.is_as_written or term in _options(model, term, group))
+    if not (is_missing and (found := _slope(model, term, group))):
+        _weights(model, term, group)  # refuses a wrong name before any fit
+        return completion
+    slope, needless = found
+    completion = completion.superseded(lambda each: each.group in needless)
+    return replace(completion, amendments=(*completion.amendments, slope))
+
+
+def _slope(model: Model, term: str, group: str) -> tuple[Amendment, list[GroupTerm]] | None:
+    """The slope of a fixed term, and the group terms by which a check would add it."""
+    for predictor in model.main_predictors:
+        rows = ParameterRows.of(model, predictor)
+        coding, groups = rows.design.fixed, rows.design.formula.groups
+        home = next((x for x in groups if term_label(x.factors) == group and () in x.terms), None)
+        for atom in coding.atoms if home else ():
+            names = [predictor.coefficient_names[place] for place in coding.spans[atom.term]]
+            if term not in (predictor.parameter.full_name(atom.label), *names):
+                continue
+            lacking = [x.group for x in missing_terms(rows, [atom], []) if x.grouping.name == group]
+            if home and lacking:
+                joined = replace(home, terms=(*home.terms, atom.variables))
+                return Amendment(predictor.name, group=joined, replaces=home), lacking
+    return None
 
 
 def _weights(model: Model, term: str, group: str) -> Parts:
+    options = _options(model, term, group)
+    check_choice(f"A term that varies by {group}", term, options)
+    return options[term]
+
+
+def _options(model: Model, term: str, group: str) -> dict[str, Parts]:
+    """By the name of each effect that varies over the group, its weights."""
     options: dict[str, Parts] = {}
     for predictor in model.reported:
         for effects, parts in predictor.groups.items():
@@ -79,20 +127,20 @@ def _weights(model: Model, term: str, group: str) -> Parts:
             for atom in coding.atoms:
                 label = full_name(term_label(atom.variables))
                 if len(atom.span) == 1 and label == term and label not in found:
-                    rows = ParameterRows.learn(
-                        model.training, predictor.host.parameter, model.layout
-                    )
+                    rows = ParameterRows.of(model, predictor.host)
                     slopes = rows.matrices.slopes[effects.place]
                     centred = Centred.of(coding, slopes, rows.scope, rows.shares)
                     found[label] = centred.from_reported[atom.span.start]
             for name, row in found.items():
                 options[name] = {part: row @ matrix for part, matrix in parts.items()}
-    check_choice(f"A term that varies by {group}", term, options)
-    return options[term]
+    return options
 
 
-def _error_variance(model: Model, draws: Draws, weights: Parts, term: str) -> Array:
-    """For each draw, its mean over the levels, from the curvature of each one's likelihood."""
+def _errors(model: Model, draws: Draws, weights: Parts, term: str) -> tuple[Array, Array]:
+    """Draws by levels: the variance from trial noise, and the error from other groups' effects.
+
+    Both come from the curvature of each level's likelihood.
+    """
     joint, labels = Joint(model), next(iter(weights)).design.grouping.labels
     grouping = next(iter(weights)).design.grouping.name
     own = [e for e in model.effects if e.design.grouping.name == grouping]
@@ -126,4 +174,4 @@ def _error_variance(model: Model, draws: Draws, weights: Parts, term: str) -> Ar
         raise DataError(f"No level of {grouping!r} has the trials to give its own {term}.")
     relative = np.concatenate(sizes) / np.concatenate(sizes).mean()
     met = np.einsum("la,sla->sl", scores[seen], np.concatenate(pulls)[:, seen])
-    return np.asarray((scores[seen] @ wanted).mean() / relative + met.var(axis=1) / relative**2)
+    return scores[seen] @ wanted / relative[:, None], met / relative[:, None]

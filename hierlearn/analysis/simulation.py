@@ -119,6 +119,7 @@ def model_for(
 
     if hasattr(estimator, "posterior_"):
         return drawn(posterior_of(estimator).model)
+    estimator = estimator._simulating(source) if isinstance(source, Mapping) else estimator
     frame, outcome = as_frame(X), Outcome.parse(parse(estimator.formula)[0])
     if outcome.name in frame and frame[outcome.name].nunique() > (not outcome.is_counts):
         return drawn(estimator.definition.build(frame, to_fit=False))

@@ -43,7 +43,7 @@ class Statement:
         try:
             # Only our own placeholders and operators reach Python's parser.
             self._tree = ast.parse(" ".join(tokens), mode="eval").body
-        except (SyntaxError, RecursionError, MemoryError):
+        except SyntaxError, RecursionError, MemoryError:
             raise self._malformed() from None
         self.names = [name for name in self._operands.values() if isinstance(name, str)]
         if not self.names:

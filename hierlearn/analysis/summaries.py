@@ -1,5 +1,6 @@
 """A posterior as tables."""
 
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import iqr
 
-from hierlearn.analysis.printing import NotedTable
-from hierlearn.analysis.sum_coding import in_sum_coding
+from hierlearn.analysis.printing import with_remarks
 from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.level_totals import LevelTotals
 from hierlearn.model.model import Model
+from hierlearn.model.predictor import Predictor
+from hierlearn.resolution.sum_coding import in_sum_coding
 from hierlearn.sampling.diagnostics import fixed_rows
 from hierlearn.sampling.mixing import per_parameter
 from hierlearn.sampling.posterior import Posterior
@@ -63,7 +65,13 @@ def summary(posterior: Posterior, level: float, coding: str = "treatment") -> pd
         name for name in fixed_rows(posterior.model) if coding != "sum" or not np.ptp(named[name])
     }
     table = table.join(per_parameter(named, fixed, posterior.settings.chains))
-    return naming_success(_with_medians(table, posterior), posterior.model)
+    table = naming_success(_with_medians(table, posterior), posterior.model)
+    return with_remarks(table, remarks_of(posterior.model, posterior.model.main_predictors))
+
+
+def remarks_of(model: Model, predictors: Iterable[Predictor]) -> list[str]:
+    """What the family says of these predictors' coefficients."""
+    return list(dict.fromkeys(filter(None, (model.family.remark(x.name) for x in predictors))))
 
 
 def _with_medians(table: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
@@ -78,10 +86,7 @@ def _with_medians(table: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
                 f"The data put no upper bound on {name}, so it has no mean. Its row gives the "
                 "median, and an SD from the quartiles."
             )
-    if notes:
-        table = NotedTable(table)
-        table.attrs["remarks"] = notes
-    return table
+    return with_remarks(table, notes)
 
 
 def group_effects(posterior: Posterior, level: float, total: bool) -> pd.DataFrame:

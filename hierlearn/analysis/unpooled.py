@@ -31,4 +31,5 @@ def unpooled_effects(posterior: Posterior, number: int) -> Array:
     terms.append((point * point * (-0.5 / VAGUE_SD**2), point.size))
     density = Smoothed(Program(point, total(terms), differentiable=True), np.zeros((1, point.size)))
     found = find_mode(density, np.zeros(point.size), np.ones(1), tolerance=1e-5) * spreads
-    return effects.basis @ found.reshape(effects.positions.shape)
+    factor = model.rescaled(mean.coefficients).get(effects.predictor.name, 1.0)
+    return np.asarray(effects.basis @ found.reshape(effects.positions.shape) * factor)

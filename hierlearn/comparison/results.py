@@ -41,7 +41,7 @@ class Result:
 
     def warn(self, subject: str) -> None:
         if self.problem:
-            warn(f"{subject} is unreliable. {self.problem}", ReliabilityWarning, stacklevel=3)
+            warn(f"{subject} is unreliable. {self.problem}", ReliabilityWarning)
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,14 @@ class Elpd(Result):
         limits.check_expansion(self.copies.sum(), "pointwise")
         return np.repeat(self.terms, self.copies)
 
-    def error_against(self, other: "Elpd") -> float:
+    def error_against(self, other: Elpd) -> float:
         """Of their difference: over units, and from the draws."""
         if other is self:
             return 0.0
         over_units = standard_error(self.terms - other.terms, self.copies)
         return math.hypot(over_units, self.monte_carlo_error.se, other.monte_carlo_error.se)
 
-    def resembles(self, other: "Elpd") -> bool:
+    def resembles(self, other: Elpd) -> bool:
         """Whether Monte Carlo error can account for all their pointwise differences."""
         distance = math.sqrt(self.copies @ (self.terms - other.terms) ** 2)
         expected = math.hypot(self.monte_carlo_error.distance, other.monte_carlo_error.distance)

@@ -8,13 +8,15 @@ import pandas as pd
 from sklearn.base import clone
 
 from hierlearn.alerts import warn
-from hierlearn.analysis.printing import NotedTable
+from hierlearn.analysis.printing import NotedTable, with_remarks
+from hierlearn.checks.findings import ModelWarning
 from hierlearn.comparison import criteria
 from hierlearn.comparison.alignment import align
 from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.prior_checks import check_centred, check_proper
 from hierlearn.comparison.results import Elpd, bayes_factor_columns
+from hierlearn.comparison.shared_omissions import between_groups, shared_omission
 from hierlearn.comparison.stacking import stacking_weights
 from hierlearn.design.frames import as_frame
 from hierlearn.errors import ComparisonError, check_choice
@@ -95,6 +97,8 @@ def compare(
         check_proper([posterior.model for posterior in posteriors.values()])
         check_centred({name: posterior.model for name, posterior in posteriors.items()})
     matched = Matched(posteriors, orders, by, data) if {*methods} & {*POINTWISE} else None
+    if omission := shared_omission(list(posteriors.values())):
+        warn(omission, ModelWarning)
     columns: dict[str, Any] = {}
     reliable = pd.DataFrame()
     for each in methods:
@@ -114,11 +118,15 @@ def compare(
             columns |= bayes_factor_columns(results)
         for name, result in zip(named, results, strict=True):
             result.warn(f"{each} for {name!r}")
-        reliable[f"{each}_reliable"] = [result.reliable for result in results]
+        is_misled = bool(omission) and each == "bayes_factor"
+        reliable[f"{each}_reliable"] = [result.reliable and not is_misled for result in results]
     columns |= reliable.assign(reliable=reliable.all(axis=1)).to_dict("list")  # type: ignore[arg-type]
     table: pd.DataFrame = NotedTable(columns, index=pd.Index(list(named), tupleize_cols=False))
     table = table.sort_values(table.columns[0], ascending=methods[0] == "dic", kind="stable")
-    return _annotated(table, list(posteriors.values()), matched.unit if matched else None, notes)
+    table = _annotated(table, list(posteriors.values()), matched.unit if matched else None, notes)
+    is_by_rows = matched is not None and by is None and cv is None
+    blind_spot = between_groups([x.model for x in posteriors.values()]) if is_by_rows else None
+    return with_remarks(table, list(filter(None, [omission, blind_spot])))
 
 
 def _fitted(model: Estimator, data: Any) -> Estimator:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hierlearn import limits
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design import transforms
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
@@ -20,7 +20,7 @@ from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, HierlearnError, listing, suggestion
 
 
-def _relevel(values: "pd.Series[Any]", name: str, ref: Any) -> "pd.Series[Any]":
+def _relevel(values: PandasSeries, name: str, ref: Any) -> PandasSeries:
     """`name` is empty once the levels are learned, since a batch may then lack the reference."""
     if not name:
         return values
@@ -182,7 +182,7 @@ class Scope:
         narrowed._needed = self._needed & rows
         return narrowed
 
-    def variable(self, node: Node) -> "pd.Series[Any] | Array":
+    def variable(self, node: Node) -> PandasSeries | Array:
         """A Series of labels if the variable is a factor, or else columns of numbers."""
         result = self._evaluate(node)
         if isinstance(result, pd.Series) and result.dtype.kind in "bO":
@@ -190,7 +190,7 @@ class Scope:
             return result
         return self.numbers(node, result)
 
-    def labels(self, node: Node) -> "pd.Series[Any]":
+    def labels(self, node: Node) -> PandasSeries:
         """The variable as labels, whatever its type."""
         result = self._evaluate(node)
         if isinstance(result, pd.Series):
@@ -283,19 +283,21 @@ class Scope:
         holds = self.vector(test) != 0
         scopes = self.needing(holds), self.needing(~holds)
         if not is_factor(node, self.table):
-            return np.where(holds, *map(Scope.vector, scopes, branches))
-        yes, no = (np.asarray(x, object) for x in map(Scope._evaluate, scopes, branches))
+            return np.where(holds, *map(Scope.vector, scopes, branches, strict=True))
+        yes, no = (
+            np.asarray(x, object) for x in map(Scope._evaluate, scopes, branches, strict=True)
+        )
         return (
             pd.Series(np.where(holds, yes, no))
             .map(lambda label: str(tidy(label)))
             .astype("category")
         )
 
-    def _is_among(self, node: Node, labels: Any) -> "pd.Series[Any]":
+    def _is_among(self, node: Node, labels: Any) -> PandasSeries:
         known = Levels(node.label, tuple(map(tidy, labels)))
         return pd.Series(known.encode(self.labels(node)) < len(known))
 
-    def _compare(self, node: Node) -> "pd.Series[Any]":
+    def _compare(self, node: Node) -> PandasSeries:
         quoted = [
             child.kind == "literal" and isinstance(child.value, str) for child in node.children
         ]
@@ -304,12 +306,12 @@ class Scope:
             return self._is_among(other, [label.value]) == (node.kind == "==")
         return pd.Series(COMPARISONS[node.kind](*map(self.vector, node.children)), dtype=bool)
 
-    def _interaction(self, node: Node) -> "pd.Series[Any]":
+    def _interaction(self, node: Node) -> PandasSeries:
         """Labels such as "a.x", the first factor varying fastest."""
         each = list(map(self.labels, node.children))
         if node.text not in self.learned:
             self.learned[node.text] = tuple(
-                map(Levels.learn, each, [x.label for x in node.children])
+                map(Levels.learn, each, [x.label for x in node.children], strict=True)
             )
         codes = [
             levels.encode(values)

@@ -60,18 +60,18 @@ class Formula:
     offsets: tuple[Node, ...] = ()
     implied: int = 0
 
-    def adding(self, *groups: GroupTerm) -> "Formula":
+    def adding(self, *groups: GroupTerm) -> Formula:
         """With further group terms, which the user did not write."""
         return replace(self, groups=self.groups + groups, implied=self.implied + len(groups))
 
-    def tagged(self) -> "Formula":
+    def tagged(self) -> Formula:
         """With a tag on each group term, so that all who inherit it share its covariance."""
         groups = (
             replace(g, tag=place if g.tag is None else g.tag) for place, g in enumerate(self.groups)
         )
         return replace(self, groups=tuple(groups))
 
-    def as_written(self) -> "Formula":
+    def as_written(self) -> Formula:
         """Without the implied group terms."""
         return replace(self, groups=self.groups[: len(self.groups) - self.implied], implied=0)
 
@@ -95,9 +95,7 @@ class Formula:
         named = columns_of([*self.variables, *self.offsets]) + self.group_columns
         return tuple(dict.fromkeys(named))
 
-    def without(
-        self, absent: Callable[[Node], bool], constant: Callable[[Node], bool]
-    ) -> "Formula":
+    def without(self, absent: Callable[[Node], bool], constant: Callable[[Node], bool]) -> Formula:
         """Drop terms with an absent variable, and take constant variables out of their terms."""
 
         def reduced(terms: Sequence[Term]) -> tuple[Term, ...]:

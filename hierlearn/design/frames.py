@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
 from hierlearn.alerts import warn
+from hierlearn.arrays import PandasSeries
 from hierlearn.errors import DataError
 
 
@@ -48,7 +49,7 @@ def column_names(X: Any) -> list[str]:
     return list(map(str, (_foreign(X) if is_frame(X) else as_frame(X)).columns))
 
 
-def _converted(values: "nw.Series[Any]") -> "pd.Series[Any]":
+def _converted(values: nw.Series[Any]) -> PandasSeries:
     dtype = values.dtype
     # pandas would turn integers with a gap into floats, which merge long ids.
     is_whole = (
@@ -96,7 +97,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     )
 
 
-def _as_series(y: Any) -> "pd.Series[Any]":
+def _as_series(y: Any) -> PandasSeries:
     y = _foreign(y)
     if isinstance(y, nw.Series):
         return _converted(y).rename(y.name)
@@ -128,7 +129,7 @@ def with_response(X: Any, name: str, y: Any) -> tuple[pd.DataFrame, list[str]]:
     return frame, [namesake] * is_copy
 
 
-def _same(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
+def _same(first: PandasSeries, second: PandasSeries) -> bool:
     left, right = (
         values.astype(object).where(values.notna(), None).tolist() for values in (first, second)
     )

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasIndex, PandasSeries
 from hierlearn.errors import DataError
 
 LARGEST_EXACT_FLOAT = 2**53
@@ -28,7 +28,7 @@ _TYPOGRAPHY = str.maketrans(
 _CONTROLS = re.compile(r"(?!\s)[\x00-\x1f\x7f-\x9f]")
 
 
-def is_text(values: "pd.Series[Any]") -> bool:
+def is_text(values: PandasSeries) -> bool:
     """Whether a clean column is plain text, which unlike a Categorical declares nothing."""
     return values.dtype == object
 
@@ -77,7 +77,7 @@ def _check_spelling(labels: Sequence[Any], name: str) -> None:
             raise _twins(name, twin, label)
 
 
-def _check_exact(found: "pd.Index[Any]", name: str) -> None:
+def _check_exact(found: PandasIndex, name: str) -> None:
     numbers = found.categories if isinstance(found, pd.CategoricalIndex) else found
     if numbers.dtype.kind == "f" and (np.abs(numbers) >= LARGEST_EXACT_FLOAT).any():
         raise DataError(
@@ -98,7 +98,7 @@ class Levels:
     unseen: tuple[Any, ...] = ()
 
     @classmethod
-    def learn(cls, values: "pd.Series[Any]", name: str) -> Self:
+    def learn(cls, values: PandasSeries, name: str) -> Self:
         found = pd.Index(pd.factorize(values, sort=True)[1])
         _check_exact(found, name)
         labels = tuple(map(tidy, found))
@@ -107,7 +107,7 @@ class Levels:
         return cls(name, labels)
 
     @classmethod
-    def of_factor(cls, values: "pd.Series[Any]", name: str) -> Self:
+    def of_factor(cls, values: PandasSeries, name: str) -> Self:
         """A lone level has no contrast to learn from, so then all declared ones stay in."""
         seen = cls.learn(values, name).labels
         is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
@@ -126,7 +126,7 @@ class Levels:
         text = any(isinstance(label, str) for label in self.labels)
         return np.array(self.labels, dtype=object if text else float if as_float else None)
 
-    def encode(self, values: "pd.Series[Any]") -> Array:
+    def encode(self, values: PandasSeries) -> Array:
         """Each row's position among the labels. New labels, and each gap, count on past the end."""
         codes, found = pd.factorize(values)
         _check_exact(pd.Index(found), self.name)
@@ -150,7 +150,7 @@ class Levels:
         result[gaps] = len(self) + new.size + np.arange(gaps.size)
         return np.asarray(result)
 
-    def encode_known(self, values: "pd.Series[Any]") -> Array:
+    def encode_known(self, values: PandasSeries) -> Array:
         """As `encode`, but with -1 for an unseen label. Any other new one is an error."""
         if values.hasnans:
             raise DataError(f"{self.name!r} has a missing value where a level is needed.")

@@ -2,10 +2,8 @@
 
 import re
 from collections import Counter
-from typing import Any
 
-import pandas as pd
-
+from hierlearn.arrays import PandasSeries
 from hierlearn.design.labels import is_text
 from hierlearn.errors import DataError
 
@@ -36,7 +34,7 @@ def _quantities(labels: list[str]) -> list[str]:
     return found + list(filter(_WITH_CURRENCY.fullmatch, labels))
 
 
-def check_not_numbers(values: "pd.Series[Any]", name: str) -> None:
+def check_not_numbers(values: PandasSeries, name: str) -> None:
     """Refuse a text predictor of which two thirds of the labels are numbers or dates."""
     if not is_text(values):
         return

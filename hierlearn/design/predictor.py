@@ -27,8 +27,8 @@ class Grouping:
     @classmethod
     def learn(cls, factors: Term, scope: Scope) -> Self:
         labels = [scope.labels(factor) for factor in factors]
-        levels = tuple(map(Levels.learn, labels, [factor.label for factor in factors]))
-        codes = list(map(Levels.encode, levels, labels))
+        levels = tuple(map(Levels.learn, labels, [factor.label for factor in factors], strict=True))
+        codes = list(map(Levels.encode, levels, labels, strict=True))
         examples = distinct_rows(codes)[1]
         return cls(factors, levels, np.array([level_codes[examples] for level_codes in codes]))
 
@@ -54,7 +54,7 @@ class Grouping:
 
     def encode(self, scope: Scope) -> Array:
         """Each row's group. Each new group gets a number of its own past the known ones."""
-        codes = list(map(Levels.encode, self.levels, map(scope.labels, self.factors)))
+        codes = list(map(Levels.encode, self.levels, map(scope.labels, self.factors), strict=True))
         if len(codes) == 1:
             return codes[0]
         joint = distinct_rows(list(np.hstack([self.combinations, codes])))[0]
@@ -85,7 +85,7 @@ class Matrices:
     novelty: Array | None = None
     unseen: Array | None = None
 
-    def __getitem__(self, rows: Any) -> "Matrices":
+    def __getitem__(self, rows: Any) -> Matrices:
         slopes, codes = (tuple(x[rows] for x in each) for each in (self.slopes, self.codes))
         novelty, unseen = (None if x is None else x[rows] for x in (self.novelty, self.unseen))
         return Matrices(self.fixed[rows], self.offset[rows], slopes, codes, novelty, unseen)

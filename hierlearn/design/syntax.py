@@ -35,7 +35,7 @@ class Node:
     kind: str
     text: str
     value: Any = None
-    children: tuple["Node", ...] = ()
+    children: tuple[Node, ...] = ()
 
     @property
     def label(self) -> str:
@@ -47,13 +47,13 @@ class Node:
         """The columns it reads."""
         return tuple(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         """Itself and everything under it, in reading order."""
         yield self
         for child in self.children:
             yield from child.walk()
 
-    def unwrapped(self) -> "Node":
+    def unwrapped(self) -> Node:
         """Itself without enclosing parentheses."""
         return self.children[0].unwrapped() if self.kind == "parentheses" else self
 
@@ -61,6 +61,11 @@ class Node:
 def column(name: str) -> Node:
     """The node for a column."""
     return Node("name", name if _PLAIN_NAME.fullmatch(name) else f"`{name}`", name)
+
+
+def call(function: str, argument: Node) -> Node:
+    """The node for a function of one argument."""
+    return Node("call", f"{function}({argument.text})", function, (argument,))
 
 
 def pointed(text: str, position: int, problem: str) -> FormulaError:

@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design.labels import LARGEST_EXACT_FLOAT, tidy
 from hierlearn.errors import DataError, listing, suggestion
 
@@ -72,7 +71,7 @@ def clean(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame({name: _clean(frame[name], name) for name in wanted}, index=frame.index)
 
 
-def _clean(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+def _clean(values: PandasSeries, name: str) -> PandasSeries:
     dtype = values.dtype
     if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
         declared = pd.Series(pa.array(values).to_pandas().array, index=values.index)
@@ -104,7 +103,7 @@ def _clean(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     return _clean_objects(values, name)
 
 
-def _clean_objects(values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+def _clean_objects(values: PandasSeries, name: str) -> PandasSeries:
     try:
         codes, found = pd.factorize(values)
     except TypeError:

@@ -9,6 +9,7 @@ from hierlearn.arrays import Array
 from hierlearn.errors import DataError
 
 WEIGHTS = "(sample_weight)"
+PRECISIONS = "(precision)"  # in place of the weights, where that is what they mean
 
 
 def weights_of(table: pd.DataFrame) -> Array:

@@ -159,9 +159,9 @@ def _compile(function: Callable[..., int]) -> Any:
     signature = numba.int64(*[numba.int64] * 5)
     try:
         return numba.cfunc(signature, cache=True, error_model="numpy")(function)
-    except (RuntimeError, OSError):  # no cache folder can be written
+    except RuntimeError, OSError:  # no cache folder can be written
         return numba.cfunc(signature, error_model="numpy")(function)
-    except (EOFError, pickle.UnpicklingError):  # a cache that was cut off
+    except EOFError, pickle.UnpicklingError:  # a cache that was cut off
         FunctionCache(function).flush()
         return numba.cfunc(signature, cache=True, error_model="numpy")(function)
 

@@ -37,7 +37,7 @@ def tensor(content: Any) -> Array:
 class Unrolled:
     """Each entry is an operand, with instructions of its own. That suits many lanes."""
 
-    def at(self, variable: Any) -> "Unrolled":
+    def at(self, variable: Any) -> Unrolled:
         """The algebra for one of a graph's variables."""
         return self
 

@@ -339,7 +339,7 @@ def assemble(size: int, parts: Iterable[tuple[ArrayLike, Operand]]) -> Value:
 def concatenate(parts: Sequence[Operand], sizes: Sequence[int] | int = 1) -> Value:
     """The parts end to end, each broadcast to its size."""
     ends = np.cumsum(np.broadcast_to(sizes, len(parts)))
-    spans = map(np.arange, np.append(0, ends), ends)
+    spans = map(np.arange, np.append(0, ends)[:-1], ends, strict=True)
     return assemble(int(ends[-1]), zip(spans, parts, strict=True))
 
 

@@ -11,6 +11,7 @@ from hierlearn.family.functions import log_ndtr, log_ndtr_between
 from hierlearn.family.links import IDENTITY, LOG, LOGIT, PROBIT, Link
 from hierlearn.family.outcome import Outcome
 from hierlearn.family.positive import Positive
+from hierlearn.family.predictive_check import PredictiveCheck
 from hierlearn.family.ratings import Ratings
 from hierlearn.family.response import Response
 from hierlearn.family.successes import Binary, Counts
@@ -29,6 +30,7 @@ __all__ = [
     "Outcome",
     "Parameter",
     "Positive",
+    "PredictiveCheck",
     "Ratings",
     "Response",
     "Rows",

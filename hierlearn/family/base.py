@@ -9,15 +9,26 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.arrays import Array, Tensor, Tensors
-from hierlearn.design.formula import Formula
+from hierlearn.design.expressions import is_factor
+from hierlearn.design.formula import Formula, columns_of
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.family.continuous import Continuous
 from hierlearn.family.counting import whole_numbers
 from hierlearn.family.links import IDENTITY, Link
+from hierlearn.family.predictive_check import PredictiveCheck, check_of_means, checks_of_piles
 from hierlearn.family.response import Response
 from hierlearn.family.units import Rows, Units
 from hierlearn.priors import DefaultPriors, Prior
+
+REMEDY_FOR_PILES = (
+    "For ratings use HierarchicalOrdinal, and for counts HierarchicalCount. Otherwise model "
+    "whether the value is {end} with HierarchicalBinomial, and the other rows by themselves."
+)
+REMEDY_FOR_ZEROS = (
+    "Model whether the count is 0 with HierarchicalBinomial, and the count less 1 in the other "
+    "rows with HierarchicalCount."
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ class Parameter:
         Auxiliary parameters from which it is subtracted, and which take its intercept's place.
     rank : int, default 0
         For such a threshold, its place among them from 1. They are sorted draws from one prior.
+    divides : tuple of str, default ()
+        Parameters of which it is the log of the common scale. It then has no intercept.
     step : float, optional
         A change in the linear predictor that is modest beside the noise, by which searches move.
         By default it is the `unit` of its priors.
@@ -81,7 +94,13 @@ class Parameter:
     optional: bool = False
     thresholds: tuple[str, ...] = ()
     rank: int = 0
+    divides: tuple[str, ...] = ()
     step: float | None = None
+
+    @property
+    def lacks_intercept(self) -> bool:
+        """Whether other parameters take its intercept's place."""
+        return bool(self.thresholds or self.divides)
 
     def full_name(self, name: str) -> str:
         """The full name of one of its coefficients, SDs or correlations."""
@@ -111,6 +130,10 @@ class Family(ABC):
     combinations : dict of dicts
         Weighted sums of linear predictors, to report and test as predictors: by name, each
         parameter's weight. A sum has the rows and columns of its first parameter.
+    remedy_for_overdispersion : str
+        The option that gives the family of `overdispersed`.
+    remedy_for_means : str
+        What to tell a user whose observed means the fit does not reproduce.
 
     Examples
     --------
@@ -137,6 +160,11 @@ class Family(ABC):
 
     cases: ClassVar[tuple[str, ...]] = ()
     combinations: ClassVar[Mapping[str, Mapping[str, float]]] = {}
+    remedy_for_overdispersion: ClassVar[str] = ""
+    remedy_for_means: ClassVar[str] = (
+        "The distribution does not suit the data. For means, fit the column itself with "
+        "HierarchicalNormal, or whole amounts with HierarchicalCount."
+    )
 
     @abstractmethod
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
@@ -224,6 +252,84 @@ class Family(ABC):
         if only is None:
             return np.ones(len(table), dtype=bool)
         return self.covariates(table)[only].astype(bool)
+
+    def information(self, table: pd.DataFrame) -> Array:
+        """How much each row counts in the scales of default priors.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            All 1 by default.
+        """
+        return np.ones(len(table))
+
+    @property
+    def reads_precisions(self) -> bool:
+        """Whether it takes `sample_weight` as the rows' precisions. False by default."""
+        return False
+
+    @property
+    def spread(self) -> str | None:
+        """The field whose `Positive` is the rows' spread, which checks may give a formula."""
+        return None
+
+    def overdispersed(self) -> Family | None:
+        """The family in which rows may vary more, if this one fixes their variance.
+
+        Returns
+        -------
+        Family or None
+            None by default. Counts of successes then get an effect for each row, if they need it.
+        """
+        return None
+
+    def remark(self, parameter: str | None) -> str | None:
+        """What the reader of a table should know about what it reports.
+
+        Parameters
+        ----------
+        parameter : str or None
+            The linear predictor whose terms the table tests, or None for means of the response.
+
+        Returns
+        -------
+        str or None
+            None by default.
+        """
+        return None
+
+    def predictive_checks(self, table: pd.DataFrame, formula: Formula) -> list[PredictiveCheck]:
+        """Statistics of the response that the fit should reproduce, for `hierlearn.check`.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The training rows.
+        formula : Formula
+            The main formula's right side.
+
+        Returns
+        -------
+        list of PredictiveCheck
+            By default, for all but classes: the means, and the share of rows in any pile at an
+            end of a measurement or at a count of zero.
+        """
+        if self.response.is_class:
+            return []
+        values, weights = self.response.read(table)["value"], self.frequencies(table)
+        factors = table[list(columns_of(x for x in formula.variables if is_factor(x, table)))]
+        checks = [check_of_means(values, weights, factors, self.remedy_for_means)]
+        if not self.response.is_discrete:
+            ends = {"pile at the floor": values.min(), "pile at the ceiling": values.max()}
+            checks += checks_of_piles(values, weights, ends, REMEDY_FOR_PILES)
+        elif self.response.classes is None:
+            checks += checks_of_piles(values, weights, {"zeros": 0}, REMEDY_FOR_ZEROS, step=1)
+        return checks
 
     def units(self, table: pd.DataFrame) -> Units:
         """What is independent given the parameters.

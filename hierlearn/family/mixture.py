@@ -93,7 +93,7 @@ class Mixture:
         """The numbers for the graph's inputs."""
         return [*self.parameters.values(), *(x[:, None] for x in self.context.values())]
 
-    def __getitem__(self, rows: Array) -> "Mixture":
+    def __getitem__(self, rows: Array) -> Mixture:
         if np.array_equal(rows, np.arange(self._shape[0])):
             return self
         parameters, context = (

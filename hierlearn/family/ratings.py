@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from hierlearn import limits
-from hierlearn.arrays import Array, Arrays, Tensor, Tensors
+from hierlearn.arrays import Array, Arrays, PandasSeries, Tensor, Tensors
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
 from hierlearn.family.functions import log_ndtr_between
@@ -27,7 +27,11 @@ def between_thresholds(cuts: Sequence[Tensor], link: Link = PROBIT) -> list[Tens
             return log_ndtr_between(lower, upper)
         return link.function(upper) + link.function(-lower) + pt.log1mexp(lower - upper)
 
-    return [link.function(cuts[0]), *map(between, cuts, cuts[1:]), link.function(-cuts[-1])]
+    return [
+        link.function(cuts[0]),
+        *map(between, cuts[:-1], cuts[1:], strict=True),
+        link.function(-cuts[-1]),
+    ]
 
 
 def scale_placeholder(outcome: Outcome, scale: Sequence[Any] | None, rows: int) -> Array:
@@ -37,7 +41,7 @@ def scale_placeholder(outcome: Outcome, scale: Sequence[Any] | None, rows: int) 
     return np.resize(np.array(list(scale), dtype=object), rows)
 
 
-def _range_seen(values: "pd.Series[Any]", name: str) -> range:
+def _range_seen(values: PandasSeries, name: str) -> range:
     labels = Levels.learn(values, name).labels
     if not all(
         str(label).removeprefix("-").isdecimal() or isinstance(label, int) for label in labels

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from hierlearn.arrays import PandasSeries
 from hierlearn.design.labels import Levels
 from hierlearn.errors import DataError, listing
 
@@ -37,7 +38,7 @@ def usual_success(labels: Sequence[Any]) -> Any:
     return None if abs(lead) < 2 else labels[lead < 0]
 
 
-def success_place(levels: Levels, values: "pd.Series[Any]", success: Any) -> int:
+def success_place(levels: Levels, values: PandasSeries, success: Any) -> int:
     """Among the levels: that of `success`, or if that is None, of the likelier one."""
     if success is not None:
         place = int(levels.encode(pd.Series([success]).astype("category"))[0])

@@ -40,7 +40,7 @@ class Elimination:
     pattern_of: Array
 
     @classmethod
-    def of(cls, model: Model, cluster: Cluster) -> "Elimination":
+    def of(cls, model: Model, cluster: Cluster) -> Elimination:
         width, components = cluster.positions.shape
         values = np.zeros((len(model.weights), width))
         dimension = np.empty(model.effect_count + 1, dtype=int)

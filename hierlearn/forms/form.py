@@ -66,11 +66,11 @@ class Form(ABC):
         """The points that these draws correspond to."""
 
     @abstractmethod
-    def refined(self, draws: Draws) -> "Form":
+    def refined(self, draws: Draws) -> Form:
         """A form that suits the part of the posterior where these draws lie."""
 
     @abstractmethod
-    def moved_to(self, peak: Array) -> "Form":
+    def moved_to(self, peak: Array) -> Form:
         """A form that suits the mode near another peak of the density."""
 
     @property

@@ -52,7 +52,7 @@ class LinearPredictor:
                 left[places] = False
         self.left = np.flatnonzero(left)
 
-    def bind(self, coordinates: Operand, effects: Operand) -> "partial[Operand]":
+    def bind(self, coordinates: Operand, effects: Operand) -> partial[Operand]:
         """A function from rows of the design to the predictor on them."""
         prior = self.predictor.prior
         predictor_coordinates = take(coordinates, np.arange(self.span.start, self.span.stop))

@@ -20,11 +20,11 @@ class Smoothed:
     offsets: Array
 
     @property
-    def by_one_pair(self) -> "Smoothed":
+    def by_one_pair(self) -> Smoothed:
         """With the first offset and its mirror image alone."""
         return Smoothed(self.density, self.offsets[:: -(-len(self.offsets) // 2)])
 
-    def within_reach_of(self, point: Array) -> "Smoothed":
+    def within_reach_of(self, point: Array) -> Smoothed:
         """With the offsets halved until none leaves the support or falls off a cliff there."""
         found, lowest = self, self.density(point)[0] - FAR_OFF * len(point)
         for _ in range(MOST_HALVINGS):

@@ -36,7 +36,7 @@ class Evidence(NamedTuple):
     effective: float
 
     @classmethod
-    def of(cls, posterior: Posterior) -> "Evidence":
+    def of(cls, posterior: Posterior) -> Evidence:
         marginal = marginal_likelihood(posterior)
         return cls(posterior.model, marginal, lambda: posterior.draws, posterior.effective_draws)
 

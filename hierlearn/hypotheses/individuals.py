@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom, chi2
 
-from hierlearn.analysis.printing import NotedTable
+from hierlearn.analysis.answers import remarks_on
+from hierlearn.analysis.printing import NotedTable, with_remarks
 from hierlearn.analysis.probability import RULE_OF_THREE
 from hierlearn.analysis.summaries import naming_success
 from hierlearn.arrays import Array
+from hierlearn.checks.completion import Completion
 from hierlearn.comparison.results import MarginalLikelihood, bayes_factor_columns
+from hierlearn.design.formula import columns_of
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.hypotheses.completed_tests import added_by, beyond
 from hierlearn.hypotheses.evidence import Evidence, evidence_beside
 from hierlearn.hypotheses.level_effect import LevelEffect, moderators, varying_and_common
 from hierlearn.hypotheses.term_models import Side, TermTest, named_test
@@ -53,7 +57,8 @@ def individual_differences(
 
     Under "null" nobody has the effect, and under "common" all have the same one, of either sign.
     Under "everyone" it varies, but has one sign for all. Under "unconstrained" it varies freely.
-    The model gets the slopes that this needs, or loses them.
+    The model gets the slopes that this needs, or loses them. It is completed as for `contrasts`,
+    and where the levels differ in their noise, each gets its own.
 
     Parameters
     ----------
@@ -97,6 +102,8 @@ def individual_differences(
             f"{test.label!r} has {test.width} columns, and so no one sign. Fit only the rows of "
             "the two levels, or of the one task, that you want to ask about."
         )
+    completion = beyond(test, Completion.of(model, columns_of(test.term), individuals=group))
+    test = named_test(completion.model, options["priors"], term)
     varying, common = varying_and_common(test, group)
     (full, null), name = test.sides(options["prior_scale"]), test.predictor.name
     unmoderated = replace(test.hypothesis, absent=moderators(test, group))
@@ -131,17 +138,20 @@ def individual_differences(
         results = {key: replace(result, problem=problem) for key, result in results.items()}
     for result in {result.problem: result for result in results.values()}.values():
         result.warn("The comparison of individual differences")
+    failed = completion.problems()
     side = "negative" if SIGNS[direction] < 0 else "positive"
-    table = NotedTable(
+    table: pd.DataFrame = NotedTable(
         {
             **bayes_factor_columns(list(results.values())),
             "bound": ["", "", "upper" * constraint.is_bound, ""],
-            "reliable": [result.reliable for result in results.values()],
+            "reliable": [result.reliable and not failed for result in results.values()],
             "note": ["", "", f"{test.label} is {side} for every {group}", ""],
         },
         index=list(results),
     )
     table.attrs["everyone"] = {"prior": constraint.prior, "posterior": constraint.posterior}
+    table.attrs["added"] = added_by(test, completion)
+    table = with_remarks(table, remarks_on(table.attrs["added"], failed, posterior.model.training))
     return naming_success(table, posterior.model)
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from hierlearn.arrays import Array, row_chunks
+from hierlearn.checks.missing_slopes import GroupRows
 from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
 from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.formula import Formula, GroupTerm, Term, columns_of
 from hierlearn.design.predictor import Design
 from hierlearn.errors import ComparisonError
-from hierlearn.hypotheses.missing_slopes import GroupRows
 from hierlearn.hypotheses.term_models import TermTest
 from hierlearn.model.draws import Draws
 from hierlearn.model.effects import Effects

@@ -14,7 +14,6 @@ from sklearn.base import clone
 from hierlearn.alerts import silenced, warn
 from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.simulation import model_for, simulated
-from hierlearn.analysis.sum_coding import averaging
 from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.errors import ComparisonError, DataError, HierlearnError
 from hierlearn.hypotheses.evidence import evidence
@@ -22,6 +21,7 @@ from hierlearn.hypotheses.term_models import named_test
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import available_cores, run_jobs
+from hierlearn.resolution.sum_coding import averaging
 from hierlearn.sampling.settings import Settings
 from hierlearn.wrappers import Estimator, unwrapped
 

@@ -1,17 +1,17 @@
 """The two models that the test of a fixed term compares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from hierlearn.arrays import Array
+from hierlearn.checks.missing_slopes import MOST_SLOPES, Missing, groupings_of, missing_terms
 from hierlearn.design.coding import Atom
 from hierlearn.design.degrees import degrees
-from hierlearn.design.formula import Formula, GroupTerm, Term, term_label
+from hierlearn.design.formula import Formula, Term, term_label
 from hierlearn.errors import ComparisonError, check_choice, listing
-from hierlearn.hypotheses.missing_slopes import in_words, missing_slopes
 from hierlearn.hypotheses.recoding import in_terms_of
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
@@ -24,7 +24,6 @@ from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.rows import ParameterRows
 from hierlearn.resolution.user_priors import UserPriors
 
-MOST_SLOPES = 12  # to add for all terms together; with more, each test gets its own alone
 FIRST_SLOPE_TAG = 1000  # past the places of written group terms
 
 
@@ -37,7 +36,7 @@ class Side:
     scale: float
     hypothesis: Hypothesis | None
 
-    def with_formula(self, name: str, formula: Formula) -> "Side":
+    def with_formula(self, name: str, formula: Formula) -> Side:
         return replace(self, formulas=tuple((dict(self.formulas) | {name: formula}).items()))
 
     def build(self, priors: Any) -> Model:
@@ -55,7 +54,7 @@ class TermTest:
     rows: ParameterRows
     centred: Centred
     hypothesis: Hypothesis
-    missing: Mapping[Term, Mapping[GroupTerm, str]]  # the slopes that each term lacks
+    missing: Mapping[Term, Sequence[Missing]]  # the group terms that each term lacks
     adds_slopes: bool
 
     def __post_init__(self) -> None:
@@ -69,7 +68,8 @@ class TermTest:
             t for t, slopes in self.missing.items() if slopes and (is_affordable or t == self.term)
         ]
         added = dict.fromkeys(group for term in self.sloped for group in self.missing[term])
-        self._added = list(added) if self.adds_slopes else []
+        self.supplied = list(added) if self.adds_slopes else []
+        self._added = [missing.group for missing in self.supplied]
         self._parts = list(self.model.family.combinations.get(self.predictor.name, ()))
         if self._parts:  # a combination's slope is as free as its parts' would be
             self._added = [replace(g, tag=n) for n, g in enumerate(self._added, FIRST_SLOPE_TAG)]
@@ -112,7 +112,7 @@ class TermTest:
     @property
     def wording(self) -> dict[str, str]:
         """For the text of each added group term, what it is in the user's own names."""
-        return {group.text: in_words(group) for group in self._added}
+        return {missing.group.text: missing.in_words for missing in self.supplied}
 
     @property
     def full(self) -> str:
@@ -139,9 +139,14 @@ class TermTest:
 
     def notes(self, rescaled: bool) -> list[str]:
         notes = []
-        slopes = ", and for ".join(
-            f"{term_label(term)} within {' and '.join(dict.fromkeys(self.missing[term].values()))}"
+        groups = {
+            term: dict.fromkeys(x.grouping.name for x in self.missing[term] if x.slope)
             for term in self.sloped
+        }
+        slopes = ", and for ".join(
+            f"{term_label(term)} within {' and '.join(names)}"
+            for term, names in groups.items()
+            if names
         )
         if slopes and self.adds_slopes:
             notes.append(f"both models got a slope for {slopes}")
@@ -186,7 +191,9 @@ def tests_of(
         predictor.name: [term for term in predictor.design.formula.terms if term]
         for predictor in predictors
     }
-    with_mean = [x for x in predictors if x.design.fixed.atom(()) and not x.parameter.thresholds]
+    with_mean = [
+        x for x in predictors if x.design.fixed.atom(()) and not x.parameter.lacks_intercept
+    ]
     if intercept is None:
         # Zero is no natural null for a rate or a starting level, so those must be asked for.
         with_mean = [
@@ -206,8 +213,10 @@ def tests_of(
         rows = ParameterRows.learn(model.training, predictor.parameter, model.layout)
         centred = centred_terms(rows, model.specification.is_jzs)
         missing = {
-            term: missing_slopes(
-                rows, [atom for atom in rows.design.fixed.atoms if atom.term == term]
+            term: missing_terms(
+                rows,
+                [atom for atom in rows.design.fixed.atoms if atom.term == term],
+                groupings_of(model),
             )
             for term in terms[predictor.name]
         }

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 
 from hierlearn.analysis import summaries
-from hierlearn.analysis.printing import NotedTable
+from hierlearn.analysis.answers import remarks_on
+from hierlearn.analysis.printing import NotedTable, with_remarks
+from hierlearn.checks.completion import Completion, warn_of
+from hierlearn.checks.findings import Finding
 from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.hypotheses.completed_tests import added_by, completed_tests
 from hierlearn.hypotheses.evidence import has_these_priors
 from hierlearn.hypotheses.term_marginals import marginals_of
-from hierlearn.hypotheses.term_models import tests_of
+from hierlearn.hypotheses.term_models import TermTest, tests_of
 from hierlearn.resolution.resolve import default_model
 from hierlearn.resolution.user_priors import UserPriors
 from hierlearn.wrappers import Estimator, posterior_of, unwrapped
@@ -49,7 +53,8 @@ def term_tests(
         The rows to compute; by default all. Each takes about as long as a fit.
     slopes : {"auto", "as_written"}, default "auto"
         With "auto", if a term varies within a group, with replication, and has no slope there,
-        both models get one.
+        both models get one. They also get what else the completed model has, and
+        ``attrs["added"]`` lists it all. With "as_written" nothing is added.
     intercept : float, optional
         Adds the row "Intercept", which tests the grand mean against this value on the scale of
         the linear predictor. A model with no other term is tested against 0.
@@ -84,9 +89,8 @@ def term_tests(
         raise ComparisonError(f"intercept must be the null value, a number, not {intercept!r}.")
     posterior, options = posterior_of(model), model.fit_params_
     scales = [options["prior_scale"]] if prior_scales is None else np.ravel(prior_scales).tolist()
-    tests = list(
-        tests_of(posterior.model, options["priors"], slopes == "auto", intercept, parameter)
-    )
+    adds = slopes == "auto" and not model.as_written
+    tests = list(tests_of(posterior.model, options["priors"], adds, intercept, parameter))
     if terms is not None:
         wanted = [terms] if isinstance(terms, str) else list(terms)
         for name in wanted or [""]:
@@ -97,6 +101,9 @@ def term_tests(
             f"{test.label!r} has {test.width} columns, and so no one direction. Choose terms of "
             "one column with terms=, or test an order with probability()."
         )
+    completions = dict(completed_tests(model, tests, intercept, parameter))
+    tests = list(completions)
+    problems = _problems(completions)
     sides = {(test, scale): test.sides(scale) for test in tests for scale in scales}
     questions = [(test, *pair) for (test, _), pair in sides.items()]
     found = marginals_of(posterior, options["priors"], questions, DIRECTIONS[alternative], n_jobs)
@@ -112,14 +119,29 @@ def term_tests(
         if not is_current:
             notes.append("tested under today's default priors, not those in priors_")
         described = {"full": test.full, "null": test.null, "note": "; ".join(notes)}
-        rows.append(
-            {"term": test.label, "prior_scale": scale} | _bayes_factor(full, null) | described
-        )
-    table = NotedTable(rows).set_index("term")
+        row = {"term": test.label, "prior_scale": scale} | _bayes_factor(full, null) | described
+        rows.append(row | {"reliable": row["reliable"] and not problems[test]})
+    table: pd.DataFrame = NotedTable(rows).set_index("term")
     table.attrs["wording"] = {
         piece: words for test in tests for piece, words in test.wording.items()
     }
+    added = [text for test in tests for text in added_by(test, completions[test])]
+    table.attrs["added"] = list(dict.fromkeys(added))
+    failed = dict.fromkeys(finding for each in problems.values() for finding in each)
+    remarks = remarks_on(table.attrs["added"], list(failed), posterior.model.training)
+    remarks += [remark for completion in completions.values() for remark in completion.remarks]
+    remarks += summaries.remarks_of(posterior.model, (test.predictor for test in tests))
+    table = with_remarks(table, list(dict.fromkeys(remarks)))
     return summaries.naming_success(table, posterior.model)
+
+
+def _problems(completions: dict[TermTest, Completion]) -> dict[TermTest, list[Finding]]:
+    """The failed checks that make each test unreliable, with one warning for all."""
+    failed = {test: completion.failed() for test, completion in completions.items()}
+    completion = next(iter(completions.values()))
+    everything = dict.fromkeys(finding for each in failed.values() for finding in each)
+    warn_of(list(everything), completion.written.model.training)
+    return {test: completion.discrediting(each) for test, each in failed.items()}
 
 
 def _bayes_factor(full: MarginalLikelihood, null: MarginalLikelihood) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design.labels import tidy
 
 
-def stored_column(values: "pd.Series[Any]") -> tuple[dict[str, Any], Array]:
+def stored_column(values: PandasSeries) -> tuple[dict[str, Any], Array]:
     """A description and numbers: the column's own, or codes into its labels."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "bif":
         return {}, values.to_numpy()

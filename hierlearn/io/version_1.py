@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design.coding import Coding, cross
 from hierlearn.design.expressions import Scope
 from hierlearn.design.labels import Levels
@@ -76,7 +76,7 @@ def _declared(values: Any) -> Any:
     return pd.Categorical(values) if is_text and _is_refused(pd.Series(values).dropna()) else values
 
 
-def _is_refused(values: "pd.Series[Any]") -> bool:
+def _is_refused(values: PandasSeries) -> bool:
     try:
         check_not_numbers(values.astype(object), "")
         Levels.learn(values.astype(object), "")

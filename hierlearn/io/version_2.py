@@ -1,6 +1,7 @@
 """Formats 2 and 3: the resolved specification, and arrays by name. See docs/saving.md.
 
-Format 3 adds fields to the specification, whose defaults say what a file of format 2 means.
+Format 3 adds fields to the specification, whose defaults say what a file of format 2 means, and
+changes what some options mean when they are left out.
 """
 
 import math
@@ -16,6 +17,7 @@ from hierlearn.design import table as tables
 from hierlearn.design.formula import Formula
 from hierlearn.design.labels import is_text
 from hierlearn.design.row_marks import RowMarks
+from hierlearn.design.weights import WEIGHTS
 from hierlearn.errors import StorageError
 from hierlearn.family import Family, Outcome
 from hierlearn.io import codec
@@ -62,6 +64,17 @@ def contents(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Array]]:
         "log_prior": float(draws[:1].log_prior(model)[0]),
     }
     return description, arrays
+
+
+def explicit_options(estimator: Any, description: dict[str, Any]) -> dict[str, Any]:
+    """The options that now say what those of a file of format 2 meant."""
+    options, kinds = estimator.get_params(), {kind.__name__ for kind in type(estimator).__mro__}
+    found: dict[str, Any] = {"weighting": "counts"} if WEIGHTS in description["columns"] else {}
+    if "HierarchicalResponseTime" in kinds:
+        found |= {name: "constant" for name in ("shift", "tau") if options[name] is None}
+    if "HierarchicalNormal" in kinds and options["se"] is not None:
+        found["priors"] = {**(options["priors"] or {}), "sigma": 0}
+    return found
 
 
 def read(description: dict[str, Any], arrays: dict[str, Array], family: FamilyMaker) -> Posterior:

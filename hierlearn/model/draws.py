@@ -38,11 +38,13 @@ class Draws:
     ) -> Self:
         """Fill in what the hyperparameters imply."""
         scales = model.scales(hyperparameters)
-        roots = []
+        roots, factors = [], model.rescaled(coefficients)
         for block, root in zip(model.covariance_blocks, scales.roots, strict=True):
             working = np.array([np.broadcast_to(entry, count) for entry in root.flat])
             working = working.reshape(*root.shape, count)
             roots.append(np.tensordot(block.covariance.basis, working, axes=1))
+            for member in (each for each in block.members if each.predictor.name in factors):
+                roots[-1][member.span] *= factors[member.predictor.name]
         scalars = {name: np.full(count, 1.0) * value for name, value in scales.scalars.items()}
         return cls(count, dict(hyperparameters), scalars, dict(coefficients), effects, roots)
 
@@ -53,26 +55,30 @@ class Draws:
         values, coordinates, flat = np.split(
             stacked, np.cumsum([len(names), model.coordinate_count])
         )
-        effects = []
+        effects, coefficients = [], model.coefficients(coordinates)
+        factors = model.rescaled(coefficients)
         for group_term in model.effects:
             levels = flat[group_term.start : group_term.start + group_term.positions.size].reshape(
                 *group_term.positions.shape, -1
             )
             if not np.array_equal(group_term.basis, np.eye(len(levels))):
                 levels[:] = np.tensordot(group_term.basis, levels, axes=1)
+            if group_term.predictor.name in factors:
+                levels *= factors[group_term.predictor.name]
             effects.append(levels)
         named = dict(zip(names, values, strict=True))
-        return cls.from_reported(
-            model, stacked.shape[1], named, model.coefficients(coordinates), effects
-        )
+        return cls.from_reported(model, stacked.shape[1], named, coefficients, effects)
 
     def coordinates(self, model: Model) -> Array:
         """The coefficients in the coordinates of their priors."""
         found: list[Array] = []
         moved: dict[str, Array] = {}
+        factors = model.rescaled(self.coefficients)
         for predictor in model.predictors:
             prior, coefficients = predictor.prior, self.coefficients[predictor.name]
-            coefficients = coefficients + moved.get(predictor.name, 0.0)
+            coefficients = coefficients / factors.get(predictor.name, 1.0) + moved.get(
+                predictor.name, 0.0
+            )
             found.append(prior.to_coordinates @ (coefficients - prior.origin[:, None]))
             for name in predictor.parameter.thresholds:  # they have taken up its intercept
                 moved[name] = prior.origin[0] + prior.basis[0] @ found[-1]
@@ -80,8 +86,10 @@ class Draws:
 
     def working_effects(self, model: Model) -> Array:
         """The vector of all effects, in working coding."""
+        factors = model.rescaled(self.coefficients)
         parts = [
             np.tensordot(np.linalg.inv(effects.basis), levels, axes=1).reshape(-1, self.count)
+            / factors.get(effects.predictor.name, 1.0)
             for effects, levels in zip(model.effects, self.effects, strict=True)
         ]
         return np.concatenate([np.empty((0, self.count)), *parts])
@@ -125,36 +133,36 @@ class Draws:
         return total
 
     @classmethod
-    def _combined(cls, function: Callable[..., Array], *parts: "Draws") -> Self:
+    def _combined(cls, function: Callable[..., Array], *parts: Draws) -> Self:
         """A function of each array, taken from all the parts at once."""
 
         def each(field: str) -> Any:
             first, members = getattr(parts[0], field), [getattr(part, field) for part in parts]
             if isinstance(first, list):
-                return list(map(function, *members))
+                return list(map(function, *members, strict=True))
             return {name: function(*(member[name] for member in members)) for name in first}
 
         count = len(function(*(np.zeros(part.count) for part in parts)))
         return cls(count, *(each(field.name) for field in fields(cls)[1:]))
 
     @classmethod
-    def joined(cls, parts: Sequence["Draws"]) -> "Draws":
+    def joined(cls, parts: Sequence[Draws]) -> Draws:
         """The parts' draws, one after the other."""
         if len(parts) == 1:
             return parts[0]
         return cls._combined(lambda *arrays: np.concatenate(arrays, axis=-1), *parts)
 
-    def __getitem__(self, chosen: Any) -> "Draws":
+    def __getitem__(self, chosen: Any) -> Draws:
         return self._combined(lambda draws: np.ascontiguousarray(draws[..., chosen]), self)
 
-    def split(self, chains: int) -> list["Draws"]:
+    def split(self, chains: int) -> list[Draws]:
         return [self[chain] for chain in np.array_split(np.arange(self.count), chains)]
 
-    def thinned(self, count: int) -> "Draws":
+    def thinned(self, count: int) -> Draws:
         """About `count` evenly spaced draws."""
         return self[:: self.count // count] if self.count >= 2 * count else self
 
-    def mean(self) -> "Draws":
+    def mean(self) -> Draws:
         """One draw, at the posterior mean."""
         return self._combined(lambda draws: draws.mean(axis=-1, keepdims=True), self)
 

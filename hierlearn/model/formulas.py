@@ -31,7 +31,7 @@ def parameter_formula(
             )
         tables.require(frame, right.columns)
         formula = expand(right, list(frame.columns), taken)
-    if parameter.thresholds and () not in formula.terms:  # they span it, whatever is written
+    if parameter.lacks_intercept and () not in formula.terms:  # others span it, whatever is written
         formula = replace(formula, terms=((), *formula.terms))
     if not (parameter.only or parameter.every_trial or parameter.per_unit):
         return formula

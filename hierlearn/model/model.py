@@ -191,13 +191,29 @@ class Model:
         )
 
     def without_intercepts(self, coefficients: dict[str, Any]) -> dict[str, Any]:
-        """With each intercept that thresholds replace moved into them. That changes no density."""
-        found = dict(coefficients)
-        for predictor in (each for each in self.predictors if each.parameter.thresholds):
+        """With each intercept that other parameters replace moved into them.
+
+        That changes no density, once the group effects are `rescaled` too.
+        """
+        found, factors = dict(coefficients), self.rescaled(coefficients)
+        for predictor in (each for each in self.predictors if each.parameter.lacks_intercept):
             intercept = found[predictor.name][:1]
             found |= {name: found[name] - intercept for name in predictor.parameter.thresholds}
             first = np.eye(len(predictor.design.fixed))[:, :1]
             found[predictor.name] = found[predictor.name] - first @ intercept
+        return found | {name: found[name] * factor for name, factor in factors.items()}
+
+    def rescaled(self, coefficients: Mapping[str, Any]) -> dict[str, Any]:
+        """What multiplies each predictor that has a scale, to report it where that scale is 1.
+
+        Priors apply where the log of the scale is 0 at its grand mean, which fixes its intercept.
+        """
+        found: dict[str, Any] = {}
+        for predictor in (each for each in self.predictors if each.parameter.divides):
+            prior = predictor.prior
+            moved = coefficients[predictor.name] - prior.origin[:, None]
+            intercept = prior.origin[0] + (prior.basis[0] @ prior.to_coordinates) @ moved
+            found |= dict.fromkeys(predictor.parameter.divides, math.e**-intercept)
         return found
 
     @property
@@ -236,7 +252,7 @@ class Model:
         """The parameters that a summary reports, but for the family's own additions."""
         names = []
         for predictor in self.predictors:
-            names += predictor.coefficient_names[bool(predictor.parameter.thresholds) :]
+            names += predictor.coefficient_names[predictor.parameter.lacks_intercept :]
             for effects in self.effects_of(predictor):
                 names += [*effects.sd_names, *effects.correlation_names.values()]
         crossing = [name for b in self.covariance_blocks for name in b.crossing_names.values()]

@@ -30,10 +30,11 @@ def pymc_model(model: Model) -> pm.Model:
         for name, value in parameters.items():
             _report(name, value)
         columns: dict[Effects, list[Tensor]] = {}
-        for block, root in zip(model.covariance_blocks, scales.roots, strict=True):
-            levels = _effects(block, root, variables)
-            columns |= {effects: levels[effects.span] for effects in block.members}
         coefficients = _all_coefficients(model, iter(scales.spreads), variables)
+        factors = model.rescaled(coefficients)
+        for block, root in zip(model.covariance_blocks, scales.roots, strict=True):
+            levels = _effects(block, root, factors, variables)
+            columns |= {effects: levels[effects.span] for effects in block.members}
         for predictor in model.predictors:
             matrices = predictor.placed.matrices
             linear = pt.as_tensor(matrices.offset)
@@ -88,9 +89,13 @@ def _all_coefficients(model: Model, spreads: Iterator[Any], variables: Variables
     return found
 
 
-def _effects(block: CovarianceBlock, working: Any, variables: Variables) -> list[Tensor]:
+def _effects(
+    block: CovarianceBlock, working: Any, factors: Tensors, variables: Variables
+) -> list[Tensor]:
     rows = [pt.stack([pt.as_tensor(entry, dtype="float64") for entry in row]) for row in working]
     root = pt.dot(block.covariance.basis, pt.stack(rows))
+    for member in (each for each in block.members if each.predictor.name in factors):
+        root = root[member.span].set(root[member.span] * factors[member.predictor.name][0])
     sds = pt.sqrt((root**2).sum(axis=1))
     for place, name in enumerate(block.sd_names):
         _report(name, sds[place])

@@ -13,11 +13,12 @@ from hierlearn.design.formula import Formula, columns_of, expand
 from hierlearn.design.frames import as_frame, is_frame, with_response
 from hierlearn.design.row_marks import RowMarks
 from hierlearn.design.syntax import Node, parse
-from hierlearn.design.weights import WEIGHTS, read_weights
+from hierlearn.design.weights import PRECISIONS, WEIGHTS, read_weights, weights_of
 from hierlearn.errors import DataError, FormulaError, check_choice
 from hierlearn.family import Family, Outcome
 from hierlearn.model.formulas import parameter_formula
-from hierlearn.model.training import Training
+from hierlearn.model.training import Training, Unsaved
+from hierlearn.model.weighting import WEIGHTINGS, as_meant, check_weights, meaning_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ReadingRules:
     family: Callable[[Outcome, Formula, pd.DataFrame], Family]
     missing: str
     correlated: bool = True
+    weighting: str | None = None
 
     @property
     def drop_missing(self) -> bool:
@@ -43,7 +45,7 @@ def read_training(
     frame = as_frame(X)
     left, right = parse(rules.formula, frame.columns)
     outcome, index = Outcome.parse(left), X.index if isinstance(X, pd.DataFrame) else frame.index
-    taken = [*outcome.node.columns, WEIGHTS]
+    taken = [*outcome.node.columns, WEIGHTS, PRECISIONS]
     if y is not None:
         frame, copies = with_response(X, outcome.name, y)
         taken += copies
@@ -58,20 +60,25 @@ def read_training(
     if sample_weight is not None:
         weights = read_weights(sample_weight, ~blank & ~(unanswered & rules.drop_missing))
         blank |= weights == 0
-        frame = frame if (weights[~blank] == 1).all() else frame.assign(**{WEIGHTS: weights})
+        frame = frame.assign(**{WEIGHTS: weights})
     frame, dropped = frame[~blank] if blank.any() else frame, 0
     everything = frame
+    check_choice("weighting", rules.weighting, WEIGHTINGS)
+    meaning = meaning_of(np.nan_to_num(weights_of(frame)), rules.weighting)
     # What is learned from the rows must not depend on those that are dropped.
-    while not isinstance(found := reader.attempt(frame), Training):
+    while not isinstance(found := reader.attempt(as_meant(frame, meaning)), Training):
         frame, dropped = frame[~found], dropped + int(found.sum())
     if dropped:  # but a trial without a response still took place
         found = replace(found, units=found.units.including(everything))
+    if WEIGHTS in frame:
+        check_weights(found, meaning, is_stated=rules.weighting is not None)
     if to_fit:
         _check_leaks(outcome, found.table, found.formulas, right)
         found.family.check(found.table, found.formulas, found.frequencies)
     kept = found.table.index
-    frame = frame.loc[kept] if len(kept) < len(frame) else frame
-    return replace(found, marks=RowMarks.of(frame, index[kept]), dropped=dropped)
+    frame = as_meant(frame.loc[kept] if len(kept) < len(frame) else frame, meaning)
+    marks, unsaved = RowMarks.of(frame, index[kept]), Unsaved(frame)
+    return replace(found, marks=marks, dropped=dropped, unsaved=unsaved)
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ class _Reader:
         # The rows that a parameter affects, and so the columns it needs, depend on these.
         offsets = columns_of(formula.offsets)
         essential = [*self.outcome.node.columns, *rules.columns(formula), *offsets]
-        essential += [WEIGHTS] * (WEIGHTS in frame)
+        essential += [name for name in (WEIGHTS, PRECISIONS) if name in frame]
         table = tables.clean(frame, [*essential, *formula.columns])
         lacking = tables.gaps(table, essential, np.ones(len(table), bool), rules.drop_missing)
         if lacking.any():
@@ -139,7 +146,9 @@ def _check_leaks(
     if not any(node.kind == "dot" for node in right.walk()):
         return
     response = table[outcome.name].to_numpy()
-    for name in table.columns.difference([*outcome.node.columns, *right.columns, WEIGHTS]):
+    for name in table.columns.difference(
+        [*outcome.node.columns, *right.columns, WEIGHTS, PRECISIONS]
+    ):
         if np.array_equal(table[name].to_numpy(), response):
             raise DataError(
                 f"Column {name!r} equals the response, and the dot would make it a predictor. "

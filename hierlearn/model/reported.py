@@ -129,7 +129,7 @@ class _Column(NamedTuple):
     def label(self) -> str:
         return self.term.design.coding.names[self.place]
 
-    def covariance(self, other: "_Column") -> Array:
+    def covariance(self, other: _Column) -> Array:
         shared = self.loadings.keys() & other.loadings.keys()
         return np.asarray(sum((self.loadings[n] * other.loadings[n]).sum(axis=0) for n in shared))
 

@@ -15,6 +15,16 @@ from hierlearn.family import Family, Parameter
 from hierlearn.family.units import Units
 
 
+@dataclass(frozen=True, eq=False)
+class Unsaved:
+    """The training rows with all of the user's columns. No file or pickle holds them."""
+
+    frame: pd.DataFrame | None = None
+
+    def __reduce__(self) -> tuple[type[Unsaved], tuple[()]]:
+        return Unsaved, ()
+
+
 @dataclass(frozen=True)
 class Training:
     """What a model is fitted to.
@@ -33,6 +43,7 @@ class Training:
     formulas: dict[str, Formula]
     marks: RowMarks = field(default_factory=lambda: RowMarks(np.empty(0)))
     dropped: int = 0
+    unsaved: Unsaved = field(default_factory=Unsaved)
 
     @property
     def frequencies(self) -> Array:

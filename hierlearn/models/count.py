@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -118,6 +118,8 @@ def _check_logged(name: str, offset: Array, counts: Array, weights: Array) -> No
 class EventRate(Family):
     is_overdispersed: bool
 
+    remedy_for_overdispersion: ClassVar[str] = 'distribution="negative_binomial"'
+
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         weights = weights_of(table)
         if not (total := weights @ self.response.read(table)["value"]):
@@ -134,6 +136,9 @@ class EventRate(Family):
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
         return {"shape": SHAPE_PRIOR} if self.is_overdispersed else {}
+
+    def overdispersed(self) -> Family | None:
+        return None if self.is_overdispersed else replace(self, is_overdispersed=True)
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         counts, formula = weights * self.response.read(table)["value"], formulas["mean"]

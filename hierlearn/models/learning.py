@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from scipy.special import logit
 
 from hierlearn.alerts import warn
-from hierlearn.arrays import Array, Arrays, Tensor
+from hierlearn.arrays import Array, Arrays, PandasSeries, Tensor
 from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.design.labels import tidy
@@ -184,7 +184,7 @@ class SuddenLearning(Learning):
         return pt.logsumexp(states, axis=-1) + shared
 
 
-def _is_accuracy(values: "pd.Series[Any]") -> bool:
+def _is_accuracy(values: PandasSeries) -> bool:
     """Whether it has two values. A few stray codes must not turn it into a measurement."""
     shares = values.value_counts(normalize=True).loc[lambda share: share > 0]
     if len(shares) > 2 and shares.iloc[:2].sum() >= NEARLY_ALL:

@@ -1,7 +1,7 @@
 """The hierarchical model of ordered ratings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,16 +13,23 @@ from hierlearn.arrays import Array
 from hierlearn.design.formula import Formula
 from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import Family, Link, Outcome, Parameter, Ratings, Tensors
+from hierlearn.family import Family, Link, Outcome, Parameter, Positive, Ratings, Tensors
 from hierlearn.family.ratings import between_thresholds, scale_placeholder
 from hierlearn.models.binomial import LINKS, PRIOR_UNITS
 from hierlearn.priors import DefaultPriors
+
+ONE_SCALE = Positive("scale", None)
 
 
 @dataclass(frozen=True)
 class Ordinal(Family):
     response: Ratings
     link: Link
+    scale: Positive = ONE_SCALE
+
+    @property
+    def spread(self) -> str:
+        return "scale"
 
     @property
     def _thresholds(self) -> tuple[str, ...]:
@@ -39,13 +46,20 @@ class Ordinal(Family):
                 Parameter(name, priors, formula="~ 1", guess=guess, auxiliary=True, rank=rank)
                 for rank, (name, guess) in enumerate(zip(self._thresholds, guesses, strict=True), 1)
             ),
+            *(
+                replace(scale, divides=("latent", *self._thresholds))
+                for scale in self.scale.parameters(1.0)
+            ),
         ]
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         self.response.check_varies(table)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        logs = between_thresholds([p[name] - p["latent"] for name in self._thresholds], self.link)
+        cuts = [p[name] - p["latent"] for name in self._thresholds]
+        if self.scale.formula is not None:
+            cuts = [cut / self.scale.value(p) for cut in cuts]
+        logs = between_thresholds(cuts, self.link)
         return {str(place): log for place, log in enumerate(logs)}
 
 
@@ -65,6 +79,9 @@ class HierarchicalOrdinal(HierarchicalEstimator):
     ratings : list, optional
         The scale from lowest to highest. By default it is the levels of an ordered Categorical,
         or else the integer range seen.
+    scale : str, optional
+        A right side for the log of the latent spread, such as ``"~ group + (1|subject)"``, by
+        whose exponential the argument of F is divided. It has no intercept.
     <shared parameters>
 
     Attributes
@@ -83,6 +100,7 @@ class HierarchicalOrdinal(HierarchicalEstimator):
     _: KW_ONLY
     link: str = "probit"
     ratings: Sequence[Any] | None = None
+    scale: str | None = None
 
     _many_classes: ClassVar[bool] = True
 
@@ -107,7 +125,7 @@ class HierarchicalOrdinal(HierarchicalEstimator):
                 f"Column {outcome.name!r} has no rating between {below} and {above}. Remove codes "
                 "such as that for no answer, or list the scale in ratings=[...]."
             )
-        return Ordinal(response, LINKS[self.link])
+        return Ordinal(response, LINKS[self.link], Positive("scale", self.scale))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

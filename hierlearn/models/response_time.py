@@ -1,25 +1,25 @@
 """The hierarchical models of response times: shifted lognormal and ex-Gaussian."""
 
 import math
+import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.stats import f_oneway, norm, poisson
+from scipy.stats import norm, poisson
+from sklearn.base import clone
 
-from hierlearn.alerts import warn
 from hierlearn.arrays import Array, Arrays, Tensor
 from hierlearn.constants import HALF_LOG_TWO_PI
-from hierlearn.design.formula import Formula, columns_of
+from hierlearn.design.formula import Formula, GroupTerm, columns_of, term_label
 from hierlearn.design.least_squares import residual_spread
-from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
 from hierlearn.engine.values import Operand, apply
-from hierlearn.errors import DataError, check_choice, listing
+from hierlearn.errors import DataError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
 from hierlearn.family import (
     LOG,
@@ -41,7 +41,8 @@ from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
 FAR_TOO_FAST = 3  # times the range of the middle 80% of the logs: nearly 8 SDs
 TOO_UNLIKELY = 0.005  # the probability of so many times that are so fast
-MOST_LEVELS, UNEQUAL = 10, 1.2
+CONSTANT = "constant"
+ITEM_NAMES = re.compile("item|stim|word|trial", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -78,38 +79,6 @@ class Times(Response):
                 f"{middle:g}. Remove such guesses, or fit log({self.outcome.name}) with "
                 "HierarchicalStudentT."
             )
-
-
-def _warn_of_unequal_spread(
-    values: Array, table: pd.DataFrame, formula: Formula, parameter: Positive
-) -> None:
-    """A mean depends on the spread too, so a shared one can make or hide a difference in means."""
-    conditions = columns_of(node for term in formula.terms for node in term)
-    factors = [x for x in conditions if table[x].nunique() <= MOST_LEVELS]
-    if parameter.formula is not None or not factors:
-        return
-    keys = [table[name] for name in dict.fromkeys([*factors, *formula.group_columns[:1]])]
-    cells = pd.Series(values, table.index).groupby(keys, observed=True)
-    distances = (values - cells.transform("median")).abs()[cells.transform("size") >= 10]
-
-    def differs(name: str) -> bool:
-        each = [x for _, x in distances.groupby(table[name], observed=True) if x.std() > 0]
-        means = [x.mean() for x in each]
-        return len(each) > 1 and max(means) > UNEQUAL * min(means) and f_oneway(*each).pvalue < 1e-3
-
-    if differing := list(filter(differs, factors)):
-        right = " + ".join(column(name).text for name in differing)
-        for group in formula.group_columns:  # or their differences would pass for the conditions'
-            within = [
-                x for x in differing if table.groupby(group, observed=True)[x].nunique().max() > 1
-            ]
-            slopes = " + ".join(column(name).text for name in within)
-            right += f" + ({slopes or 1}|{column(group).text})"
-        warn(
-            f"The spread of the times differs with {listing(differing)}, but they share one "
-            f"{parameter.name}, which biases differences in their means. Pass "
-            f"{parameter.name}='~ {right}'."
-        )
 
 
 def _shifted(log_median: Tensor, sd: Tensor, shift: Tensor, size: Tensor) -> Tensor:
@@ -242,6 +211,16 @@ class ShiftedLognormal(Family):
     sigma: Positive
     shift: Positive
     rough: RoughLognormal = field(compare=False)  # it sets priors, and has no part in the graphs
+    is_inherited: bool = False  # the shift's formula
+
+    @property
+    def spread(self) -> str:
+        return "sigma"
+
+    def remark(self, parameter: str | None) -> str | None:
+        if parameter != "above_shift" or self.shift.formula is None:
+            return None
+        return "Plain names are effects on the time above the shift, and contrasts gives the whole."
 
     def _logs(self, table: pd.DataFrame) -> Array:
         return _logs_above(self.rough.shift, self.response.read(table)["value"], self.rough.fastest)
@@ -257,7 +236,10 @@ class ShiftedLognormal(Family):
         return [
             Parameter("above_shift", priors, LOG, prefixed=False),
             *self.sigma.parameters(0.7 * spread),
-            *self.shift.parameters(self.rough.fastest / 2),
+            *(
+                replace(shift, optional=self.is_inherited)
+                for shift in self.shift.parameters(self.rough.fastest / 2)
+            ),
         ]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
@@ -266,7 +248,6 @@ class ShiftedLognormal(Family):
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         self.response.check_guesses(table)
-        _warn_of_unequal_spread(self._logs(table), table, formulas["above_shift"], self.sigma)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
         return {"mu": p["above_shift"], "sd": self.sigma.value(p), "shift": self.shift.value(p)}
@@ -288,18 +269,34 @@ class RoughExGaussian(NamedTuple):
 
 @dataclass(frozen=True)
 class ExGaussian(Family):
+    """If tau `is_inherited`, the main formula describes the mean time, and otherwise mu."""
+
     response: Times
     sigma: Positive
     tau: Positive
     rough: RoughExGaussian = field(compare=False)  # it sets priors, and has no part in the graphs
+    is_inherited: bool = False
+
+    @property
+    def spread(self) -> str:
+        return "sigma" if self.is_inherited else "tau"
+
+    def remark(self, parameter: str | None) -> str | None:
+        if parameter != "mu" or self.tau.formula is None:
+            return None
+        return "Plain names are effects on mu. The mean time is mu + tau, which contrasts reports."
 
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         centre, spread, noise = self.rough
-        mean = Prior("Normal", mu=centre - 0.7 * noise, sigma=2.5 * spread)
+        name, centre = ("mean", centre) if self.is_inherited else ("mu", centre - 0.7 * noise)
+        mean = Prior("Normal", mu=centre, sigma=2.5 * spread)
         return [
-            Parameter("mu", DefaultPriors.of_measurement(mean, spread, noise), prefixed=False),
+            Parameter(name, DefaultPriors.of_measurement(mean, spread, noise), prefixed=False),
             *self.sigma.parameters(0.5 * noise, self._part_of_noise),
-            *self.tau.parameters(0.7 * noise, self._part_of_noise),
+            *(
+                replace(tau, optional=self.is_inherited)
+                for tau in self.tau.parameters(0.7 * noise, self._part_of_noise)
+            ),
         ]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
@@ -312,10 +309,36 @@ class ExGaussian(Family):
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         self.response.check_guesses(table)
-        _warn_of_unequal_spread(self.response.read(table)["value"], table, formulas["mu"], self.tau)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        return {"mu": p["mu"], "sd": self.sigma.value(p), "tau": self.tau.value(p)}
+        tau = self.tau.value(p)
+        mu = p["mean"] - tau if self.is_inherited else p["mu"]
+        return {"mu": mu, "sd": self.sigma.value(p), "tau": tau}
+
+    def describe(self, p: Tensors, natural: Tensors) -> Tensors:
+        return {**natural, "mu": self.distribution(p, {})["mu"]}
+
+
+def _without_offsets(formula: Formula) -> Formula | None:
+    """What tau inherits, if there is anything. An offset is in the unit of the times."""
+    terms = tuple(term for term in formula.terms if term)
+    return Formula(((), *terms), formula.groups) if terms or formula.groups else None
+
+
+def _between_people(formula: Formula, table: pd.DataFrame) -> Formula | None:
+    """What the shift inherits: the terms that differ only between people, and people's intercepts.
+
+    People are the first grouping that is not named like an item.
+    """
+    groups = (x for x in formula.groups if not ITEM_NAMES.search(term_label(x.factors)))
+    if (people := next(groups, None)) is None:
+        return None
+    by_person = table.groupby(list(columns_of(people.factors)), observed=True)
+    traits = {
+        name for name in columns_of(formula.variables) if by_person[name].nunique().max() <= 1
+    }
+    terms = [term for term in formula.terms if term and {*columns_of(term)} <= traits]
+    return Formula(((), *terms), (GroupTerm(((),), people.factors, True),)) if terms else None
 
 
 @dataclass(eq=False, repr=False)
@@ -323,7 +346,8 @@ class HierarchicalResponseTime(HierarchicalEstimator):
     """Response times, with eta = X beta + Z u.
 
     - "shifted_lognormal": log(time - shift) ~ Normal(eta, sigma).
-    - "exgaussian": time = Normal(eta, sigma) + Exponential(mean tau), so its mean is eta + tau.
+    - "exgaussian": time = Normal(mu, sigma) + Exponential(mean tau). Where tau inherits the main
+      formula, as it does by default, eta is the mean time mu + tau. Otherwise eta is mu.
 
     Parameters
     ----------
@@ -331,9 +355,12 @@ class HierarchicalResponseTime(HierarchicalEstimator):
         An lme4 formula whose response is a column of positive times, in any unit.
     distribution : {"shifted_lognormal", "exgaussian"}, default "shifted_lognormal"
         As above.
-    sigma, shift, tau : str, optional
-        A right side for that parameter's log, such as ``"~ cond + (1|subject)"``; by default it is
-        one number. A distribution ignores the one that it lacks.
+    sigma : str, optional
+        A right side for its log, such as ``"~ cond + (1|subject)"``; by default it is one number.
+    shift, tau : str, optional
+        The same, or "constant" for one number. By default tau inherits the main formula, and the
+        shift the terms that differ only between people, with an intercept for each person if there
+        are any. A distribution ignores the one that it lacks.
     <shared parameters>
 
     Attributes
@@ -356,13 +383,29 @@ class HierarchicalResponseTime(HierarchicalEstimator):
 
     _positive_only: ClassVar[bool] = True
 
+    def _formula_of(self, name: str, inherited: Formula | None) -> str | None:
+        """The option's formula, or None for one number, which a prior under its name implies."""
+        option = getattr(self, name)
+        if option == CONSTANT or (option is None and name in (self.priors or ())):
+            return None
+        return f"~ {inherited.text}" if option is None and inherited else option
+
+    def _simulating(self, given: Mapping[str, float]) -> Self:
+        names = [name for name in ("shift", "tau") if name in given and getattr(self, name) is None]
+        return clone(self).set_params(**dict.fromkeys(names, CONSTANT))
+
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("distribution", self.distribution, ("shifted_lognormal", "exgaussian"))
         outcome.require((), "a plain column of times")
         sigma = Positive("sigma", self.sigma)
         if self.distribution == "exgaussian":
             times: Times = ExGaussianTimes(outcome)
-            tau = Positive("tau", self.tau)
-            return ExGaussian(times, sigma, tau, RoughExGaussian.learn(times, table, formula))
-        times, shift = ShiftedTimes(outcome), Positive("shift", self.shift)
-        return ShiftedLognormal(times, sigma, shift, RoughLognormal.learn(times, table, formula))
+            tau = Positive("tau", self._formula_of("tau", _without_offsets(formula)))
+            is_inherited = self.tau is None and tau.formula is not None
+            rough = RoughExGaussian.learn(times, table, formula)
+            return ExGaussian(times, sigma, tau, rough, is_inherited)
+        times = ShiftedTimes(outcome)
+        shift = Positive("shift", self._formula_of("shift", _between_people(formula, table)))
+        is_inherited = self.shift is None and shift.formula is not None
+        rough_logs = RoughLognormal.learn(times, table, formula)
+        return ShiftedLognormal(times, sigma, shift, rough_logs, is_inherited)

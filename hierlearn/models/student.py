@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.errors import DataError
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import Continuous, Family, Outcome, Parameter, Positive, Tensors
+from hierlearn.family import Continuous, Family, Outcome, Parameter, Tensors
 from hierlearn.family.continuous import median_draw
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.response import shortcut
@@ -55,6 +56,18 @@ def _cdf(distribution: Arrays, values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Student(Normal):
+    remedy_for_means: ClassVar[str] = (
+        "Student's t reports the centre, which for skewed data is not the mean. For means, use "
+        "HierarchicalResponseTime or HierarchicalNormal."
+    )
+
+    def remark(self, parameter: str | None) -> str | None:
+        if parameter == self.sigma.name:
+            return None
+        return (
+            "These figures are about the centre, which is the mean only if the noise is symmetric."
+        )
+
     def parameters(self, table: pd.DataFrame, formula: Formula) -> list[Parameter]:
         """Wild values take the mean and the SD far off, so searches go by the quartiles."""
         centre, *others = super().parameters(table, formula)
@@ -117,4 +130,4 @@ class HierarchicalStudentT(HierarchicalEstimator):
     sigma: str | None = None
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
-        return Student(HeavyTailed(outcome), Positive("sigma", self.sigma))
+        return Student.learn(HeavyTailed(outcome), self.sigma, table)

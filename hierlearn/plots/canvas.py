@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hierlearn.arrays import PandasSeries
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError
 from hierlearn.estimator import HierarchicalEstimator
@@ -56,7 +57,7 @@ def plain(text: Any) -> str:
     return f" {shown}" if shown.startswith("_") else shown
 
 
-def natural_order(values: "pd.Series[Any]") -> list[Any]:
+def natural_order(values: PandasSeries) -> list[Any]:
     """The labels that occur: in a Categorical's order, or else sorted with q2 before q10."""
     labels = list(map(tidy, pd.factorize(values, sort=True)[1]))
     is_declared = isinstance(values.dtype, pd.CategoricalDtype) and (

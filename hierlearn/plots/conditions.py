@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from hierlearn.analysis.means import column_list
 from hierlearn.analysis.means import means as mean_table
+from hierlearn.arrays import PandasIndex, PandasSeries
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.model import Model
@@ -95,7 +96,7 @@ def means(
     for number, (key, colour) in enumerate(zip(lines, colours(len(lines)), strict=True)):
         dodge = 0.4 * (number - (len(lines) - 1) / 2) / len(lines)
 
-        def along(values: "pd.Series[Any]", dodge: float = dodge) -> Any:
+        def along(values: PandasSeries, dodge: float = dodge) -> Any:
             """A number stays at its true position. Only levels of a factor are moved apart."""
             if is_curve:
                 return values.to_numpy(float)
@@ -126,7 +127,7 @@ def means(
 
 
 def _in_natural_order(found: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    def places(labels: "pd.Index[Any]") -> "pd.Index[Any]":
+    def places(labels: PandasIndex) -> PandasIndex:
         if table[labels.name].dtype.kind != "O":
             return labels
         order = natural_order(table[labels.name])

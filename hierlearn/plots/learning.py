@@ -53,7 +53,7 @@ def learning_curves(
     assert isinstance(units, Series)
     groups = dict(iter(built.training.table.groupby(list(units.columns), observed=True)))
     orders = [natural_order(built.training.table[name]) for name in units.columns]
-    known = sorted(groups, key=lambda key: list(map(list.index, orders, key)))
+    known = sorted(groups, key=lambda key: list(map(list.index, orders, key, strict=True)))
     keys = _chosen(known, series, units)
     axes = np.ravel(panels(len(keys)) if ax is None else ax)
     shared, transitions, bars = len(axes) < len(keys), None, None
@@ -64,7 +64,7 @@ def learning_curves(
     population = Population.of(posterior_of(model), steady=response.is_logged)
     for key, panel in zip(keys, np.resize(axes, len(keys)), strict=True):
         rows = groups[key].sort_values(units.trial)
-        name = plain(", ".join(map("{} {}".format, units.columns, map(tidy, key))))
+        name = plain(", ".join(map("{} {}".format, units.columns, map(tidy, key), strict=True)))
         curve = reduce_lanes(
             population, rows, "distribution", lambda d, _: response.mean(d).mean(1)
         )

@@ -7,11 +7,11 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hierlearn.analysis.sum_coding import in_sum_coding
 from hierlearn.analysis.summaries import mean_and_interval
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.plots.canvas import FAINT, MODEL, canvas, listed, plain, scale_label
+from hierlearn.resolution.sum_coding import in_sum_coding
 from hierlearn.wrappers import Estimator, posterior_of
 
 

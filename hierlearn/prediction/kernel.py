@@ -11,13 +11,14 @@ from hierlearn.engine.program import Program
 from hierlearn.engine.tensors import UNROLLED, Growing
 from hierlearn.engine.values import concatenate, data, inputs, segment, take
 from hierlearn.model.model import Model
-from hierlearn.model.tracing import Quantity
+from hierlearn.model.tracing import Graph, Quantity
 
 
 class Kernel:
     """Maps parameters (units, slots or 1, lanes) and data (units, slots) to (units, slots, lanes).
 
     A lane is a draw. With `running`, a unit's log density is given after each of its slots.
+    A `graph` takes the place of the model's own.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class Kernel:
         quantity: Quantity,
         scalars: Mapping[str, Array],
         running: bool = False,
+        graph: Graph | None = None,
     ) -> None:
         self.model, self.scalars, self.running = model, scalars, running
-        self.graph = model.graph(quantity)
+        self.graph = graph or model.graph(quantity)
         self._each_slot = running or quantity != "log_density"
         inputs_by_id = {id(x): name for name, x in self.graph.parameters.items()}
         # If all outputs are parameters as they stand, no program is needed.

@@ -3,13 +3,12 @@
 import math
 import zlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hierlearn import limits
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasSeries
 from hierlearn.design.labels import Levels, identity, tidy
 from hierlearn.design.predictor import Grouping
 from hierlearn.errors import DataError, listing
@@ -53,13 +52,17 @@ def _extended(block: CovarianceBlock, table: pd.DataFrame) -> Grouping:
     if not len(named := table.dropna(subset=columns)):
         return grouping
     scope = design.scope(named)
-    levels = tuple(map(_with_labels, grouping.levels, map(scope.labels, grouping.factors)))
-    codes = np.array(list(map(Levels.encode, levels, map(scope.labels, grouping.factors))))
+    levels = tuple(
+        map(_with_labels, grouping.levels, map(scope.labels, grouping.factors), strict=True)
+    )
+    codes = np.array(
+        list(map(Levels.encode, levels, map(scope.labels, grouping.factors), strict=True))
+    )
     combinations = pd.DataFrame(np.hstack([grouping.combinations, codes]).T).drop_duplicates()
     return Grouping(grouping.factors, levels, combinations.to_numpy().T)
 
 
-def _with_labels(levels: Levels, values: "pd.Series[Any]") -> Levels:
+def _with_labels(levels: Levels, values: PandasSeries) -> Levels:
     is_new = levels.encode(values) >= len(levels)
     new = tuple(map(tidy, values[is_new].unique()))
     if is_new.all():

@@ -214,7 +214,8 @@ class Population:
             for number, (coordinate_set, places) in enumerate(self.model.coordinate_priors)
             if any(coordinate_set is each for each in sets)
         ]
-        return self._steadied(novelty @ np.array(variances))
+        factor = self.model.rescaled(self.draws.coefficients).get(predictor.name, 1.0)
+        return self._steadied(novelty @ np.array(variances) * factor**2)
 
     def _steadied(self, variance: Array) -> Array:
         if not self.steady:

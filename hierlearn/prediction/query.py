@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, PandasIndex
 from hierlearn.design import table as tables
 from hierlearn.design.expressions import LABELLING
 from hierlearn.design.formula import columns_of
 from hierlearn.design.frames import as_frame, with_response
-from hierlearn.design.weights import WEIGHTS, read_weights
+from hierlearn.design.weights import PRECISIONS, WEIGHTS, read_weights
 from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Family
 from hierlearn.model.training import Training
@@ -24,7 +24,7 @@ class Query:
 
     table: pd.DataFrame
     complete: Array
-    index: "pd.Index[Any]"
+    index: PandasIndex
 
     @classmethod
     def read(
@@ -63,6 +63,8 @@ class Query:
         if sample_weight is not None:
             table[WEIGHTS] = read_weights(sample_weight, complete & ~(suspects & drop))
             complete &= table[WEIGHTS].to_numpy() != 0
+            if PRECISIONS in training.table:
+                table[PRECISIONS] = table[WEIGHTS]
         if suspects.any() or not complete.all():
             complete &= ~tables.gaps(table, essential, complete, drop)
             tables.require_rows(complete.sum())

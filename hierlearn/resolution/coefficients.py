@@ -48,7 +48,7 @@ def choose_coefficients(
     confined = tested if hypothesis and (hypothesis.is_null or hypothesis.step) else []
     absent = [atom for atom in coding.atoms if hypothesis and atom.variables in hypothesis.absent]
     constrained = {atom.term for atom in confined + absent} | (
-        {()} if rows.parameter.thresholds else set()
+        {()} if rows.parameter.lacks_intercept else set()
     )
     given = {
         term for term in coding.terms if term not in constrained and builder.add_given(coding, term)
@@ -59,7 +59,7 @@ def choose_coefficients(
             defaults.add_tested(atom, hypothesis)
         elif atom in absent:
             builder.add(atom.label, atom.places, 0.0)
-        elif rows.parameter.thresholds and not atom.variables:
+        elif rows.parameter.lacks_intercept and not atom.variables:
             defaults.add_origin(atom)
         elif atom.term in constrained and (choices := builder.given(coding, atom.term)):
             _add_remainder(builder, atom, choices)
@@ -145,8 +145,8 @@ class _Defaults:
         return {"noise": noise, "competitors": found}
 
     def add_origin(self, mean: Atom) -> None:
-        """Thresholds are measured from the grand mean or, if the user gave their prior, from 0."""
-        if self.builder.user_priors.has(THRESHOLD):
+        """The origin is the grand mean, but 0 for thresholds whose prior the user gave."""
+        if self.rows.parameter.thresholds and self.builder.user_priors.has(THRESHOLD):
             self.builder.from_reported[mean.places] = np.arange(len(self.means)) == mean.span.start
         else:
             self._centre_mean(mean)

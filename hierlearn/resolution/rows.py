@@ -11,13 +11,18 @@ from hierlearn.design.predictor import Design, Grouping, Matrices
 from hierlearn.errors import DataError
 from hierlearn.family import Parameter
 from hierlearn.family.units import Layout
+from hierlearn.model.model import Model
 from hierlearn.model.placement import select_rows
+from hierlearn.model.predictor import Predictor
 from hierlearn.model.training import Training
 
 
 @dataclass(frozen=True)
 class ParameterRows:
-    """`trials` counts the observations in each row, and `positions` finds it in the table."""
+    """`trials` counts the observations in each row, and `positions` finds it in the table.
+
+    `information` says how much one of them tells, as against those of other rows.
+    """
 
     parameter: Parameter
     design: Design
@@ -25,6 +30,7 @@ class ParameterRows:
     matrices: Matrices
     trials: Array
     positions: Array
+    information: Array
 
     @classmethod
     def learn(
@@ -33,16 +39,23 @@ class ParameterRows:
         parameter: Parameter,
         layout: Layout,
         scope_type: type[Scope] = Scope,
+        design: Design | None = None,
     ) -> Self:
+        """With a design that is learned from the rows, unless it is given."""
         family, formula = training.family, training.formulas[parameter.name]
         (table,), rows, _ = select_rows(family, parameter, layout.trial in formula.columns, layout)
-        scope = scope_type(
-            table, frequencies=training.frequencies[rows] if training.is_counted else None
-        )
-        design, trials = Design.learn(formula, scope), training.trials[rows]
+        frequencies = training.frequencies[rows] if training.is_counted else None
+        scope = scope_type(table, dict(design.learned) if design else None, frequencies)
+        design, trials = design or Design.learn(formula, scope), training.trials[rows]
         if not trials.any():
             raise DataError(f"{family.response.outcome.node.text} has no trials in any row.")
-        return cls(parameter, design, scope, design.encode(table), trials, rows)
+        information = family.information(training.table)[rows]
+        return cls(parameter, design, scope, design.encode(table), trials, rows, information)
+
+    @classmethod
+    def of(cls, model: Model, predictor: Predictor) -> Self:
+        """Those of a model that is built. A saved one may have rows that a new fit would refuse."""
+        return cls.learn(model.training, predictor.parameter, model.layout, design=predictor.design)
 
     def with_grouping(self, place: int, grouping: Grouping) -> Self:
         """With other levels for one group term."""
@@ -54,5 +67,5 @@ class ParameterRows:
 
     @property
     def shares(self) -> Array:
-        """Each row's share of the trials."""
-        return np.asarray(self.trials / self.trials.sum())
+        """Each row's share of the trials, by which it counts in the scales of priors."""
+        return np.asarray(self.trials * self.information / (self.trials @ self.information))

@@ -1,6 +1,8 @@
 """A fit: the model, its draws, and how they were made."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,13 @@ from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.sampling.diagnostics import Diagnostics
 from hierlearn.sampling.settings import Settings
+
+
+class _Memory(dict[Hashable, Any]):
+    """No pickle or copy holds its entries, which can be made again."""
+
+    def __reduce__(self) -> tuple[type[_Memory], tuple[()]]:
+        return _Memory, ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,14 @@ class Posterior:
     statistics: dict[str, Array]
     diagnostics: Diagnostics
     settings: Settings
+    _memory: _Memory = field(default_factory=_Memory, init=False, repr=False, compare=False)
+
+    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What follows from this fit, such as its checks, computed once."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        found: T = self._memory[key]
+        return found
 
     @property
     def problem(self) -> str | None:

@@ -60,7 +60,7 @@ def estimator(formula, family):
         "poisson": hl.HierarchicalCount(distribution="poisson"),
         "negativebinomial": hl.HierarchicalCount(),
         "cumulative": hl.HierarchicalOrdinal(link="logit"),
-        "exgaussian": hl.HierarchicalResponseTime(distribution="exgaussian"),
+        "exgaussian": hl.HierarchicalResponseTime(distribution="exgaussian", tau="constant"),
     }.get(family, hl.HierarchicalBinomial())
     return model.set_params(formula=formula)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -13,20 +14,57 @@ from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.formula import GroupTerm, Term, columns_of, term_label
 from hierlearn.design.predictor import Grouping
 from hierlearn.design.rank import regression
-from hierlearn.design.syntax import Node
+from hierlearn.design.syntax import Node, call
+from hierlearn.model.model import Model
 from hierlearn.resolution.centring import two_values
 from hierlearn.resolution.rows import ParameterRows
 
 LEAST_REPLICATION = 1.1  # trials a cell; with fewer, the residual holds a slope's variance
+MOST_SLOPES = 12  # to add to one model
 
 
-def missing_slopes(rows: ParameterRows, atoms: Sequence[Atom]) -> dict[GroupTerm, str]:
-    """The group terms to add for a test of these atoms, each with the name of its group."""
-    found = {}
-    for grouping, codes in _groupings(rows):
+@dataclass(frozen=True)
+class Missing:
+    """A `group` term that lets an effect vary over a grouping. The `slope` () is the intercept."""
+
+    group: GroupTerm
+    slope: Term = field(compare=False)
+    grouping: Grouping = field(compare=False)
+
+    @property
+    def written(self) -> GroupTerm:
+        """As a user would write it: not centred, and beside the intercept."""
+        numbers = tuple(node for node in self.slope if node not in self.group.factors)
+        return replace(self.group, terms=tuple(dict.fromkeys([(), numbers])))
+
+    @property
+    def in_words(self) -> str:
+        """For printing, without the centring that the user did not write."""
+        if self.group.terms == ((),):
+            return self.group.text
+        names = term_label(self.written.terms[1])
+        return f"(a slope of {names} for each {term_label(self.group.factors)})"
+
+
+def missing_terms(
+    rows: ParameterRows, atoms: Sequence[Atom], others: Sequence[Grouping], everywhere: bool = False
+) -> list[Missing]:
+    """The group terms that a test of these atoms needs, and that the parameter's formula lacks.
+
+    Of the `others`, which are the groupings of all parameters, it needs those that an atom differs
+    only between. With `everywhere`, it gets intercepts and slopes in all of them.
+    """
+    found = []
+    own = {group.grouping.name for group in rows.design.groups}
+    for grouping, codes in _groupings(rows, others):
         group = GroupRows(rows, codes)
-        for atom in atoms:
+        for atom in (atom for atom in atoms if atom.variables):
             within = tuple(node for node in atom.variables if group.varies(node))
+            if grouping.name not in own and not group.has_means:
+                if everywhere or not within:
+                    found.append(Missing(group.term(grouping.factors, ()), (), grouping))
+                if not everywhere:
+                    continue
             if not (within and group.lacks(within)):
                 continue
             # A factor of many levels enters as cells, whose margins must be free to vary too.
@@ -34,23 +72,14 @@ def missing_slopes(rows: ParameterRows, atoms: Sequence[Atom]) -> dict[GroupTerm
             for left_out in _subsets(wide):
                 slope = tuple(node for node in within if node not in left_out)
                 if slope and group.lacks(slope):
-                    found[group.term(grouping.factors, slope)] = grouping.name
-    return found
+                    found.append(Missing(group.term(grouping.factors, slope), slope, grouping))
+    return list(dict.fromkeys(found))
 
 
-def in_words(added: GroupTerm) -> str:
-    """A term that `missing_slopes` made, without the centring that the user did not write."""
-    if added.terms == ((),):
-        return added.text
-    names = ":".join(map(_as_written, added.terms[0]))
-    return f"(a slope of {names} for each {term_label(added.factors)})"
-
-
-def _as_written(node: Node) -> str:
-    if node.kind == "^":
-        return f"{_as_written(node.children[0])}^{node.children[1].text}"
-    is_wrapping = node.kind == "==" or (node.kind, node.value) == ("call", "scale")
-    return _as_written(node.children[0]) if is_wrapping else node.label
+def groupings_of(model: Model) -> list[Grouping]:
+    """Those of all main predictors, each once."""
+    groups = (group for each in model.main_predictors for group in each.design.groups)
+    return list({group.grouping.name: group.grouping for group in groups}.values())
 
 
 def _subsets(nodes: Sequence[Node]) -> Iterator[Term]:
@@ -58,20 +87,24 @@ def _subsets(nodes: Sequence[Node]) -> Iterator[Term]:
         yield from combinations(nodes, size)
 
 
-def _groupings(rows: ParameterRows) -> Iterator[tuple[Grouping, Array]]:
+def _groupings(rows: ParameterRows, others: Sequence[Grouping]) -> Iterator[tuple[Grouping, Array]]:
     """Each grouping once, but not subject:cond beside subject, which is a slope itself."""
-    conditions = set(columns_of(rows.design.formula.variables))
+    conditions, table = set(columns_of(rows.design.formula.variables)), rows.scope.table
     by_columns = {
-        frozenset(columns_of(group.grouping.factors)): (group, codes)
-        for group, codes in zip(rows.design.groups, rows.matrices.codes, strict=True)
+        frozenset(columns_of(grouping.factors)): grouping
+        for grouping in (*others, *(group.grouping for group in rows.design.groups))
     }
-    for columns, (group, codes) in by_columns.items():
-        if not (columns & conditions and columns - conditions in by_columns):
-            yield group.grouping, codes
-
-
-def _scaled(node: Node) -> Node:
-    return Node("call", f"scale({node.text})", "scale", (node,))
+    own = {frozenset(columns_of(group.grouping.factors)) for group in rows.design.groups}
+    predictors = conditions.union(*(set(x.columns) for x in rows.design.formula.offsets))
+    for columns, grouping in by_columns.items():
+        is_slope = columns & conditions and columns - conditions in by_columns
+        if is_slope or table[list(columns)].isna().any(axis=None):
+            continue
+        codes = grouping.encode(rows.scope)
+        # Another parameter's grouping counts only if its levels have several rows here.
+        is_plain = not any(other < columns for other in by_columns) and not columns & predictors
+        if columns in own or (is_plain and 1 < len(np.unique(codes)) < rows.trials.sum() / 2):
+            yield grouping, codes
 
 
 def _combined(left: Node, operator: str, value: str | int) -> Node:
@@ -100,6 +133,15 @@ class GroupRows:
         """How many combinations of the variables each level has."""
         return np.bincount(self.codes[self._cells(variables)[1]])
 
+    @property
+    def has_means(self) -> bool:
+        """Whether the formula has a grouping that splits the rows in just this way."""
+        count = len(np.unique(self.codes))
+        return any(
+            len(np.unique(codes)) == len(distinct_rows([codes, self.codes])[1]) == count
+            for codes in self.rows.matrices.codes
+        )
+
     def varies(self, node: Node) -> bool:
         return bool((self._distinct([node]) > 1).sum() > 1)
 
@@ -107,9 +149,9 @@ class GroupRows:
         return node in self.coding.levels and len(self.coding.levels[node]) > 2
 
     def lacks(self, slope: Term) -> bool:
-        return self._is_replicated(slope) and not self._has(slope)
+        return self.is_replicated(slope) and not self._has(slope)
 
-    def _is_replicated(self, slope: Term) -> bool:
+    def is_replicated(self, slope: Term) -> bool:
         most = math.prod(1 + self._values(node).shape[1] for node in slope)
         cells, trials = (
             self._distinct(slope).clip(max=most),
@@ -144,12 +186,14 @@ class GroupRows:
         for node in (node for node in slope if node not in cells):
             if node in self.coding.levels:
                 numbers.append(
-                    _scaled(_combined(node, "==", str(self.coding.levels[node].labels[1])))
+                    call("scale", _combined(node, "==", str(self.coding.levels[node].labels[1])))
                 )
             elif self.coding.widths[node] > 1:
                 numbers.append(node)
             else:
                 for base, power in degrees([node]).items():
-                    scaled = _scaled(base)
-                    numbers.append(scaled if power == 1 else _scaled(_combined(scaled, "^", power)))
+                    scaled = call("scale", base)
+                    numbers.append(
+                        scaled if power == 1 else call("scale", _combined(scaled, "^", power))
+                    )
         return GroupTerm((tuple(numbers),), factors + cells, correlated=True)

@@ -18,7 +18,7 @@ def averaging(model: Model, predictor: Predictor) -> Array:
     """
     if not len(predictor.design.fixed):
         return np.eye(0)
-    rows = ParameterRows.learn(model.training, predictor.parameter, model.layout)
+    rows = ParameterRows.of(model, predictor)
     matrix = centred_terms(rows, is_jzs=False).from_reported.copy()
     for span in predictor.design.fixed.spans.values():
         matrix[span] = np.linalg.solve(matrix[np.ix_(span, span)], matrix[span])

@@ -1,0 +1,1 @@
+"""Notices variation that a model lacks, and completes the model with it."""
