@@ -32,6 +32,7 @@ from hierlearn.design.syntax import parse
 from hierlearn.docstrings import with_shared_entries
 from hierlearn.errors import FormulaError, HierlearnError
 from hierlearn.family import Family, Outcome, Response
+from hierlearn.family.classes import Classes, is_class, presented, success_of
 from hierlearn.io import file
 from hierlearn.io.header import Header
 from hierlearn.model.pymc_graph import pymc_model
@@ -39,6 +40,7 @@ from hierlearn.model.reading import ReadingRules
 from hierlearn.prediction.answers import (
     estimates,
     intervals,
+    mean_needs_context,
     parameter_means,
     predictive_draws,
     probabilities,
@@ -377,9 +379,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.classes_.tolist()
         [0, 1]
         """
-        if (classes := self._response.classes) is None:
+        if not isinstance(response := self._response, Classes):
             raise AttributeError("Only a discrete response has classes_.")
-        return classes
+        return response.classes
 
     @property
     def success_(self) -> Any:
@@ -393,7 +395,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> model.success_
         'incidence'
         """
-        if (success := self._response.success) is None:
+        if (success := success_of(self._response)) is None:
             raise AttributeError("Only a response of successes and failures has success_.")
         return success
 
@@ -538,9 +540,9 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         (48,)
         """
         response = self._response
-        with_context = return_std or response.estimate_needs_context
+        with_context = return_std or mean_needs_context(self._posterior.model)
         query = read_query(self, X, effects=effects, with_context=with_context)
-        found = query.aligned(response.present(estimates(self._posterior, query.table, effects)))
+        found = query.aligned(presented(response, estimates(self._posterior, query.table, effects)))
         if not return_std:
             return found
         population = Population.of(self._posterior, effects)
@@ -587,15 +589,15 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         (100, 48)
         """
         posterior, response = self._posterior, self._response
-        with_context = kind == "response" or response.estimate_needs_context
+        with_context = kind == "response" or mean_needs_context(self._posterior.model)
         query = read_query(self, X, effects=effects, with_context=with_context)
         rng = np.random.default_rng(random_state)
         values = predictive_draws(posterior, query.table, kind, n_draws, effects, rng)
-        return query.aligned(response.present(values) if kind == "response" else values).T
+        return query.aligned(presented(response, values) if kind == "response" else values).T
 
     def _has_classes(self) -> bool:
         if "posterior_" in vars(self):
-            return self._response.classes is not None
+            return isinstance(self._response, Classes)
         outcome = self._outcome()
         return outcome is not None and (outcome.is_counts or self._predicts_classes(outcome))
 
@@ -684,7 +686,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
         >>> list(model.predict_interval(puzzles, level=0.9).columns)
         ['lower', 'upper']
         """
-        with_context = kind == "response" or self._response.estimate_needs_context
+        with_context = kind == "response" or mean_needs_context(self._posterior.model)
         query = read_query(self, X, effects=effects, with_context=with_context)
         population = Population.of(self._posterior, effects)
         lower, upper = intervals(population, query.table, kind, summaries.tails(level))
@@ -783,7 +785,7 @@ class HierarchicalEstimator(BaseEstimator, ABC):
             family.response.read(query.table)["value"],
             estimates(self._posterior, query.table, "fitted"),
         )
-        if family.response.is_class:
+        if is_class(family.response):
             return float(np.average(actual == predicted, weights=weights))
         return float(r2_score(actual, predicted, sample_weight=weights))
 
@@ -902,12 +904,16 @@ class HierarchicalEstimator(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if "posterior_" in vars(self):
-            is_class = self.posterior_.model.family.response.is_class
+            is_classifier = is_class(self.posterior_.model.family.response)
         else:
-            is_class = (outcome := self._outcome()) is not None and self._predicts_classes(outcome)
-        tags.estimator_type = "classifier" if is_class else "regressor"
-        tags.classifier_tags = ClassifierTags(multi_class=self._many_classes) if is_class else None
-        tags.regressor_tags = None if is_class else RegressorTags()
+            is_classifier = (outcome := self._outcome()) is not None and self._predicts_classes(
+                outcome
+            )
+        tags.estimator_type = "classifier" if is_classifier else "regressor"
+        tags.classifier_tags = (
+            ClassifierTags(multi_class=self._many_classes) if is_classifier else None
+        )
+        tags.regressor_tags = None if is_classifier else RegressorTags()
         tags.target_tags.required = True
         tags.target_tags.positive_only = self._positive_only
         tags.input_tags.allow_nan = self.missing == "drop"

@@ -11,6 +11,8 @@ import hierlearn as hl
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import parse
 from hierlearn.family import LOGIT, Binary, Continuous, Counts, Family, Outcome, Parameter, Ratings
+from hierlearn.family.classes import is_class
+from hierlearn.family.response import of_all_trials, steady_mean
 from hierlearn.models.count import Events
 from hierlearn.models.response_time import ExGaussianTimes, ShiftedTimes
 from hierlearn.models.student import HeavyTailed
@@ -80,8 +82,8 @@ def test_every_answer_matches_scipy(case):
     chances = np.repeat([[0.2, 0.3], [0.6, 0.9]], 2000, axis=1)
     given, expected = stated(chances), reference(chances)
     context = response.context(pd.DataFrame({"n": [20, 20]}))
-    for mean in (response.mean, response.exact_mean):
-        np.testing.assert_allclose(response.expected(mean(given), context), expected.mean())
+    for means in (response.mean(given), steady_mean(response, given)):
+        np.testing.assert_allclose(of_all_trials(means, context), expected.mean())
     variances = response.variance(given, context).mean(axis=1)
     np.testing.assert_allclose(variances, expected.var().mean(axis=1), rtol=0.12)
     below = (response.draw(given, context, rng) <= 1).mean(axis=1)
@@ -90,10 +92,10 @@ def test_every_answer_matches_scipy(case):
         end = response.quantile(given, context, probability)[:, None]
         assert (expected.cdf(end + 1e-3).mean(axis=1) >= probability).all()
         assert (expected.cdf(end - 1e-3).mean(axis=1) < probability).all()
-    if response.is_class:
+    if is_class(response):
         each = np.column_stack([expected.pmf(code).mean(axis=1) for code in response.classes])
         np.testing.assert_allclose(response.probabilities(given), each)
-        np.testing.assert_array_equal(response.estimate(given, context), each.argmax(axis=1))
+        np.testing.assert_array_equal(response.likeliest(given), each.argmax(axis=1))
 
 
 class Chance(Family):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from hierlearn.design.distinct import distinct_rows
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, HierlearnError, check_choice, listing
 from hierlearn.family import Series
+from hierlearn.family.response import steady_mean
 from hierlearn.model.model import Model
 from hierlearn.model.tracing import Quantity
 from hierlearn.prediction.population import EffectsMode, Population
@@ -76,7 +78,7 @@ def slope_draws(question: Question, x: str) -> CellDraws:
 def _value(question: Question) -> tuple[Quantity, Any]:
     model, parameter = question.posterior.model, question.parameter
     if parameter is None:
-        return "distribution", model.family.response.exact_mean
+        return "distribution", model.family.response.mean
     check_choice("parameter", parameter, model.graph("describe").outputs)
     return "describe", itemgetter(parameter)
 
@@ -131,7 +133,9 @@ def _averaged(question: Question, rows: _Rows, is_slope: bool = False) -> CellDr
     exact = steady = population_means(population, table, weights, quantity, value)
     if is_logged := response.has_log_scale and question.parameter is None:
         population = replace(population, steady=True)
-        steady = population_means(population, table, weights, quantity, response.mean)
+        steady = population_means(
+            population, table, weights, quantity, partial(steady_mean, response)
+        )
     moves = _undetermined(model, table, question.parameter)
     is_linear = model.is_linear_normal and not is_logged
     if is_slope and not is_linear:  # its level counts, and its change

@@ -91,7 +91,7 @@ def _times(training: Training, name: str, data: Any) -> PandasSeries:
         frame, response = as_frame(data), training.family.response
         is_same = training.table.index.max() < len(frame)
         if is_same and response.outcome.name in frame:
-            rows = tables.clean(frame.loc[training.table.index], response.outcome.node.columns)
+            rows = tables.clean(frame.loc[training.table.index], response.columns)
             fitted, given = (response.read(each)["value"] for each in (training.table, rows))
             is_same = (fitted == given).all()
         if not is_same:

@@ -13,6 +13,7 @@ from hierlearn.design.frames import as_frame
 from hierlearn.design.syntax import parse
 from hierlearn.errors import DataError, check_choice
 from hierlearn.family import Outcome
+from hierlearn.family.classes import Classes
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.model.prior_draws import prior_draws
@@ -131,7 +132,7 @@ def model_for(
         kind: Any = frame[outcome.name].dtype
         placeholder = pd.Categorical.from_codes(np.arange(len(frame)) % 2, dtype=kind)
     model, draws = drawn(estimator.definition.build(frame, placeholder, to_fit=False))
-    if source == "prior" and model.family.response.classes is None:
+    if source == "prior" and not isinstance(model.family.response, Classes):
         other = drawn(estimator.definition.build(frame, 2 * placeholder**2, to_fit=False))
         ours, theirs = draws.named(model), other[1].named(other[0])
         if scaled := [name for name in ours if not np.allclose(ours[name], theirs[name], 1e-9, 0)]:

@@ -11,6 +11,7 @@ from scipy.stats import iqr
 from hierlearn.analysis.printing import with_remarks
 from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.family.classes import success_of
 from hierlearn.model.level_totals import LevelTotals
 from hierlearn.model.model import Model
 from hierlearn.model.predictor import Predictor
@@ -42,14 +43,14 @@ def mean_and_interval(draws: Array, level: float) -> dict[str, Array]:
 def success_text(model: Model) -> str | None:
     """What counts as a success, if the response has one. A 1 or a True needs its column's name."""
     response = model.family.response
-    if response.success is None or isinstance(response.success, str):
-        return response.success and f"success = {response.success!r}"
-    return f"success: {response.outcome.name} is {response.success}"
+    if (success := success_of(response)) is None or isinstance(success, str):
+        return success and f"success = {success!r}"
+    return f"success: {response.outcome.name} is {success}"
 
 
 def naming_success(table: pd.DataFrame, model: Model) -> pd.DataFrame:
     """The table with the success in its corner, since every sign and probability depends on it."""
-    if (success := model.family.response.success) is not None:
+    if (success := success_of(model.family.response)) is not None:
         table.columns.name, table.attrs["success"] = success_text(model), success
     return table
 

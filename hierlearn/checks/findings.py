@@ -12,7 +12,7 @@ from hierlearn.design.formula import Term
 from hierlearn.model.model import Model
 
 # Completing a model that was right costs a little power, but a needless warning costs trust.
-COMPLETED_PAST, FAILED_PAST = 1.1, 1.2  # the factor by which an interval is wrong
+COMPLETED_PAST, FAILED_PAST = 1.15, 1.2  # the factor by which an interval is wrong
 FALSE_ALARMS = 0.03  # the share of right models in which any score test may fail
 
 

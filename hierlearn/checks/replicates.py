@@ -26,7 +26,10 @@ def predictive_findings(fit: Inspection) -> Iterator[Finding]:
     population = Population(
         model, fit.draws.thinned(REPLICATES), int(rng.integers(2**63)), independent=True
     )
-    replicates = np.ascontiguousarray(random_responses(population, training.table, rng).T)
+    try:
+        replicates = np.ascontiguousarray(random_responses(population, training.table, rng).T)
+    except NotImplementedError:  # a model of one's own may have no draws
+        return
     observed = model.family.response.read(training.table)["value"]
     for check in checks:
         found = _statistics(check, observed)

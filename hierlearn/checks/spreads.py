@@ -88,7 +88,8 @@ def _levene_p(fit: Inspection, spread: str, columns: Array) -> float:
 def _shifts_of_logged_means(fit: Inspection, columns: Array, size: float) -> Array:
     """A lognormal's mean has half its variance in the exponent, whatever the coefficients are."""
     shifts, sds = np.zeros(len(fit.estimates.each)), fit.draws.scalars
-    if fit.model.family.response.has_log_scale and (spread := fit.model.family.spread) in sds:
+    family, outputs = fit.model.family, fit.model.graph("distribution").outputs
+    if family.response.has_log_scale and "sd" in outputs and (spread := family.spread) in sds:
         coefficients = fit.posterior.draws.coefficients[fit.first.name]
         fixed = fit.by_unit(fit.first, fit.first.placed.matrices.fixed)
         leading = columns[:, 0] - columns[:, 0].mean()

@@ -8,6 +8,7 @@ from pandas.util import hash_pandas_object
 
 from hierlearn.arrays import Array
 from hierlearn.errors import ComparisonError
+from hierlearn.family.classes import presented
 from hierlearn.model.model import Model
 
 REMEDY = "Fit all models to one table without missing values, or pass it as data=."
@@ -60,7 +61,7 @@ def _pairings(first: Model, second: Model) -> Iterator[tuple[Array, str]]:
 
 def _observations(model: Model) -> tuple[Array, Array]:
     response, table = model.family.response, model.training.table
-    return response.present(response.read(table)["value"]), model.training.trials
+    return presented(response, response.read(table)["value"]), model.training.trials
 
 
 def _difference(first: Model, second: Model, order: Array, basis: str) -> str | None:
@@ -82,6 +83,13 @@ def _difference(first: Model, second: Model, order: Array, basis: str) -> str | 
             f"the responses {ours.outcome.node.text} and {theirs.outcome.node.text} differ in "
             "their values, so the models were fitted to different rows or responses. Write a "
             f"logarithm in the formula, as in log(rt), and not in the table. {REMEDY}"
+        )
+    masses, other_masses = (x.family.response.masses(x.training.table) for x in (first, second))
+    if differing := int((masses != other_masses[order]).sum()):
+        return (
+            f"in {differing} row(s) one has a probability, as for a censored value, where the "
+            "other has a density. The result would depend on the response's unit. Compare models "
+            "that censor the same rows."
         )
     if basis == "content":
         return None

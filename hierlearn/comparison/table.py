@@ -205,7 +205,7 @@ def _annotated(
 ) -> pd.DataFrame:
     responses = [posterior.model.family.response for posterior in posteriors]
     notes = [f"held out: {unit}"] * bool(unit) + notes
-    if any(response.is_logged for response in responses):
+    if any(response.outcome.is_logged for response in responses):
         notes.append(f"Jacobian applied: densities of {responses[0].outcome.name}")
     table.attrs = {"unit": unit, "notes": notes}
     return table.rename_axis(columns="; ".join(notes) or None)

@@ -6,6 +6,8 @@ mapping from names to PyTensor tensors.
 
 from hierlearn.arrays import Tensors
 from hierlearn.family.base import Family, Parameter
+from hierlearn.family.censored import Censored
+from hierlearn.family.classes import Classes
 from hierlearn.family.continuous import Continuous
 from hierlearn.family.functions import log_ndtr, log_ndtr_between
 from hierlearn.family.links import IDENTITY, LOG, LOGIT, PROBIT, Link
@@ -23,6 +25,8 @@ __all__ = [
     "LOGIT",
     "PROBIT",
     "Binary",
+    "Censored",
+    "Classes",
     "Continuous",
     "Counts",
     "Family",

@@ -13,11 +13,12 @@ from hierlearn.design.expressions import is_factor
 from hierlearn.design.formula import Formula, columns_of
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
+from hierlearn.family.classes import Classes, is_class
 from hierlearn.family.continuous import Continuous
 from hierlearn.family.counting import whole_numbers
 from hierlearn.family.links import IDENTITY, Link
 from hierlearn.family.predictive_check import PredictiveCheck, check_of_means, checks_of_piles
-from hierlearn.family.response import Response
+from hierlearn.family.response import Response, has_dist
 from hierlearn.family.units import Rows, Units
 from hierlearn.priors import DefaultPriors, Prior
 
@@ -316,10 +317,11 @@ class Family(ABC):
         Returns
         -------
         list of PredictiveCheck
-            By default, for all but classes: the means, and the share of rows in any pile at an
-            end of a measurement or at a count of zero.
+            By default, for all but classes and censored values: the means, and the share of rows in
+            any pile at an end of a measurement or at a count of zero.
         """
-        if self.response.is_class:
+        is_censored = not self.response.is_discrete and self.response.masses(table).any()
+        if is_class(self.response) or is_censored:
             return []
         values, weights = self.response.read(table)["value"], self.frequencies(table)
         factors = table[list(columns_of(x for x in formula.variables if is_factor(x, table)))]
@@ -327,7 +329,7 @@ class Family(ABC):
         if not self.response.is_discrete:
             ends = {"pile at the floor": values.min(), "pile at the ceiling": values.max()}
             checks += checks_of_piles(values, weights, ends, REMEDY_FOR_PILES)
-        elif self.response.classes is None:
+        elif not isinstance(self.response, Classes):
             checks += checks_of_piles(values, weights, {"zeros": 0}, REMEDY_FOR_ZEROS, step=1)
         return checks
 
@@ -381,7 +383,7 @@ class Family(ABC):
     @property
     def is_independent(self) -> bool:
         """Whether `response.dist` is the whole of each slot's density."""
-        return type(self).log_density is Family.log_density and self.response.has_dist
+        return type(self).log_density is Family.log_density and has_dist(self.response)
 
     @property
     def is_normal(self) -> bool:

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.expressions import Scope
@@ -18,16 +17,9 @@ from hierlearn.errors import DataError
 from hierlearn.family.outcome import LOGARITHMS, Outcome
 from hierlearn.family.quantiles import normal_quantile
 from hierlearn.family.random_variables import log_probability
-from hierlearn.family.response import Response
+from hierlearn.family.response import Response, has_dist, median_draw, steady_mean
 
 HIGHEST_LOG = 300.0  # whose exponential still has a square
-
-
-def median_draw(draws: Array) -> Array:
-    """Rows by 1. A scalar's draws, which all rows share in memory, are sorted only once."""
-    is_shared = draws.ndim > 1 and not draws.strides[0]
-    median = np.median(draws[:1] if is_shared else draws, axis=-1, keepdims=True)
-    return np.broadcast_to(median, (*draws.shape[:-1], 1))
 
 
 def centre_and_spread(
@@ -75,20 +67,6 @@ class Continuous(Response):
     def _stretch(self) -> float:
         return (self.outcome.logarithm or (0.0, 1.0))[1]
 
-    def to_column(self, y: Any, xp: Any = np) -> Any:
-        if self.outcome.logarithm is None:
-            return y
-        shift, stretch = self.outcome.logarithm
-        return xp.expm1(y * stretch) if shift == 1 else xp.exp(y * stretch) - shift
-
-    def with_value(self, value: Any, data: Tensors, xp: Any = pt) -> dict[str, Any]:
-        y, jacobian = value, xp.zeros_like(value)
-        if self.outcome.logarithm is not None:
-            shift, stretch = self.outcome.logarithm
-            natural = xp.log1p(value) if shift == 1 else xp.log(value + shift)
-            y, jacobian = natural / stretch, -natural - math.log(stretch)
-        return {**data, "value": value, "y": y, "log_jacobian": jacobian}
-
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
         value = Scope(table).vector(column(self.outcome.name))
         floor = 0 - self.outcome.logarithm[0] if self.outcome.logarithm else -math.inf
@@ -98,7 +76,7 @@ class Continuous(Response):
                 f"{self.outcome.name!r} has {(value <= floor).sum()} such as {value.min():g}. "
                 "Remove those rows, or model the column without the logarithm."
             )
-        return self.with_value(value, {}, np)
+        return self.outcome.from_column(value)
 
     def centre_and_spread(self, table: pd.DataFrame, formula: Formula) -> tuple[float, float]:
         """The mean and SD of what the linear predictor has to explain, for scaling priors.
@@ -123,23 +101,21 @@ class Continuous(Response):
     @property
     def is_normal(self) -> bool:
         """Whether the closed forms of a normal distribution apply."""
-        return self.has_dist and type(self).dist is Continuous.dist
+        return has_dist(self) and type(self).dist is Continuous.dist
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         return log_probability(self.dist(distribution, data), data["y"]) + data["log_jacobian"]
 
     def mean(self, distribution: Arrays) -> Array:
-        if not (self.is_logged and self.is_normal):
-            return self._plain_mean(distribution)
-        # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
-        variance = median_draw(distribution["sd"]) ** 2
-        return self.to_column(distribution["mean"] + self._stretch * variance / 2)
-
-    def exact_mean(self, distribution: Arrays) -> Array:
-        if not (self.is_logged and self.is_normal):
-            return self.mean(distribution)
+        if not self.outcome.is_logged:
+            return distribution["mean"] if self.is_normal else super().mean(distribution)
+        if not self.is_normal:
+            raise NotImplementedError(
+                f"The mean of {self.outcome.name!r} is known only if its logarithm is normal. "
+                f"Use predict_interval, or give {type(self).__name__} a method mean()."
+            )
         logs = distribution["mean"] + self._stretch * distribution["sd"] ** 2 / 2
-        return self.to_column(np.minimum(logs, HIGHEST_LOG / self._stretch))
+        return self.outcome.to_column(np.minimum(logs, HIGHEST_LOG / self._stretch))
 
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         if not self.is_normal:
@@ -148,19 +124,11 @@ class Continuous(Response):
             return distribution["sd"] ** 2
         shift, stretch = self.outcome.logarithm
         sd = stretch * median_draw(distribution["sd"])
-        return np.asarray((self.mean(distribution) + shift) ** 2 * np.expm1(sd**2))
-
-    def _plain_mean(self, distribution: Arrays) -> Array:
-        if self.is_logged:
-            raise NotImplementedError(
-                f"The mean of {self.outcome.name!r} is known only if its logarithm is normal. "
-                f"Use predict_interval, or give {type(self).__name__} a method mean()."
-            )
-        return distribution["mean"] if self.is_normal else super().mean(distribution)
+        return np.asarray((steady_mean(self, distribution) + shift) ** 2 * np.expm1(sd**2))
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         if not self.is_normal:
             return super().quantile(distribution, context, probability)
-        return self.to_column(
+        return self.outcome.to_column(
             normal_quantile(distribution["mean"], distribution["sd"], probability)
         )

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from hierlearn.design.expressions import check_expression
 from hierlearn.design.syntax import Node
@@ -105,6 +107,26 @@ class Outcome:
     @property
     def is_counts(self) -> bool:
         return self.function in COUNTS
+
+    @property
+    def is_logged(self) -> bool:
+        return self.function in LOGARITHMS
+
+    def to_column(self, y: Any, xp: Any = np) -> Any:
+        """Values of the column, from those of the left side. `xp` is NumPy or PyTensor."""
+        if self.logarithm is None:
+            return y
+        shift, stretch = self.logarithm
+        return xp.expm1(y * stretch) if shift == 1 else xp.exp(y * stretch) - shift
+
+    def from_column(self, value: Any, xp: Any = np) -> dict[str, Any]:
+        """The column's `value`, the left side's `y`, and the `log_jacobian` between them."""
+        y, jacobian = value, xp.zeros_like(value)
+        if self.logarithm is not None:
+            shift, stretch = self.logarithm
+            natural = xp.log1p(value) if shift == 1 else xp.log(value + shift)
+            y, jacobian = natural / stretch, -natural - math.log(stretch)
+        return {"value": value, "y": y, "log_jacobian": jacobian}
 
     def require(self, functions: tuple[str, ...], expected: str) -> None:
         """Refuse a left side that a kind of response cannot read."""

@@ -13,10 +13,11 @@ from hierlearn import limits
 from hierlearn.arrays import Array, Arrays, PandasSeries, Tensor, Tensors
 from hierlearn.design.labels import Levels, tidy
 from hierlearn.errors import DataError, listing
+from hierlearn.family.classes import Classes
 from hierlearn.family.functions import log_ndtr_between
 from hierlearn.family.links import PROBIT, Link
 from hierlearn.family.outcome import Outcome
-from hierlearn.family.response import Response, shortcut
+from hierlearn.family.response import shortcut
 
 
 def between_thresholds(cuts: Sequence[Tensor], link: Link = PROBIT) -> list[Tensor]:
@@ -61,7 +62,7 @@ def _range_seen(values: PandasSeries, name: str) -> range:
 
 
 @dataclass(frozen=True)
-class Ratings(Response):
+class Ratings(Classes):
     """A rating on an ordered scale. `learn` makes one from a table.
 
     The family states the log probability of each place on the scale, keyed "0", "1", and so on.
@@ -85,9 +86,6 @@ class Ratings(Response):
 
     scale: Levels
 
-    cases: ClassVar[tuple[str, ...]] = ("value",)
-    is_class: ClassVar[bool] = True
-    is_discrete: ClassVar[bool] = True
     measure: ClassVar[str] = "a rating"
 
     @classmethod
@@ -184,12 +182,6 @@ class Ratings(Response):
 
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         return np.asarray(self._moment(distribution, 2) - self.mean(distribution) ** 2)
-
-    def probabilities(self, distribution: Arrays) -> Array:
-        return np.asarray(self._mean_chances(distribution)[np.argsort(self.scale.array())].T)
-
-    def estimate(self, distribution: Arrays, context: Arrays) -> Array:
-        return np.asarray(self._mean_chances(distribution).argmax(axis=0))
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         below = self._mean_chances(distribution).cumsum(axis=0)[:-1]

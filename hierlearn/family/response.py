@@ -1,20 +1,18 @@
 """What every kind of response can do."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 
 from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.expressions import Scope
 from hierlearn.design.syntax import column
-from hierlearn.errors import HierlearnError
 from hierlearn.family.mixture import Mixture
-from hierlearn.family.outcome import LOGARITHMS, Outcome
+from hierlearn.family.outcome import Outcome
 from hierlearn.family.random_variables import log_probability
 
 
@@ -34,7 +32,7 @@ def shortcut[Method: Callable[..., Any]](method: Method) -> Method:
 
 @dataclass(frozen=True)
 class Response:
-    """A column that follows a PyMC distribution.
+    """One or more columns that follow a PyMC distribution.
 
     A subclass sets `measure` and names the distribution in `dist`, from which the density,
     means, quantiles and draws follow. For a distribution that PyMC lacks, it overrides
@@ -49,12 +47,8 @@ class Response:
     ----------
     measure : str
         What is observed. Only responses of the same measure can be compared.
-    is_class : bool
-        Whether `predict` gives a class. False by default.
     is_discrete : bool
         Whether its values are whole numbers or classes. False by default.
-    cases : tuple of str
-        Data with few values. Each combination gets a graph without its untaken branches.
 
     Examples
     --------
@@ -71,20 +65,13 @@ class Response:
 
     outcome: Outcome
 
-    cases: ClassVar[tuple[str, ...]] = ()
-    is_class: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
     measure: ClassVar[str]
 
     @property
-    def classes(self) -> Array | None:
-        """The columns of `probabilities`, if there are any."""
-        return None
-
-    @property
-    def success(self) -> Any:
-        """The label that counts as a success, if there is one."""
-        return None
+    def columns(self) -> tuple[str, ...]:
+        """The columns that `read` reads. By default, those of the formula's left side."""
+        return self.outcome.node.columns
 
     @property
     def context_columns(self) -> tuple[str, ...]:
@@ -92,18 +79,9 @@ class Response:
         return ()
 
     @property
-    def is_logged(self) -> bool:
-        return self.outcome.function in LOGARITHMS
-
-    @property
     def has_log_scale(self) -> bool:
         """Whether its mean is an exponential, which heavy-tailed group SDs could make infinite."""
-        return self.is_logged
-
-    @property
-    def estimate_needs_context(self) -> bool:
-        """Whether `predict` needs the `context_columns`. True by default."""
-        return True
+        return self.outcome.is_logged
 
     def context(self, table: pd.DataFrame) -> dict[str, Array]:
         """What is known about each row before its response is.
@@ -131,45 +109,27 @@ class Response:
         Returns
         -------
         dict of ndarrays of shape (n_rows,)
-            At least `value`, which `score` holds against `estimate`.
+            At least `value`, which `score` holds against the prediction.
         """
         self.outcome.require((), "a plain column")
-        return self.with_value(Scope(table).vector(column(self.outcome.name)), {}, np)
+        return {"value": Scope(table).vector(column(self.outcome.name))}
 
-    def with_value(self, value: Any, data: Tensors, xp: Any = pt) -> dict[str, Any]:
-        """The data with this value, and whatever follows from it.
+    def masses(self, table: pd.DataFrame) -> Array:
+        """Which rows have a probability for their likelihood, and not a density.
 
-        Parameters
-        ----------
-        value : ndarray or tensor
-            The response.
-        data : dict
-            The other data.
-        xp : module, default pytensor.tensor
-            NumPy or PyTensor, to suit `value`.
-
-        Returns
-        -------
-        dict
-        """
-        return {**data, "value": value}
-
-    def to_column(self, y: Any, xp: Any = np) -> Any:
-        """Values of the response, from those on the scale of `dist`.
+        Only a density changes with the column's unit, so compared models must agree on this.
 
         Parameters
         ----------
-        y : ndarray or tensor
-            On the scale of `dist`.
-        xp : module, default numpy
-            NumPy or PyTensor, to suit `y`.
+        table : DataFrame
+            Rows with `columns`.
 
         Returns
         -------
-        ndarray or tensor
-            By default `y`.
+        ndarray of bool, of shape (n_rows,)
+            By default all rows if it `is_discrete`, and otherwise none.
         """
-        return y
+        return np.full(len(table), self.is_discrete)
 
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         """The PyMC distribution.
@@ -187,12 +147,6 @@ class Response:
             As from ``pm.Poisson.dist(distribution["rate"])``. Intervals need it to have a CDF.
         """
         raise NotImplementedError(f"{type(self).__name__} names no PyMC distribution in dist().")
-
-    @property
-    def has_dist(self) -> bool:
-        """Whether it names a distribution, and no subclass has since given it another density."""
-        members = (vars(kind) for kind in type(self).__mro__ if kind is not Response)
-        return "dist" in next((m for m in members if "dist" in m or "log_density" in m), ())
 
     def log_density(self, distribution: Tensors, data: Tensors) -> Tensor:
         """The log density of each observation, on the scale of the response column.
@@ -228,30 +182,6 @@ class Response:
         rows = len(next(iter(distribution.values())))
         return Mixture(self.dist, distribution, {"trials": np.full(rows, float(trials))})
 
-    def _chances(self, distribution: Arrays, classes: int) -> Iterable[Array]:
-        """For each class's code in turn, its probability in one trial: rows by draws."""
-        chances = list(map(self._of_trials(distribution, 1).chances, range(classes)))
-        if not np.allclose(sum(chances), 1):
-            raise HierlearnError(
-                f"The dist() of {type(self).__name__} gives one trial values other than 0 to "
-                f"{classes - 1}, the codes of its classes. Name a distribution on those codes."
-            )
-        return chances
-
-    def exact_mean(self, distribution: Arrays) -> Array:
-        """As `mean`, but exact even if it then has quantiles over the draws and no mean.
-
-        Parameters
-        ----------
-        distribution : dict of ndarrays of shape (n_rows, n_draws)
-            The parameters that the family states.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_draws)
-        """
-        return self.mean(distribution)
-
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         """The variance of a row under each draw; by default estimated from random values.
 
@@ -268,22 +198,6 @@ class Response:
         """
         rng = np.random.default_rng(0)
         return np.var([self.draw(distribution, context, rng) for _ in range(4)], axis=0, ddof=1)
-
-    def expected(self, means: Array, context: Arrays) -> Array:
-        """Those of whole rows, from the means of one trial.
-
-        Parameters
-        ----------
-        means : ndarray of shape (n_rows, n_draws)
-            What `mean` gave.
-        context : dict of ndarrays of shape (n_rows,)
-            What the method `context` gave, if the rows have its columns.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_draws)
-        """
-        return means * context["trials"][:, None] if "trials" in context else means
 
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         """A quantile of each row's mixture over the draws.
@@ -302,7 +216,9 @@ class Response:
         ndarray of shape (n_rows,)
             Coded as the `value` of `read`.
         """
-        return self.to_column(Mixture(self.dist, distribution, context).quantile(probability))
+        return self.outcome.to_column(
+            Mixture(self.dist, distribution, context).quantile(probability)
+        )
 
     def draw(self, distribution: Arrays, context: Arrays, rng: np.random.Generator) -> Array:
         """One random value for each row and draw.
@@ -321,66 +237,12 @@ class Response:
         ndarray of shape (n_rows, n_draws)
             Coded as the `value` of `read`.
         """
-        return self.to_column(Mixture(self.dist, distribution, context).draw(rng))
-
-    def estimate(self, distribution: Arrays, context: Arrays) -> Array:
-        """The point prediction for each row; by default the mean of one trial times `trials`.
-
-        Parameters
-        ----------
-        distribution : dict of ndarrays of shape (n_rows, n_draws)
-            The parameters that the family states.
-        context : dict of ndarrays of shape (n_rows,)
-            What the method `context` gave.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            Coded as the `value` of `read`.
-        """
-        return self.expected(self.mean(distribution).mean(axis=-1, keepdims=True), context)[:, 0]
-
-    def probabilities(self, distribution: Arrays) -> Array:
-        """For a response with `classes`, the probability of each, averaged over the draws.
-
-        Parameters
-        ----------
-        distribution : dict of ndarrays of shape (n_rows, n_draws)
-            The parameters that the family states.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-        """
-        raise NotImplementedError(f"{self.outcome.node.text} has no classes.")
-
-    def on_mean_scale(self, values: Array) -> Array:
-        """Values as the numbers that `mean` averages, such as ratings for their codes.
-
-        Parameters
-        ----------
-        values : ndarray
-            Coded as the `value` of `read`.
-
-        Returns
-        -------
-        ndarray
-        """
-        return values
-
-    def present(self, values: Array) -> Array:
-        """Values as the response column would hold them, such as labels for codes.
-
-        Parameters
-        ----------
-        values : ndarray of shape (n_rows,)
-            Coded as the `value` of `read`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-        """
-        return values
+        if not has_dist(self):
+            raise NotImplementedError(
+                f"{type(self).__name__} has a log_density of its own, which draws from its dist() "
+                "need not follow. Name the distribution in dist() alone, or give it a draw() too."
+            )
+        return self.outcome.to_column(Mixture(self.dist, distribution, context).draw(rng))
 
     def columns_for(self, values: Array, context: Arrays) -> dict[str, Any]:
         """The columns that `simulate` writes.
@@ -397,4 +259,33 @@ class Response:
         dict of ndarrays of shape (n_rows,)
             By column name; by default the response column alone.
         """
-        return {self.outcome.name: self.present(values)}
+        return {self.outcome.name: values}
+
+
+def has_dist(response: Response) -> bool:
+    """Whether it names a distribution, and no subclass has since given it another density."""
+    members = (vars(kind) for kind in type(response).__mro__ if kind is not Response)
+    return "dist" in next((m for m in members if "dist" in m or "log_density" in m), ())
+
+
+def of_all_trials(means: Array, context: Arrays) -> Array:
+    """The means of whole rows, from those of one trial, if the rows' trials are known."""
+    return means * context["trials"][:, None] if "trials" in context else means
+
+
+def median_draw(draws: Array) -> Array:
+    """Rows by 1. A scalar's draws, which all rows share in memory, are sorted only once."""
+    is_shared = draws.ndim > 1 and not draws.strides[0]
+    median = np.median(draws[:1] if is_shared else draws, axis=-1, keepdims=True)
+    return np.broadcast_to(median, (*draws.shape[:-1], 1))
+
+
+def steady_mean(response: Response, distribution: Arrays) -> Array:
+    """As `Response.mean`, but with the SD of a log held at its median.
+
+    Under heavy-tailed priors, exp(variance / 2) has quantiles but no posterior mean.
+    """
+    if response.has_log_scale and "sd" in distribution:
+        median = np.broadcast_to(median_draw(distribution["sd"]), distribution["sd"].shape)
+        distribution = {**distribution, "sd": median}
+    return response.mean(distribution)

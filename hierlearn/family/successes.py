@@ -13,19 +13,19 @@ from hierlearn.arrays import Array, Arrays, Tensor, Tensors
 from hierlearn.design.labels import Levels
 from hierlearn.design.syntax import Node
 from hierlearn.errors import DataError, FormulaError, HierlearnError, listing
+from hierlearn.family.classes import Classes
 from hierlearn.family.counting import whole_numbers
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.outcome import COUNTS, Outcome
-from hierlearn.family.response import Response, shortcut
+from hierlearn.family.response import of_all_trials, shortcut
 from hierlearn.family.success_labels import success_place
 
 PROBED_TRIALS = (2, 1000)
 
 
 @dataclass(frozen=True)
-class _Successes(Response):
+class _Successes(Classes):
     measure: ClassVar[str] = "a count of successes"
-    is_discrete: ClassVar[bool] = True
 
     def dist(self, distribution: Tensors, data: Tensors) -> Tensor:
         logit = distribution["log_success"] - distribution["log_failure"]
@@ -50,7 +50,7 @@ class _Successes(Response):
     @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         both = np.exp(distribution["log_success"] + distribution["log_failure"])
-        return self.expected(both, context)
+        return of_all_trials(both, context)
 
     @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
@@ -67,9 +67,6 @@ class _Successes(Response):
     @shortcut
     def _chances(self, distribution: Arrays, classes: int) -> Iterable[Array]:
         return (np.exp(distribution[name]) for name in ("log_failure", "log_success"))
-
-    def probabilities(self, distribution: Arrays) -> Array:
-        return np.column_stack([each.mean(axis=1) for each in self._chances(distribution, 2)])
 
 
 @dataclass(frozen=True)
@@ -90,6 +87,8 @@ class Counts(_Successes):
     >>> response.context(pd.DataFrame({"hits": [7], "misses": [3]}))["trials"].tolist()
     [10.0]
     """
+
+    is_class: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self.outcome.require(COUNTS, "p(successes, trials) or cbind(successes, failures)")
@@ -190,9 +189,6 @@ class Binary(_Successes):
     levels: Levels
     is_float: bool = False
 
-    cases: ClassVar[tuple[str, ...]] = ("value",)
-    is_class: ClassVar[bool] = True
-
     @classmethod
     def learn(cls, outcome: Outcome, table: pd.DataFrame, success: Any = None) -> Self:
         """Find the two labels of a column, and which is the success.
@@ -244,12 +240,6 @@ class Binary(_Successes):
 
     def read(self, table: pd.DataFrame) -> dict[str, Array]:
         return {"value": self.levels.encode_known(table[self.outcome.name]).astype(float)}
-
-    def probabilities(self, distribution: Arrays) -> Array:
-        return super().probabilities(distribution)[:, np.argsort(self._labels)]
-
-    def estimate(self, distribution: Arrays, context: Arrays) -> Array:
-        return np.asarray(super().probabilities(distribution).argmax(axis=1))
 
     def present(self, values: Array) -> Array:
         return np.asarray(self._labels[values.astype(int)])

@@ -163,7 +163,7 @@ class TermTest:
         if not self.term and (link := self.predictor.parameter.link).name != "identity":
             natural = link.natural(np.array([self.hypothesis.value])).item()
             notes.append(f"the null is on the {link.name} scale, and stands for {natural:.3g}")
-        elif not self.term and self.model.family.response.is_logged:
+        elif not self.term and self.model.family.response.outcome.is_logged:
             notes.append(f"the null is a value of {self.model.family.response.outcome.node.text}")
         averaged = {node for atom in self.containing for node in atom.numerics} - {*self.term}
         if binary := sorted(node.label for node in averaged & self.centred.two_valued):

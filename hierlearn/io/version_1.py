@@ -20,6 +20,7 @@ from hierlearn.design.numerals import check_not_numbers
 from hierlearn.design.row_marks import RowMarks
 from hierlearn.errors import DataError
 from hierlearn.family import Binary, Continuous, Parameter, Ratings
+from hierlearn.family.classes import success_of
 from hierlearn.io.columns import restored_column
 from hierlearn.io.fingerprint import checked_posterior
 from hierlearn.model.covariance import Covariance
@@ -158,7 +159,7 @@ def _options(kind: str | None, estimator: Any, source: pd.DataFrame) -> dict[str
     response = training.family.response
     if isinstance(response, Binary) and response.levels.labels != (0, 1):
         last = pd.factorize(training.table[response.outcome.name], sort=True)[1][-1]
-        if last != response.success:
+        if last != success_of(response):
             options["success"] = last
     return options
 

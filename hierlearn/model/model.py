@@ -11,6 +11,7 @@ import pandas as pd
 
 from hierlearn.arrays import Array
 from hierlearn.family import Family
+from hierlearn.family.classes import is_class
 from hierlearn.family.units import Layout
 from hierlearn.model.densities import FLAT, Hyperparameter
 from hierlearn.model.effects import CovarianceBlock, Effects
@@ -112,7 +113,7 @@ class Model:
 
     def case_names(self, data: Mapping[str, Array]) -> list[str]:
         """The data on which to specialise a graph. Series have too many combinations for that."""
-        names = (*self.family.cases, *self.family.response.cases)
+        names = (*self.family.cases, *["value"] * is_class(self.family.response))
         return [name for name in names if name in data and data[name].shape[1] == 1]
 
     @cached_property

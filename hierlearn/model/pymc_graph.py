@@ -10,6 +10,8 @@ import pytensor.tensor as pt
 from hierlearn.arrays import Tensor
 from hierlearn.design.weights import WEIGHTS
 from hierlearn.family import Family, Tensors
+from hierlearn.family.response import has_dist
+from hierlearn.model.consistency import draws_follow_density
 from hierlearn.model.densities import FLAT, random_variable
 from hierlearn.model.effects import CovarianceBlock, Effects
 from hierlearn.model.model import Model
@@ -123,12 +125,12 @@ def _observe(model: Model, parameters: Tensors, variables: Variables) -> None:
 
     def log_density(value: Tensor, *values: Tensor) -> Tensor:
         value = value.astype(float) if len(dims) > 1 else value.astype(float)[..., None]
-        return family.log_density(unpacked(values), response.with_value(value, data))
+        return family.log_density(unpacked(values), data | response.outcome.from_column(value, pt))
 
     def random(*values_and_size: Tensor) -> Tensor:
         return _new_response(family, unpacked(values_and_size[:-1]), data)[:, slots]
 
-    if len(dims) == 1 and family.is_independent and not response.is_logged:
+    if len(dims) == 1 and family.is_independent and not response.outcome.is_logged:
         p, context = (
             {key: x[:, 0] if x.ndim else x for key, x in each.items()}
             for each in (parameters, data)
@@ -142,7 +144,7 @@ def _observe(model: Model, parameters: Tensors, variables: Variables) -> None:
         name,
         *values,
         logp=log_density,
-        dist=random if response.has_dist else None,
+        dist=random if has_dist(response) and draws_follow_density(model) else None,
         signature=f"{','.join(core if x.ndim else '()' for x in values)}->{core}",
         observed=observed,
         dims=dims,
@@ -156,4 +158,4 @@ def _new_response(family: Family, p: Tensors, data: Tensors) -> Tensor:
         p = {**p, "state": pm.Categorical.dist(logit_p=states)[:, None]}
     distribution = family.distribution(p, data)
     whole = {key: pt.broadcast_to(x, data["observed"].shape) for key, x in distribution.items()}
-    return family.response.to_column(family.response.dist(whole, data), pt)
+    return family.response.outcome.to_column(family.response.dist(whole, data), pt)

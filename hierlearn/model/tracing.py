@@ -16,7 +16,7 @@ from hierlearn.family.units import Units
 type Quantity = Literal["log_density", "distribution", "hidden_states", "describe"]
 
 
-class _Inputs(dict[str, Any]):
+class Inputs(dict[str, Any]):
     """Makes each input when the family first asks for it."""
 
     def __missing__(self, name: str) -> Any:
@@ -57,7 +57,7 @@ def trace(
     scalars: tuple[str, ...],
 ) -> Graph:
     """Each link belongs to a linear predictor. A combination may stand in for its first part."""
-    p, data = _Inputs({name: pt.dscalar(name) for name in scalars}), _Inputs()
+    p, data = Inputs({name: pt.dscalar(name) for name in scalars}), Inputs()
     for name in family.combinations.keys() & dict(links).keys():
         (part, weight), *others = family.combinations[name].items()
         p[part] = (p[name] - sum(w * p[other] for other, w in others)) / weight

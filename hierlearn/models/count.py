@@ -17,9 +17,9 @@ from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula, columns_of
 from hierlearn.design.syntax import column
 from hierlearn.design.weights import weights_of
-from hierlearn.errors import DataError, check_choice
+from hierlearn.errors import DataError, HierlearnError, check_choice
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import LOG, Family, Outcome, Parameter, Response, Tensors
+from hierlearn.family import LOG, Family, Outcome, Parameter, Positive, Response, Tensors
 from hierlearn.family.counting import whole_numbers
 from hierlearn.family.mixture import Mixture
 from hierlearn.family.response import shortcut
@@ -29,6 +29,7 @@ from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior
 PRIOR_UNIT = 0.6
 # The rate's coefficient of variation, shape^(-1/2), is half-normal: a Poisson is within reach.
 SHAPE_PRIOR = Prior("InverseGamma", alpha=0.5, beta=0.25)
+ONE_SHAPE = Positive("shape", None)
 HUGE_SHAPE = 1e6
 HIGHEST_LOG_MEAN = 39.0  # from which NumPy can still draw a count
 # Logs of exposures are not whole numbers, and do not span more than this.
@@ -117,6 +118,7 @@ def _check_logged(name: str, offset: Array, counts: Array, weights: Array) -> No
 @dataclass(frozen=True)
 class EventRate(Family):
     is_overdispersed: bool
+    shape: Positive = ONE_SHAPE
 
     remedy_for_overdispersion: ClassVar[str] = 'distribution="negative_binomial"'
 
@@ -132,10 +134,17 @@ class EventRate(Family):
         centre = math.log(total) - float(logsumexp(offset, b=weights))
         mean = Prior("StudentT", nu=MILD_TAILS, mu=centre, sigma=2.0)
         priors = DefaultPriors(mean, PRIOR_UNIT, centred_on_data=True)
-        return [Parameter("mean", priors, LOG, prefixed=False)]
+        return [
+            Parameter("mean", priors, LOG, prefixed=False),
+            *self.shape.parameters(2.0, SHAPE_PRIOR),
+        ]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
-        return {"shape": SHAPE_PRIOR} if self.is_overdispersed else {}
+        return self.shape.scalars(SHAPE_PRIOR) if self.is_overdispersed else {}
+
+    @property
+    def spread(self) -> str | None:
+        return "shape" if self.is_overdispersed else None
 
     def overdispersed(self) -> Family | None:
         return None if self.is_overdispersed else replace(self, is_overdispersed=True)
@@ -150,7 +159,8 @@ class EventRate(Family):
                 _check_logged(offset.text, Scope(table).vector(offset), counts, weights)
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        return {"log_mean": p["mean"]} | ({"shape": p["shape"]} if self.is_overdispersed else {})
+        shape = {"shape": self.shape.value(p)} if self.is_overdispersed else {}
+        return {"log_mean": p["mean"], **shape}
 
 
 @dataclass(eq=False, repr=False)
@@ -164,6 +174,8 @@ class HierarchicalCount(HierarchicalEstimator):
         response holds whole numbers from 0. A dot is all other columns.
     distribution : {"negative_binomial", "poisson"}, default "negative_binomial"
         The variance is mu + mu^2 / `shape`, or mu. A Poisson is overconfident on most real counts.
+    shape : str, optional
+        A right side for its log, such as ``"~ cond"``; by default it is one number.
     <shared parameters>
 
     Attributes
@@ -180,9 +192,13 @@ class HierarchicalCount(HierarchicalEstimator):
 
     _: KW_ONLY
     distribution: str = "negative_binomial"
+    shape: str | None = None
 
     _positive_only: ClassVar[bool] = True
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
         check_choice("distribution", self.distribution, ("negative_binomial", "poisson"))
-        return EventRate(Events(outcome), self.distribution == "negative_binomial")
+        is_overdispersed = self.distribution == "negative_binomial"
+        if self.shape is not None and not is_overdispersed:
+            raise HierlearnError('A Poisson has no shape. Use distribution="negative_binomial".')
+        return EventRate(Events(outcome), is_overdispersed, Positive("shape", self.shape))

@@ -114,10 +114,6 @@ class WithStandardErrors(Continuous):
     def context_columns(self) -> tuple[str, ...]:
         return (self.se,)
 
-    @property
-    def estimate_needs_context(self) -> bool:
-        return self.is_logged
-
     def context(self, table: pd.DataFrame) -> dict[str, Array]:
         if (errors := Scope(table).vector(column(self.se))).min() <= 0:
             raise DataError(

@@ -33,9 +33,9 @@ from hierlearn.family import (
     log_ndtr,
 )
 from hierlearn.family.averages import averages, normal_cdf
-from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread, median_draw
+from hierlearn.family.continuous import HIGHEST_LOG, centre_and_spread
 from hierlearn.family.mixture import Mixture
-from hierlearn.family.response import shortcut
+from hierlearn.family.response import median_draw, shortcut, steady_mean
 from hierlearn.priors import MILD_TAILS, DefaultPriors, Prior, half_t
 
 SHARES_OF_THE_FASTEST = 1 - np.geomspace(1, 0.01, 12)
@@ -115,19 +115,15 @@ class ShiftedTimes(Times):
 
     @shortcut
     def mean(self, distribution: Arrays) -> Array:
-        # Under heavy-tailed priors exp(variance / 2) has no posterior mean.
-        sd = median_draw(distribution["sd"])
-        return self.exact_mean({**distribution, "sd": sd})
-
-    @shortcut
-    def exact_mean(self, distribution: Arrays) -> Array:
         log = np.minimum(distribution["mu"] + distribution["sd"] ** 2 / 2, HIGHEST_LOG)
         return np.asarray(distribution["shift"] + np.exp(log))
 
     @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
         sd = median_draw(distribution["sd"])
-        return np.asarray((self.mean(distribution) - distribution["shift"]) ** 2 * np.expm1(sd**2))
+        return np.asarray(
+            (steady_mean(self, distribution) - distribution["shift"]) ** 2 * np.expm1(sd**2)
+        )
 
     @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:

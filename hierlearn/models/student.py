@@ -14,16 +14,16 @@ from hierlearn.design.expressions import Scope
 from hierlearn.design.formula import Formula
 from hierlearn.errors import DataError
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import Continuous, Family, Outcome, Parameter, Tensors
-from hierlearn.family.continuous import median_draw
+from hierlearn.family import Continuous, Family, Outcome, Parameter, Positive, Tensors
 from hierlearn.family.mixture import Mixture
-from hierlearn.family.response import shortcut
+from hierlearn.family.response import median_draw, shortcut
 from hierlearn.family.student_cdf import student_cdf
 from hierlearn.models.normal import Normal
 from hierlearn.priors import Prior
 
 DEGREES_PRIOR = Prior("Gamma", alpha=2, beta=0.1)  # Juarez and Steel (2010)
 MOST_TIED, FEW_TIES = 0.55, 30
+ONE_NU = Positive("nu", None)
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,18 @@ class HeavyTailed(Continuous):
     @shortcut
     def mean(self, distribution: Arrays) -> Array:
         """The centre, which exists where a mean does not."""
-        return np.asarray(self.to_column(distribution["mean"]))
+        return np.asarray(self.outcome.to_column(distribution["mean"]))
 
     @shortcut
     def variance(self, distribution: Arrays, context: Arrays) -> Array:
-        nu = np.median(median_draw(distribution["nu"]))  # some of its draws have no variance
-        return distribution["sd"] ** 2 * (
-            nu / (nu - 2) if nu > 2 and not self.is_logged else np.inf
-        )
+        nu = median_draw(distribution["nu"])  # some of its draws have no variance
+        exists = (nu > 2) & (not self.outcome.is_logged)
+        return distribution["sd"] ** 2 * np.where(exists, nu / np.where(exists, nu - 2, 1), np.inf)
 
     @shortcut
     def quantile(self, distribution: Arrays, context: Arrays, probability: float) -> Array:
         mixture = Mixture(self.dist, distribution, context, _cdf)
-        return np.asarray(self.to_column(mixture.quantile(probability)))
+        return np.asarray(self.outcome.to_column(mixture.quantile(probability)))
 
 
 def _cdf(distribution: Arrays, values: Array) -> Array:
@@ -56,13 +55,15 @@ def _cdf(distribution: Arrays, values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Student(Normal):
+    nu: Positive = ONE_NU
+
     remedy_for_means: ClassVar[str] = (
         "Student's t reports the centre, which for skewed data is not the mean. For means, use "
         "HierarchicalResponseTime or HierarchicalNormal."
     )
 
     def remark(self, parameter: str | None) -> str | None:
-        if parameter == self.sigma.name:
+        if parameter in (self.sigma.name, self.nu.name):
             return None
         return (
             "These figures are about the centre, which is the mean only if the noise is symmetric."
@@ -75,10 +76,11 @@ class Student(Normal):
         low, median, high = np.quantile(self.response.read(table)["y"] - offset, [0.25, 0.5, 0.75])
         step = float(high - low) or centre.priors.unit
         others = [replace(sigma, guess=math.log(step)) for sigma in others]
-        return [replace(centre, guess=float(median), step=min(step, centre.priors.unit)), *others]
+        centre = replace(centre, guess=float(median), step=min(step, centre.priors.unit))
+        return [centre, *others, *self.nu.parameters(10.0, DEGREES_PRIOR)]
 
     def scalars(self, table: pd.DataFrame, formula: Formula) -> dict[str, Prior]:
-        return super().scalars(table, formula) | {"nu": DEGREES_PRIOR}
+        return super().scalars(table, formula) | self.nu.scalars(DEGREES_PRIOR)
 
     def check(self, table: pd.DataFrame, formulas: Mapping[str, Formula], weights: Array) -> None:
         super().check(table, formulas, weights)
@@ -93,7 +95,7 @@ class Student(Normal):
             )
 
     def distribution(self, p: Tensors, data: Tensors) -> Tensors:
-        return {**super().distribution(p, data), "nu": p["nu"]}
+        return {**super().distribution(p, data), "nu": self.nu.value(p)}
 
 
 @dataclass(eq=False, repr=False)
@@ -110,6 +112,8 @@ class HierarchicalStudentT(HierarchicalEstimator):
         predictions and means are medians. A dot is all other columns.
     sigma : str, optional
         A right side for the log of the scale, such as ``"~ task"``; by default it is one number.
+    nu : str, optional
+        The same for the log of the degrees of freedom, where outliers are commoner in some rows.
     <shared parameters>
 
     Attributes
@@ -128,6 +132,8 @@ class HierarchicalStudentT(HierarchicalEstimator):
 
     _: KW_ONLY
     sigma: str | None = None
+    nu: str | None = None
 
     def _family(self, outcome: Outcome, formula: Formula, table: pd.DataFrame) -> Family:
-        return Student.learn(HeavyTailed(outcome), self.sigma, table)
+        family = Student.learn(HeavyTailed(outcome), self.sigma, table)
+        return replace(family, nu=Positive("nu", self.nu))

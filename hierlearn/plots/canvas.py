@@ -15,6 +15,7 @@ from hierlearn.arrays import PandasSeries
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError
 from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.family.classes import Classes
 from hierlearn.model.model import Model
 from hierlearn.model.predictor import Predictor
 from hierlearn.wrappers import unwrapped
@@ -88,7 +89,7 @@ def listed(ax: Axes | None, labels: Sequence[Any], row_height: float) -> tuple[F
 def scale_label(model: Model, predictor: Predictor) -> str:
     """What a linear predictor is measured in."""
     link = predictor.parameter.link.name
-    if model.family.response.classes is None and link == "identity":
+    if not isinstance(model.family.response, Classes) and link == "identity":
         return plain(model.family.response.outcome.node.label)
     return predictor.name if link == "identity" else f"{predictor.name} ({link} scale)"
 

@@ -12,6 +12,7 @@ from hierlearn.analysis.summaries import tails
 from hierlearn.arrays import Array
 from hierlearn.errors import HierlearnError
 from hierlearn.family import Response
+from hierlearn.family.classes import is_class
 from hierlearn.plots.canvas import DATA, MODEL, canvas, panels, plain
 from hierlearn.plots.subsets import subsets
 from hierlearn.prediction.answers import probabilities, random_responses
@@ -39,7 +40,7 @@ def _replicates(posterior: Posterior, count: int) -> Iterator[_Sample]:
     population = Population(
         posterior.model, draws, int(rng.integers(2**63)), independent=True, recalls_series=False
     )
-    if training.is_counted and response.is_class and not training.has_fractions:
+    if training.is_counted and is_class(response) and not training.has_fractions:
         codes = response.read(pd.DataFrame({response.outcome.name: response.classes}))["value"]
         for number in range(count):
             chances = probabilities(replace(population, draws=draws[[number]]), table)
@@ -112,7 +113,7 @@ def predictive_check(
         panel.fill_between(centres, *ends, color=MODEL, alpha=0.3, linewidth=0, label=band)
         panel.plot(centres, np.median(simulated, axis=0), color=MODEL, linewidth=1)
         panel.plot(centres, observed, "o-", color=DATA, markersize=4, label="Data", clip_on=False)
-        if response.is_class:
+        if is_class(response):
             panel.set_xticks(centres, map(plain, response.present(centres)))
         height = "Share of observations" if response.is_discrete else "Density"
         panel.set(title=label, xlabel=plain(response.outcome.name), ylabel=height)
@@ -125,7 +126,7 @@ def predictive_check(
 
 def _edges(samples: list[_Sample], response: Response) -> Array:
     """Of bins that hold the data, and all but the far tails of the replicates."""
-    if response.is_class and response.classes is not None:
+    if is_class(response):
         return np.arange(len(response.classes) + 1) - 0.5
     observed = samples[0].values
     ends = np.quantile(np.concatenate([x.values for x in samples[1:20]]), [0.002, 0.998])

@@ -13,6 +13,7 @@ from hierlearn.analysis.means import means as mean_table
 from hierlearn.arrays import PandasIndex, PandasSeries
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError, check_choice
+from hierlearn.family.classes import Classes, is_class, success_of
 from hierlearn.model.model import Model
 from hierlearn.plots.canvas import canvas, colours, natural_order, plain
 from hierlearn.wrappers import Estimator, posterior_of
@@ -119,9 +120,9 @@ def means(
     if others:
         ax.legend(title=plain(", ".join(others)), frameon=False)
     response = built.family.response
-    name = response.outcome.name if response.success is None else f"P({response.success})"
-    if response.success is not None and response.is_class:
-        name = f"P({response.outcome.name} = {response.success})"
+    name = response.outcome.name if success_of(response) is None else f"P({success_of(response)})"
+    if success_of(response) is not None and is_class(response):
+        name = f"P({response.outcome.name} = {success_of(response)})"
     ax.set(xlabel=plain(x), ylabel=f"{plain(parameter or name)}: mean and {level:.0%} interval")
     return figure
 
@@ -154,7 +155,8 @@ def _own_means(
     if group is False:
         return None
     check_choice("group", group, table.columns)
-    observed = response.on_mean_scale(response.read(table)["value"])
+    observed = response.read(table)["value"]
+    observed = response.on_mean_scale(observed) if isinstance(response, Classes) else observed
     sums = pd.DataFrame({"total": training.frequencies * observed, "trials": training.trials})
     for name, values in at.items():
         sums = sums.where(pd.Series(table[name].isin(np.ravel(values)).to_numpy()), 0.0, axis=0)

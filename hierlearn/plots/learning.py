@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from hierlearn.design.labels import tidy
 from hierlearn.errors import HierlearnError
 from hierlearn.family import Series
+from hierlearn.family.response import steady_mean
 from hierlearn.models.learning import EstesLearning, SuddenLearning
 from hierlearn.plots.canvas import DATA, MODEL, canvas, natural_order, panels, plain, require
 from hierlearn.prediction.population import Population
@@ -61,12 +62,12 @@ def learning_curves(
         found = model.transitions()
         learned = found[np.isfinite(found.iloc[:, -2])]
         transitions = learned.groupby(list(units.columns), observed=True)
-    population = Population.of(posterior_of(model), steady=response.is_logged)
+    population = Population.of(posterior_of(model), steady=response.outcome.is_logged)
     for key, panel in zip(keys, np.resize(axes, len(keys)), strict=True):
         rows = groups[key].sort_values(units.trial)
         name = plain(", ".join(map("{} {}".format, units.columns, map(tidy, key), strict=True)))
         curve = reduce_lanes(
-            population, rows, "distribution", lambda d, _: response.mean(d).mean(1)
+            population, rows, "distribution", lambda d, _: steady_mean(response, d).mean(1)
         )
         (line,) = panel.plot(rows[units.trial], curve, color=None if shared else MODEL, label=name)
         colour, observed = line.get_color(), response.read(rows)["value"]

@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pytensor.graph.traversal import graph_inputs
 
 from hierlearn import limits
 from hierlearn.arrays import Array, Arrays
 from hierlearn.errors import HierlearnError, check_choice
 from hierlearn.family import Response
+from hierlearn.family.classes import Classes, is_class, presented
+from hierlearn.family.response import of_all_trials, steady_mean
+from hierlearn.model.consistency import require_consistent_draws
+from hierlearn.model.model import Model
 from hierlearn.prediction.population import EffectsMode, Population
 from hierlearn.prediction.predictive import reduce_lanes
 from hierlearn.sampling.posterior import Posterior
@@ -52,12 +57,13 @@ def random_responses(
     population: Population, table: pd.DataFrame, rng: np.random.Generator
 ) -> Array:
     """Rows by draws, coded as the `value` of `Response.read`."""
+    require_consistent_draws(population.model)
     draw = partial(population.model.family.response.draw, rng=rng)
     return reduce_lanes(population, table, "distribution", draw)
 
 
 def _expected(response: Response, distribution: Arrays, context: Arrays) -> Array:
-    return response.expected(response.exact_mean(distribution), context)
+    return of_all_trials(response.mean(distribution), context)
 
 
 def estimates(posterior: Posterior, table: pd.DataFrame, effects: EffectsMode) -> Array:
@@ -66,12 +72,28 @@ def estimates(posterior: Posterior, table: pd.DataFrame, effects: EffectsMode) -
     population = Population.of(posterior, effects, steady=response.has_log_scale)
     if posterior.model.residual_sd and not response.has_log_scale:  # it is linear in the draws
         population = replace(population, draws=posterior.draws.mean())
-    return reduce_lanes(population, table, "distribution", response.estimate)
+    return reduce_lanes(population, table, "distribution", partial(_estimate, response))
+
+
+def _estimate(response: Response, distribution: Arrays, context: Arrays) -> Array:
+    if is_class(response):
+        return response.likeliest(distribution)
+    means = steady_mean(response, distribution).mean(axis=-1, keepdims=True)
+    return of_all_trials(means, context)[:, 0]
+
+
+def mean_needs_context(model: Model) -> bool:
+    """Whether a row's mean needs such columns as its trials. A normal one needs no known error."""
+    if not model.family.is_normal or model.family.response.outcome.is_logged:
+        return True
+    graph = model.graph("distribution")
+    return not {*graph.data.values()}.isdisjoint(graph_inputs([graph.outputs["mean"]]))
 
 
 def probabilities(population: Population, table: pd.DataFrame) -> Array:
     """Rows by classes."""
     response = population.model.family.response
+    assert isinstance(response, Classes)
     return reduce_lanes(population, table, "distribution", lambda x, _: response.probabilities(x))
 
 
@@ -101,7 +123,7 @@ def intervals(population: Population, table: pd.DataFrame, kind: str, ends: Any)
         population = replace(population, absorbs=False)
         return list(reduce_lanes(population, table, "distribution", of_mean, points).T)
     found = reduce_lanes(population, table, "distribution", of_response, points)
-    return list(map(response.present, found.T))
+    return [presented(response, each) for each in found.T]
 
 
 def standard_deviations(population: Population, table: pd.DataFrame) -> Array:
@@ -109,7 +131,7 @@ def standard_deviations(population: Population, table: pd.DataFrame) -> Array:
     response = population.model.family.response
 
     def reduce(distribution: Arrays, context: Arrays) -> Array:
-        between = response.expected(response.mean(distribution), context).var(axis=1)
+        between = of_all_trials(steady_mean(response, distribution), context).var(axis=1)
         return np.asarray(np.sqrt(between + response.variance(distribution, context).mean(axis=1)))
 
     steady = replace(population, steady=response.has_log_scale)

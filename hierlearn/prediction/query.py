@@ -45,7 +45,7 @@ class Query:
         outcome = family.response.outcome
         if y is not None:
             frame = with_response(X, outcome.name, y)[0]
-        essential = [*family.columns, *(outcome.node.columns if observed else ())]
+        essential = [*family.columns, *(family.response.columns if observed else ())]
         essential += family.response.context_columns if with_context else ()
         # Without its counts a table holds single trials, but not if they are only misspelt.
         spellings = [name.strip().casefold() for name in frame.columns]
