@@ -87,7 +87,7 @@ def _fitted(model, data, rng):
         return None
 
 
-def simulation(kind, seed, from_first=True, with_rival=False, planted=None):
+def simulation(kind, seed, from_first=True, with_rival=False, planted=None, biased=None):
     """The truth's ranks, if it is the first model's, and that model's posterior probability."""
     model, design, changes = study(kind)
     models, rng = [model, clone(model).set_params(**changes)], np.random.default_rng(seed)
@@ -101,13 +101,19 @@ def simulation(kind, seed, from_first=True, with_rival=False, planted=None):
     posterior, truth = fits[0].idata_.posterior, data.attrs["parameters"] if from_first else {}
     kept = np.linspace(0, fits[0].draws * fits[0].chains - 1, KEPT).astype(int)
     draws = {name: posterior[name].to_numpy().ravel()[kept] for name in truth}
+    if biased in draws:
+        draws[biased] = draws[biased] + draws[biased].std()
     found = {name: (own < truth[name]).sum() for name, own in draws.items() if np.ptp(own)}
     return found, special.softmax(logs)[0]
 
 
-def ranks(kind, count, seed, planted=None):
-    """Simulations by parameters. `planted` priors are used to fit, but not to simulate."""
-    jobs = (delayed(simulation)(kind, [seed, i], planted=planted) for i in range(count))
+def ranks(kind, count, seed, planted=None, biased=None):
+    """Simulations by parameters.
+
+    To plant a fault, give priors that are used only to fit, or a parameter to move by one SD.
+    """
+    faults = {"planted": planted, "biased": biased}
+    jobs = (delayed(simulation)(kind, [seed, i], **faults) for i in range(count))
     return pd.DataFrame([found for found, _ in Parallel()(jobs)]).dropna()
 
 
@@ -115,7 +121,9 @@ def uniformity(table):
     """The smallest p-value, times the number of tests: of each parameter's location and spread."""
     shares = (table + np.random.default_rng(0).random(table.shape)) / (KEPT + 1)
     tests = [stats.kstest(own, "uniform").pvalue.min() for own in (shares, abs(2 * shares - 1))]
-    return min(1.0, 2 * table.shape[1] * min(tests))
+    # The mean of the normal scores is the most powerful test of a bias.
+    z = np.abs(special.ndtri(shares).mean(axis=0)).max() * np.sqrt(len(table))
+    return min(1.0, 3 * table.shape[1] * min(*tests, 2 * stats.norm.sf(z)))
 
 
 def with_rivals(kind, count, seed):

@@ -15,8 +15,8 @@ from hierlearn.family import Continuous, Family, Parameter
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.priors import DefaultPriors, half_t
 from tests import shared
+from tests.forms.test_densities import check_latent_form
 from tests.helpers import SEED, binomial, draws, hasty, normal
-from tests.test_forms import check_latent_form
 
 CORRELATION = "cor(a.Intercept,b.Intercept|person)"
 PRIORS = {"sigma": 1, "Intercept": hl.Prior("Normal"), "sd": hl.Prior("HalfNormal")}

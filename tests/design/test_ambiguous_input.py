@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.interpolate import CubicSpline
 
 import hierlearn as hl
+from tests.design.test_formulas import TABLE, design, names
 from tests.helpers import SEED, binomial, experiment, hasty, normal
-from tests.test_formulas import TABLE, design, names
 
 SLEEP = hl.datasets.load_sleepstudy().astype({"Subject": int})
 

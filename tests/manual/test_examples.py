@@ -12,7 +12,7 @@ import hierlearn as hl
 from tests import shared
 from tests.helpers import SEED
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))

@@ -19,7 +19,7 @@ from tests.helpers import ESTIMATORS, experiment, hasty, small
 ODD = "Tëil/nehmer nr"
 REPORT = """
 import pickle, sys, warnings, hierlearn as hl
-from tests.test_storage import report
+from tests.io.test_storage import report
 warnings.simplefilter("ignore")
 jobs = pickle.load(sys.stdin.buffer)
 pickle.dump([report(hl.load(path), data) for path, data in jobs], sys.stdout.buffer)
@@ -60,7 +60,7 @@ def test_every_estimator_is_identical_in_a_new_process(tmp_path):
         assert (
             len(model.idata_.posterior.data_vars) > len(model.summary()) and model.model_.free_RVs
         )
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     done = subprocess.run(
         [sys.executable, "-c", REPORT], input=pickle.dumps(jobs), capture_output=True, cwd=root
     )
@@ -117,8 +117,8 @@ def test_a_saved_model_does_not_notice_a_change_of_defaults(tmp_path, monkeypatc
 
 
 def test_a_version_1_file_still_opens():
-    model = hl.load(Path(__file__).parent / "files" / "version-1" / "first.nc")
-    saved = xr.load_dataset(Path(__file__).parent / "files" / "version-1" / "first.nc")
+    model = hl.load(Path(__file__).parents[1] / "files" / "version-1" / "first.nc")
+    saved = xr.load_dataset(Path(__file__).parents[1] / "files" / "version-1" / "first.nc")
     intercept, slope = saved["coefficients_0"].to_numpy()
     assert model.formula == "Reaction ~ Days + (Days|Subject)"
     assert model.predict(pd.DataFrame({"Days": [3]}), "typical")[0] == pytest.approx(

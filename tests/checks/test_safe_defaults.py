@@ -7,8 +7,8 @@ from scipy import stats
 
 import hierlearn as hl
 from tests import shared
+from tests.checks.test_completion import ratings_of, scores, trials, two_groups
 from tests.helpers import SEED, draws, normal
-from tests.test_checks import ratings_of, scores, trials, two_groups
 
 
 @pytest.fixture

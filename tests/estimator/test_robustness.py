@@ -252,7 +252,7 @@ def test_dask_gives_the_serial_numbers_even_when_workers_are_killed(tmp_path, mo
                     pids.pop(cluster.scheduler.tasks[key].processing_on.address), signal.SIGKILL
                 )
 
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     serial = list(parallel_work(1))

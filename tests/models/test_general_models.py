@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
 from tests import shared
+from tests.forms.test_densities import check_latent_form
 from tests.helpers import SEED, binomial, draws, experiment, normal, small
-from tests.test_forms import check_latent_form
 
 CASES = shared.reference("families") if shared.FOLDER.is_dir() else []
 
