@@ -12,7 +12,6 @@ from hierlearn.analysis.reliability import reliability
 from hierlearn.analysis.scoring import log_score
 from hierlearn.analysis.simulation import simulate
 from hierlearn.checks.findings import ModelWarning
-from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.comparison.single import dic, log_marginal_likelihood, loo, waic
 from hierlearn.comparison.table import compare
 from hierlearn.errors import (
@@ -25,6 +24,7 @@ from hierlearn.errors import (
     StorageError,
 )
 from hierlearn.estimator import HierarchicalEstimator
+from hierlearn.evidence.results import ReliabilityWarning
 from hierlearn.hypotheses.individuals import individual_differences
 from hierlearn.hypotheses.planning import design_analysis
 from hierlearn.hypotheses.terms import term_tests

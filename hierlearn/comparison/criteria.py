@@ -15,9 +15,9 @@ from hierlearn.comparison.held_out import HeldOut
 from hierlearn.comparison.integrated import integrated_densities
 from hierlearn.comparison.leverage import must_be_refitted
 from hierlearn.comparison.local_parameters import find_local
-from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.pointwise import Weights
 from hierlearn.comparison.results import Dic, Elpd
+from hierlearn.evidence.marginal import marginal_likelihood
 from hierlearn.forms.choice import collapsed_form
 from hierlearn.forms.collapsed import Collapsed
 from hierlearn.model.draws import Draws

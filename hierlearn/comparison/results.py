@@ -1,47 +1,18 @@
 """What the criteria return. A result that is not reliable says why in `problem`."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from hierlearn import limits
-from hierlearn.alerts import warn
 from hierlearn.arrays import Array
 from hierlearn.comparison.pointwise import MonteCarloError, standard_error
+from hierlearn.evidence.results import MarginalLikelihood, Result
 
 ERROR_MULTIPLE = 4  # the units share their draws, so their errors may act as one normal variate
-
-
-class ReliabilityWarning(UserWarning):
-    """A criterion failed its own check; the message says what to do instead.
-
-    Examples
-    --------
-    >>> import warnings
-    >>> import hierlearn as hl
-    >>> puzzles = hl.datasets.load_puzzles()
-    >>> model = hl.HierarchicalNormal("RT ~ shape + (1|ID)", random_state=0).fit(puzzles)
-    >>> with warnings.catch_warnings(action="ignore", category=hl.ReliabilityWarning):
-    ...     hl.waic(model).reliable
-    False
-    """
-
-
-@dataclass(frozen=True)
-class Result:
-    _: KW_ONLY
-    problem: str | None = None
-
-    @property
-    def reliable(self) -> bool:
-        return self.problem is None
-
-    def warn(self, subject: str) -> None:
-        if self.problem:
-            warn(f"{subject} is unreliable. {self.problem}", ReliabilityWarning)
 
 
 @dataclass(frozen=True)
@@ -137,33 +108,6 @@ class Dic(Result):
 
     value: float
     p: float
-
-
-@dataclass(frozen=True)
-class MarginalLikelihood(Result):
-    """A marginal likelihood, as `log_marginal_likelihood` returns it.
-
-    Attributes
-    ----------
-    value : float
-        Its natural log.
-    se : float
-        The Monte Carlo standard error of `value`.
-    reliable : bool
-        Whether the fit converged and the method passed its check.
-    problem : str or None
-        If not, the cause and the remedy.
-
-    Examples
-    --------
-    >>> import hierlearn as hl
-    >>> model = hl.HierarchicalNormal("RT ~ shape", random_state=0).fit(hl.datasets.load_puzzles())
-    >>> hl.log_marginal_likelihood(model).se < 0.1
-    True
-    """
-
-    value: float
-    se: float
 
 
 def bayes_factor_columns(results: list[MarginalLikelihood]) -> dict[str, Any]:

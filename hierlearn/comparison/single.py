@@ -4,8 +4,9 @@ from typing import Any
 
 from hierlearn.comparison import criteria
 from hierlearn.comparison.held_out import HeldOut, group_codes
-from hierlearn.comparison.marginal import marginal_likelihood
-from hierlearn.comparison.results import Dic, Elpd, MarginalLikelihood
+from hierlearn.comparison.results import Dic, Elpd
+from hierlearn.evidence.marginal import marginal_likelihood
+from hierlearn.evidence.results import MarginalLikelihood
 from hierlearn.wrappers import Estimator, posterior_of
 
 

@@ -12,7 +12,6 @@ from hierlearn.analysis.printing import NotedTable, with_remarks
 from hierlearn.checks.findings import ModelWarning
 from hierlearn.comparison import criteria
 from hierlearn.comparison.alignment import align
-from hierlearn.comparison.marginal import marginal_likelihood
 from hierlearn.comparison.matching import Matched
 from hierlearn.comparison.prior_checks import check_centred, check_proper
 from hierlearn.comparison.results import Elpd, bayes_factor_columns
@@ -20,6 +19,7 @@ from hierlearn.comparison.shared_omissions import between_groups, shared_omissio
 from hierlearn.comparison.stacking import stacking_weights
 from hierlearn.design.frames import as_frame
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.evidence.marginal import marginal_likelihood
 from hierlearn.parallel import run_jobs
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.wrappers import Estimator, posterior_of, unwrapped

@@ -14,11 +14,12 @@ from hierlearn.analysis.probability import RULE_OF_THREE
 from hierlearn.analysis.summaries import naming_success
 from hierlearn.arrays import Array
 from hierlearn.checks.completion import Completion
-from hierlearn.comparison.results import MarginalLikelihood, bayes_factor_columns
+from hierlearn.comparison.results import bayes_factor_columns
 from hierlearn.design.formula import columns_of
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.evidence.results import MarginalLikelihood
+from hierlearn.evidence.variants import Evidence, evidence_beside
 from hierlearn.hypotheses.completed_tests import added_by, beyond
-from hierlearn.hypotheses.evidence import Evidence, evidence_beside
 from hierlearn.hypotheses.level_effect import LevelEffect, moderators, varying_and_common
 from hierlearn.hypotheses.term_models import Side, TermTest, named_test
 from hierlearn.model.prior_draws import prior_draws

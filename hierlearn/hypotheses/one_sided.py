@@ -8,8 +8,8 @@ import numpy as np
 
 from hierlearn.arrays import Array
 from hierlearn.comparison.pointwise import log_mean_and_influence
-from hierlearn.comparison.results import MarginalLikelihood
-from hierlearn.hypotheses.evidence import Evidence
+from hierlearn.evidence.results import MarginalLikelihood
+from hierlearn.evidence.variants import Evidence
 from hierlearn.model.densities import draw, log_density
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model

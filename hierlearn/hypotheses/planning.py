@@ -14,9 +14,9 @@ from sklearn.base import clone
 from hierlearn.alerts import silenced, warn
 from hierlearn.analysis.printing import NotedTable
 from hierlearn.analysis.simulation import model_for, simulated
-from hierlearn.comparison.results import ReliabilityWarning
 from hierlearn.errors import ComparisonError, DataError, HierlearnError
-from hierlearn.hypotheses.evidence import evidence
+from hierlearn.evidence.results import ReliabilityWarning
+from hierlearn.evidence.variants import evidence
 from hierlearn.hypotheses.term_models import named_test
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.errors import ComparisonError
-from hierlearn.hypotheses.evidence import Evidence, evidence_beside
+from hierlearn.evidence.chains import Chains
+from hierlearn.evidence.paired import log_bayes_factor, may_be_paired
+from hierlearn.evidence.results import MarginalLikelihood
+from hierlearn.evidence.variants import Evidence, evidence_beside
 from hierlearn.hypotheses.one_sided import one_sided
-from hierlearn.hypotheses.paired import log_bayes_factor, may_be_paired
-from hierlearn.hypotheses.short_chains import Chains
 from hierlearn.hypotheses.term_models import Side, TermTest
 from hierlearn.parallel import run_jobs
+from hierlearn.sampling.bridge import Estimate
 from hierlearn.sampling.posterior import Posterior
-from hierlearn.sampling.ratios import Estimate
 
 type Question = tuple[TermTest, Side, Side]  # with its full model and its null
 

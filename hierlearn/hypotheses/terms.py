@@ -14,10 +14,10 @@ from hierlearn.analysis.answers import remarks_on
 from hierlearn.analysis.printing import NotedTable, with_remarks
 from hierlearn.checks.completion import Completion, warn_of
 from hierlearn.checks.findings import Finding
-from hierlearn.comparison.results import MarginalLikelihood
 from hierlearn.errors import ComparisonError, check_choice
+from hierlearn.evidence.results import MarginalLikelihood
+from hierlearn.evidence.variants import has_these_priors
 from hierlearn.hypotheses.completed_tests import added_by, completed_tests
-from hierlearn.hypotheses.evidence import has_these_priors
 from hierlearn.hypotheses.term_marginals import marginals_of
 from hierlearn.hypotheses.term_models import TermTest, tests_of
 from hierlearn.resolution.resolve import default_model

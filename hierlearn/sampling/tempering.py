@@ -21,7 +21,7 @@ from hierlearn.engine.values import Summand, Value, inputs, take, total
 from hierlearn.forms.target import Target
 from hierlearn.model.draws import Draws
 from hierlearn.sampling import nuts
-from hierlearn.sampling.ratios import log_ratio, variance_of_mean
+from hierlearn.sampling.bridge import log_ratio, variance_of_mean
 
 RUNG = nuts.Run(draws=250, tune=50, chains=4, target_accept=0.8, depth=4)
 WANTED_ERROR = 0.015  # of a mode's probability and, while that is quick, of the log of the total

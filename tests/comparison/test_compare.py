@@ -15,12 +15,12 @@ from sklearn.model_selection import (
 )
 
 import hierlearn as hl
-from hierlearn.comparison.bridge import solve
 from hierlearn.comparison.held_out import HeldOut, group_codes
 from hierlearn.comparison.leverage import must_be_refitted
-from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.evidence.marginal import marginal_likelihood
 from hierlearn.forms.joint import Joint
 from hierlearn.forms.latent import Latent
+from hierlearn.sampling.bridge import solve
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings
 from tests.helpers import ESTIMATORS, SEED, binomial, draws, experiment, hasty, normal, small
@@ -323,16 +323,16 @@ def test_a_poor_fit_keeps_its_draws_and_carries_its_status_into_the_table():
 def test_an_error_that_stays_too_large_makes_a_converged_fits_evidence_unreliable(
     fits, monkeypatch
 ):
-    monkeypatch.setattr("hierlearn.comparison.marginal.HIGHEST_SE", 1e-6)
+    monkeypatch.setattr("hierlearn.evidence.marginal.HIGHEST_SE", 1e-6)
     with pytest.warns(hl.ReliabilityWarning, match="standard error is.*use loo"):
         assert not hl.compare([fits["binomial"][0]], "bayes_factor").reliable.any()
 
 
 def test_further_draws_add_to_the_fits_own_in_its_evidence(fits, monkeypatch):
     posterior = fits["binomial"][0].posterior_
-    monkeypatch.setattr("hierlearn.comparison.marginal.GOOD_SE", 1.0)
+    monkeypatch.setattr("hierlearn.evidence.integral.GOOD_SE", 1.0)
     first = marginal_likelihood(posterior)
-    monkeypatch.setattr("hierlearn.comparison.marginal.GOOD_SE", 0.0)
+    monkeypatch.setattr("hierlearn.evidence.integral.GOOD_SE", 1e-6)
     longer = marginal_likelihood(posterior)
     assert longer.se < first.se / 2 and abs(longer.value - first.value) < 4 * first.se
 

@@ -12,18 +12,18 @@ from scipy.special import expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 import hierlearn as hl
+from hierlearn.evidence import variants as module
+from hierlearn.evidence.coupling import Coupling
+from hierlearn.evidence.importance import ImportanceSampler
+from hierlearn.evidence.proposal import Proposal
+from hierlearn.evidence.variants import evidence
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.forms.rivals import rival_modes
 from hierlearn.forms.target import Target
-from hierlearn.hypotheses import evidence as module
 from hierlearn.hypotheses import term_marginals
-from hierlearn.hypotheses.evidence import evidence
 from hierlearn.hypotheses.term_models import named_test
 from hierlearn.model.densities import log_density
-from hierlearn.sampling.coupling import Coupling
-from hierlearn.sampling.importance import ImportanceSampler
-from hierlearn.sampling.proposal import Proposal
 from hierlearn.sampling.settings import Settings
 from tests.benchmarks.calls import study
 from tests.helpers import SEED, hasty

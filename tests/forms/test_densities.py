@@ -10,7 +10,7 @@ from scipy.special import gammaln
 from scipy.stats import norm
 
 import hierlearn as hl
-from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.evidence.marginal import marginal_likelihood
 from hierlearn.forms import clusters, partly_collapsed
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.clusters import find_clusters, single

@@ -12,7 +12,7 @@ from hierlearn.engine.program import Program
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.preconditioner import Preconditioner
 from hierlearn.sampling import nuts
-from hierlearn.sampling.ratios import log_ratio
+from hierlearn.sampling.bridge import log_ratio
 from tests import shared, sweep
 from tests.helpers import SEED, draws, named
 

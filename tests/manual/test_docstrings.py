@@ -8,7 +8,8 @@ import pytest
 
 import hierlearn as hl
 from hierlearn import family
-from hierlearn.comparison.results import Dic, Elpd, MarginalLikelihood
+from hierlearn.comparison.results import Dic, Elpd
+from hierlearn.evidence.results import MarginalLikelihood
 from hierlearn.priors import DefaultPriors
 
 EXPORTED = [

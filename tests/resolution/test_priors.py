@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import hierlearn as hl
-from hierlearn.comparison.marginal import marginal_likelihood
+from hierlearn.evidence.marginal import marginal_likelihood
 from hierlearn.model.prior_draws import prior_draws
 from hierlearn.sampling.schedule import sample_posterior
 from hierlearn.sampling.settings import Settings

@@ -10,14 +10,14 @@ from arviz_stats.base import array_stats
 from scipy.special import logsumexp, softmax
 
 from hierlearn.alerts import silenced
-from hierlearn.arrays import Array
+from hierlearn.arrays import Array, spaced
+from hierlearn.evidence.coupling import Coupling
+from hierlearn.evidence.proposal import Proposal
 from hierlearn.forms.form import Form
 from hierlearn.forms.target import Target
 from hierlearn.model.draws import Draws
 from hierlearn.parallel import in_threads
-from hierlearn.sampling.coupling import Coupling
-from hierlearn.sampling.proposal import Proposal
-from hierlearn.sampling.ratios import Estimate
+from hierlearn.sampling.bridge import Estimate
 
 MOST_LEADING, MOST_PARAMETERS = 40, 3000
 PILOT_POINTS, PILOT_POINTS_PER_LEADING = 400, 20
@@ -25,9 +25,8 @@ PILOT_POINTS, PILOT_POINTS_PER_LEADING = 400, 20
 ENOUGH_SHARES = (0.8, 0.25, 0.0)
 TEMPERED_SHARE = 0.25
 FEWEST_POINTS, MOST_POINTS = 4000, 16000
-GOOD_SE, FAIR_SE, HIGHEST_SE = 0.015, 0.02, 0.03
+GOOD_SE, FAIR_SE = 0.02, 0.03  # the error that is aimed for, and one that will do
 HIGHEST_PARETO_K, HOPELESS_PARETO_K = 0.6, 0.75  # between them, more points may tell
-WORTH_GOOD_SE = 10_000  # the cost of a point, up to which more of them take some milliseconds
 WORK_PER_CHUNK, NUMBERS_PER_CHUNK = 10_000_000, 100_000
 IMPOSSIBLE = -1e300  # a log weight
 
@@ -87,15 +86,24 @@ class ImportanceSampler:
     Each chunk of points has a seed. So threads change nothing, and no point needs to be kept.
     """
 
-    def __init__(self, target: Target, rng: np.random.Generator, n_jobs: int | None = 1) -> None:
+    def __init__(
+        self,
+        target: Target,
+        rng: np.random.Generator,
+        n_jobs: int | None = 1,
+        draws: Array | None = None,
+    ) -> None:
+        """It is shaped at the target's `draws`, or else at pilots of its own points."""
         self.rng, self.n_jobs = rng, n_jobs
         self.target, self.density, form = target, target.density, target.form
         self.leading = min(leading_count(form), max(MOST_LEADING, len(form.hyperparameters)))
         self.coupling = Coupling.fit(self.density, len(form.hyperparameters), rng, n_jobs)
         self.proposal = Proposal.standard(self.leading, form.size)
         self._chunks: list[tuple[int, int]] = []
-        self.logs = np.empty(0)
-        for enough in ENOUGH_SHARES:
+        self.logs, self._mirrored_logs = np.empty(0), np.empty(0)
+        if draws is not None:
+            self._shape_at(self.coupling.invert(spaced(draws)))
+        for enough in ENOUGH_SHARES if draws is None else ():
             if self._pilot() >= enough:
                 break
 
@@ -116,20 +124,29 @@ class ImportanceSampler:
         with np.errstate(all="ignore"):
             return list(in_threads(function, chunks, self.n_jobs))
 
+    def _explored(self, variates: Array) -> tuple[Array, Array, Array]:
+        """With the gradients and log weights there."""
+        values, gradients = self.density.gradient(self.coupling.apply(variates))
+        gradients = self.coupling.pull_back(gradients)
+        values[~(is_finite := np.isfinite(gradients).all(axis=1))] = np.nan
+        gradients[~is_finite] = 0
+        return variates, gradients, self._log_weights(variates, values)
+
+    def _shape_at(self, variates: Array) -> None:
+        found = self._each(self._explored, self._split(variates))
+        gradients = np.concatenate([gradients for _, gradients, _ in found])
+        weights = np.full(len(variates), 1 / len(variates))
+        for _ in range(2):  # one refit goes only so far
+            self.proposal = self.proposal.refitted(variates, gradients, weights)
+
+    def _split(self, points: Array) -> list[Array]:
+        return np.array_split(points, len(self._new_chunks(len(points))))
+
     def _pilot(self) -> float:
         """Refit the proposal to some of its own points, and return their effective share."""
-
-        def explore(chunk: tuple[int, int]) -> tuple[Array, Array, Array]:
-            values, gradients = self.density.gradient(self.coupling.apply(x := self._draw(chunk)))
-            gradients = self.coupling.pull_back(gradients)
-            values[~(is_finite := np.isfinite(gradients).all(axis=1))] = np.nan
-            gradients[~is_finite] = 0
-            return x, gradients, self._log_weights(x, values)
-
         chunks = self._new_chunks(max(PILOT_POINTS, PILOT_POINTS_PER_LEADING * self.leading))
-        variates, gradients, logs = map(
-            np.concatenate, zip(*self._each(explore, chunks), strict=True)
-        )
+        found = self._each(lambda chunk: self._explored(self._draw(chunk)), chunks)
+        variates, gradients, logs = map(np.concatenate, zip(*found, strict=True))
         # Flatter weights serve too: gradients tell of the density wherever they are taken.
         for power in 0.8 ** np.arange(40):
             if _effective_share(power * logs) >= TEMPERED_SHARE and logs.max() > IMPOSSIBLE:
@@ -148,13 +165,26 @@ class ImportanceSampler:
             self._chunks += (chunks := self._new_chunks(count - len(self.logs)))
             self.logs = np.concatenate([self.logs, *self._each(weigh, chunks)])
 
-    def logs_at(self, points: Array) -> Array:
-        """The log weights that other points of the density would have."""
+    def log_ratios(self, chains: Array, count: int) -> tuple[Array, Array]:
+        """For a bridge: of the two densities at some chains' points, and at so many of its own.
 
-        def weigh(some: Array) -> Array:
-            return self._log_weights(self.coupling.invert(some), self.density(some)[:, 0])
+        Each density is averaged with its mirror image about the proposal's mean. That keeps its
+        integral and cancels its skew, which adds up over many effects (Meng and Schilling 2002).
+        """
 
-        return np.concatenate(self._each(weigh, np.array_split(points, -(-len(points) // 200))))
+        def mirrored(variates: Array) -> Array:
+            sides = variates, 2 * self.proposal.mean - variates
+            values = (self.density(self.coupling.apply(side))[:, 0] for side in sides)
+            above = np.logaddexp(*(np.where(np.isfinite(x), x, IMPOSSIBLE) for x in values))
+            below = np.logaddexp(*map(self.proposal.log_density, sides))
+            return np.asarray(above + self.coupling.log_volume - below)
+
+        if (lacking := count - len(self._mirrored_logs)) > 0:
+            found = self._each(lambda x: mirrored(self._draw(x)), self._new_chunks(lacking))
+            self._mirrored_logs = np.concatenate([self._mirrored_logs, *found])
+        points = self._split(chains.reshape(-1, chains.shape[2]))
+        found = self._each(lambda some: mirrored(self.coupling.invert(some)), points)
+        return np.concatenate(found).reshape(len(chains), -1), self._mirrored_logs
 
     def random_point(self, rng: np.random.Generator) -> Array:
         return np.asarray(self.coupling.apply(self.proposal.draw(1, rng))[0])
@@ -166,14 +196,14 @@ class ImportanceSampler:
         """
         if not _is_small(self.target.form):
             return None
-        wanted, count = GOOD_SE if self.density.cost < WORTH_GOOD_SE else FAIR_SE, FEWEST_POINTS
+        count = FEWEST_POINTS
         while True:
             self.extend(count)
             count, logs = len(self.logs), np.logaddexp(self.logs, beside)
             variance, k = _variance(logs), _pareto_k(logs)
-            if variance > MOST_POINTS * HIGHEST_SE**2 or logs.max() == IMPOSSIBLE:
+            if variance > MOST_POINTS * FAIR_SE**2 or logs.max() == IMPOSSIBLE:
                 return None
-            needed = min(variance / wanted**2, MOST_POINTS)
+            needed = min(variance / GOOD_SE**2, MOST_POINTS)
             if k <= HIGHEST_PARETO_K and count >= needed:
                 break
             if count >= MOST_POINTS or not k < HOPELESS_PARETO_K:

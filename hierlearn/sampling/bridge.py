@@ -64,3 +64,13 @@ def variance_of_mean(by_chain: Array) -> float:
     if not (spread := by_chain.std()) > 0:
         return 0.0
     return float(spread**2 / np.asarray(array_stats.ess(by_chain / spread, method="mean")))
+
+
+def solve(from_target: Array, from_proposal: Array) -> Estimate:
+    """From log ratios at both densities' draws, by chain. The proposal's may be independent."""
+    found = log_ratio(from_target, from_proposal)
+    variance = sum(
+        variance_of_mean(each) if each.ndim > 1 else each.var() / each.size
+        for each in (found.on_target, found.on_proposal)
+    )
+    return Estimate(found.value, math.sqrt(variance) if found.overlaps else math.inf)

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierlearn.comparison.marginal import marginal_likelihood
-from hierlearn.comparison.results import MarginalLikelihood
+from hierlearn.evidence.integral import Shortcut, integrate, own_integral
+from hierlearn.evidence.marginal import marginal_likelihood
+from hierlearn.evidence.results import MarginalLikelihood
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import may_have_modes
 from hierlearn.forms.rivals import rival_modes
-from hierlearn.hypotheses.integral import integrate
-from hierlearn.hypotheses.short_chains import Shortcut, own_integral
 from hierlearn.model.draws import Draws
 from hierlearn.model.model import Model
 from hierlearn.parallel import on_one_blas_thread
