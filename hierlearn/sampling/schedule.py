@@ -1,5 +1,9 @@
 """The runs that a fit makes: one that suits its kind of posterior, and more if that falls short.
 
+1. Look for separate modes, unless the posterior can have only one.
+2. Learn coordinates from short pilot chains, unless the posterior is log-concave.
+3. Run NUTS. While the `Verdict` on a run asks for it, restart or lengthen the chains.
+
 Work is counted in operations of the machine, so that a seed gives the same draws on any computer.
 """
 
@@ -7,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from hierlearn import limits
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.concavity import is_log_concave, may_have_modes
 from hierlearn.forms.form import Form
@@ -18,19 +21,14 @@ from hierlearn.parallel import on_one_blas_thread
 from hierlearn.sampling import nuts
 from hierlearn.sampling.diagnostics import Attempt
 from hierlearn.sampling.nuts import CAREFUL_TARGET, PLAIN_TARGET, SHALLOW_TREE
-from hierlearn.sampling.pilots import SHORTEST_PILOT, piloted
+from hierlearn.sampling.pilots import piloted
 from hierlearn.sampling.posterior import Posterior
 from hierlearn.sampling.sampler import Sampler, Start
 from hierlearn.sampling.settings import Settings
+from hierlearn.sampling.verdict import Verdict, is_long
 
 COLLAPSED_TUNE = 100  # a few coordinates soon show their scales
-ENOUGH_DRAWS_TO_MIX = 2000  # with fewer, the user has asked for speed
-NEAR_R_HAT, GROSS_R_HAT = 1.03, 1.1
-MOST_CONTINUED = 4  # times the first run's length
 MANY_MODES = 5  # if so many peaks prove separate, so will those that were not followed up
-MARGINAL_ESS, WANTED_ESS, AMPLE_ESS, MOST_THINNING = 500, 600, 2000, 32
-MOST_RUNS, MANY_TIMES = 4, 8
-SHORTER_STEPS = 3  # times, in each run that follows a divergence
 MOST_WORK, MOST_TIMES_THE_FIRST = 3e11, 16  # all later runs together may take the greater
 
 
@@ -41,14 +39,10 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     form = form or choose_form(model)
     if not form.size:
         return sampler.exact(form, run)
-    forms = rival_modes(form)
-    has_more = len(forms) > MOST_MODES
-    if may_have_modes(form):
-        forms[:1], has_more_peaks = find_modes(forms[0], sampler.rng, settings.n_jobs)
-        has_more |= has_more_peaks
+    forms, has_more = _modes(form, sampler)
     if is_log_concave(form) and len(forms) == 1:
         start = Start.around(forms[0])
-        if settings.target_accept is None and _is_long(run):
+        if settings.target_accept is None and is_long(run):
             run = replace(run, depth=SHALLOW_TREE)
         if settings.tune is None and form.is_collapsed:
             run = replace(run, tune=COLLAPSED_TUNE)
@@ -60,17 +54,27 @@ def sample_posterior(model: Model, settings: Settings, form: Form | None = None)
     return _until_converged(sampler, start, run)
 
 
+def _modes(form: Form, sampler: Sampler) -> tuple[list[Form], bool]:
+    """The form around each mode, and whether there were more modes than can be followed up."""
+    forms = rival_modes(form)
+    has_more = len(forms) > MOST_MODES
+    if may_have_modes(form):
+        forms[:1], has_more_peaks = find_modes(forms[0], sampler.rng, sampler.settings.n_jobs)
+        has_more |= has_more_peaks
+    return forms, has_more
+
+
 def _until_converged(sampler: Sampler, start: Start, run: nuts.Run) -> Posterior:
     """Lengthen or restart the chains until they converge or the budget is spent."""
     best = last = sampler.attempt(start, run)
     budget = max(MOST_WORK, MOST_TIMES_THE_FIRST * _work(start, last))
     while True:
-        work = _work(start, last)
-        if again := _restart(run, last, work, budget):
+        verdict = Verdict(run, last, work := _work(start, last))
+        if again := verdict.restart(budget):
             start, run = sampler.restart(start, last), again
             best, last = _better(best, last), sampler.attempt(start, run, last.diagnostics.attempts)
             budget -= _work(start, last)
-        elif work <= budget and _should_lengthen(run, last, work):
+        elif work <= budget and verdict.should_lengthen:
             is_best, budget = best is last, budget - work
             last, run = sampler.doubled(start, run, last), replace(run, thin=2 * run.thin)
             best = last if is_best else best
@@ -99,62 +103,3 @@ def _with_all_attempts(kept: Posterior, attempts: tuple[Attempt, ...]) -> Poster
     own = kept.diagnostics.attempts
     attempts = (*own[:-1], *attempts[len(own) :], own[-1])
     return replace(kept, diagnostics=replace(kept.diagnostics, attempts=attempts))
-
-
-def _is_long(run: nuts.Run) -> bool:
-    return run.chains * run.draws >= ENOUGH_DRAWS_TO_MIX
-
-
-def _has_room_to_double(run: nuts.Run, posterior: Posterior) -> bool:
-    stored = 2 * posterior.model.parameter_count * replace(run, thin=1).iterations * run.thin
-    return 2 * run.thin <= MOST_THINNING and stored <= limits.STORED_NUMBERS
-
-
-def _is_quick(work: float) -> bool:
-    """Whether a run of this much work could be made many times as long within seconds."""
-    return MANY_TIMES * work < nuts.QUICK_WORK
-
-
-def _should_lengthen(run: nuts.Run, last: Posterior, work: float) -> bool:
-    """Chains that were slow to mix go on until they have mixed with a margin."""
-    found = last.diagnostics
-    if last.settings.target_accept is not None or not _is_long(run) or found.divergences:
-        return False
-    margin = AMPLE_ESS if _is_quick(work) else WANTED_ESS
-    is_enough = found.has_mixed and (run.thin == 1 or found.least_ess >= margin)
-    return not is_enough and _has_room_to_double(run, last)
-
-
-def _restart(run: nuts.Run, last: Posterior, work: float, budget: float) -> nuts.Run | None:
-    """A run in new coordinates, if the last one diverged or the first one mixed poorly."""
-    found, is_free = last.diagnostics, last.settings.target_accept is None
-    is_first, ess = len(found.attempts) == 1, float(np.nan_to_num(found.least_ess, nan=1.0))
-    is_cheap = SHORTER_STEPS * work * AMPLE_ESS / ess < nuts.QUICK_WORK
-    # A costly run that nearly mixed is worth more than better coordinates would be.
-    is_near_miss = found.max_r_hat <= NEAR_R_HAT and ess / run.thin * MOST_CONTINUED >= WANTED_ESS
-    is_near_miss &= not is_cheap and run.thin < MOST_CONTINUED
-    # A run that only just passes has often missed a long tail, so a quick one is made again.
-    is_marginal = found.min_ess < MARGINAL_ESS and _is_quick(work)
-    is_slow = is_free and _is_long(run) and (is_marginal or not found.has_mixed)
-    is_split = run.draws >= SHORTEST_PILOT and not found.max_r_hat <= GROSS_R_HAT
-    diverged = is_free and found.divergences > 0
-    if not (diverged or (is_first and (is_split or (is_slow and not is_near_miss)))):
-        return None
-
-    step_cost = work / last.statistics["n_steps"].sum()
-    run, work = replace(run, thin=1), work / run.thin
-    # Warm-up seldom meets what makes a run diverge, so a higher target alone may not do. A longer
-    # run of a hard posterior goes further into its tails, so it too takes shorter steps.
-    if diverged or (is_free and (is_cheap or run.target_accept >= CAREFUL_TARGET)):
-        times = SHORTER_STEPS if diverged or is_cheap else 2
-        step = float(np.median(last.statistics["step_size"]))
-        run, work = replace(run, largest_step=step / times), work * times
-    if len(found.attempts) >= MOST_RUNS or (work > budget and not is_first):
-        return None
-    if is_free:
-        run = replace(run, target_accept=1 - (1 - run.target_accept) / (4 if diverged else 2))
-    if is_slow and 2 * work <= budget and _has_room_to_double(run, last):
-        run = replace(run, thin=2)
-    # However the new coordinates turn out, trajectories this long keep to the budget.
-    steps = max(budget, work) / (step_cost * run.chains * run.draws * run.thin)
-    return replace(run, depth=int(np.clip(np.log2(steps), SHALLOW_TREE, nuts.DEEPEST_TREE)))
