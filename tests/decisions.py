@@ -143,6 +143,7 @@ FORGETFUL = {
     "tail": (studies.slow_tail, _times, "cond", {}),
 }
 QUESTIONS |= {name: (partial(_forgetful, *own), 200) for name, own in FORGETFUL.items()}
+QUESTIONS["tail"] = (QUESTIONS["tail"][0], 100)  # its fits take far longer
 
 
 def _study(question, seed, number):

@@ -91,7 +91,9 @@ class CovarianceBuilder:
         for effect, size, choice in zip(names, sizes, self.given_sds, strict=True):
             unit = self.parameter.priors.unit / (size or 1.0)
             prior = half_t(unit) if choice is None else choice
-            self.scales.append(self._add(self._sd(effect), prior, unit / 2))
+            # What is sampled may share its name with a row of the summary only if they are equal.
+            name = f"unscaled({self._sd(effect)})" if self.rows.is_rescaled else self._sd(effect)
+            self.scales.append(self._add(name, prior, unit / 2))
             self.user_priors.record(self._sd(effect), prior, user=choice is not None)
         return self._correlated(np.eye(len(names)))
 

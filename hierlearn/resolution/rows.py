@@ -21,7 +21,8 @@ from hierlearn.model.training import Training
 class ParameterRows:
     """`trials` counts the observations in each row, and `positions` finds it in the table.
 
-    `information` says how much one of them tells, as against those of other rows.
+    `information` says how much one of them tells, as against those of other rows. A parameter
+    `is_rescaled` if it is reported in another unit than that of its priors.
     """
 
     parameter: Parameter
@@ -31,6 +32,7 @@ class ParameterRows:
     trials: Array
     positions: Array
     information: Array
+    is_rescaled: bool
 
     @classmethod
     def learn(
@@ -50,7 +52,9 @@ class ParameterRows:
         if not trials.any():
             raise DataError(f"{family.response.outcome.node.text} has no trials in any row.")
         information = family.information(training.table)[rows]
-        return cls(parameter, design, scope, design.encode(table), trials, rows, information)
+        is_rescaled = any(parameter.name in other.divides for other in training.parameters)
+        matrices = design.encode(table)
+        return cls(parameter, design, scope, matrices, trials, rows, information, is_rescaled)
 
     @classmethod
     def of(cls, model: Model, predictor: Predictor) -> Self:

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
 import hierlearn as hl
 from tests import shared
 from tests.checks.test_completion import ratings_of, scores, trials, two_groups
-from tests.helpers import SEED, draws, normal
+from tests.helpers import SEED, UNCOMPILED, draws, experiment, normal
 
 
 @pytest.fixture
@@ -150,3 +151,24 @@ def test_the_ordinal_scale_is_recovered_and_no_bayes_factor_depends_on_labels(rn
     )
     model.fit(data.assign(c=data.c.map({"a": "z", "b": "y"})))
     assert hl.log_marginal_likelihood(model).value == pytest.approx(evidence, abs=0.1)
+
+
+def test_an_ordinal_scale_with_group_terms_is_one_model_everywhere(tmp_path):
+    data = experiment(8, "ab", 8).assign(y=lambda t: pd.qcut(t.y, 4, labels=False))
+    model = hl.HierarchicalOrdinal(
+        "y ~ cond + (1|subject)", scale="~ cond + x + (1|subject)", random_state=SEED
+    )
+    model.fit(data).save(tmp_path / "fit.nc")
+    np.testing.assert_allclose(
+        hl.load(tmp_path / "fit.nc").predict_proba(data), model.predict_proba(data)
+    )
+    row, own = data.iloc[-1], lambda name: draws(model, f"{name}|subject")[:, -1]
+    log_scale = draws(model, "scale.cond[b]") + row.x * draws(model, "scale.x")
+    cut = draws(model, "threshold[1]") - draws(model, "cond[b]") - own("Intercept")
+    lowest = stats.norm.cdf(cut / np.exp(log_scale + own("scale.Intercept")))
+    assert model.predict_proba(data)[-1, 0] == pytest.approx(lowest.mean())
+    some = model.idata_.isel(chain=[0], draw=[0], missing_dims="ignore")
+    options = {"model": model.model_, "progressbar": False, "compile_kwargs": {"mode": UNCOMPILED}}
+    found = pm.stats.compute_log_likelihood(some, **options).log_likelihood["y"].squeeze()
+    expected = hl.to_idata(model, ["log_likelihood"]).log_likelihood["y"][0, 0]
+    np.testing.assert_allclose(found, expected)
