@@ -61,7 +61,9 @@ def noise(fit: Inspection) -> Iterator[Suspicion]:
             continue
         moved = fixed_effect(fit.estimates, fit.scores(spread), columns)
         widths = unequal_variance(fit.estimates, fit.scores(fit.first.name), columns).widths
-        shifts = np.hypot(moved.shifts, _shifts_of_logged_means(fit, columns, moved.size))
+        # Unequal noise biases no coefficient of a normal model. It only makes the intervals wrong.
+        biases = moved.shifts * (not fit.model.family.is_normal)
+        shifts = np.hypot(biases, _shifts_of_logged_means(fit, columns, moved.size))
         yield Suspicion(
             f"{spread} by {term_label(term)}",
             f"The noise ({spread})",

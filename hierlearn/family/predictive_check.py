@@ -12,7 +12,7 @@ from hierlearn.design.labels import tidy
 MOST_LEVELS = 12
 TOLERATED_MEAN = 0.05  # of the response's SD, or twice this share of a mean that is smaller
 TOLERATED_SHARE = 0.03
-LEAST_PILE = 5  # rows
+LEAST_PILE = 10  # rows; rounded values have a few ties at an end by chance
 
 
 @dataclass(frozen=True)

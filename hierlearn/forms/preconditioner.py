@@ -27,6 +27,7 @@ from hierlearn.engine.values import (
 )
 from hierlearn.forms.form import Form, State
 from hierlearn.forms.optimisation import Smoothed, bounded_root, curvature
+from hierlearn.forms.ridge import Ridge
 from hierlearn.forms.stretch import Stretch
 
 REACH = 3.0  # in SDs: where the two scales are matched to the posterior
@@ -36,10 +37,10 @@ MOST_SKEW = 0.75
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """From the sampler's point to the form's, in three steps.
+    """From the sampler's point to the form's, in four steps.
 
     After the `stretch`, the point's hyperparameters x then become scale (z + skew
-    (sqrt(1 + z^2) - 1)) with z = mixing @ x. Last, the `centre` is added.
+    (sqrt(1 + z^2) - 1)) with z = mixing @ x. The `centre` is added, and last any `ridge` is bent.
     """
 
     form: Form
@@ -48,6 +49,7 @@ class Preconditioner:
     scale: Array
     skew: Array
     centre: Array
+    ridge: Ridge | None
 
     @classmethod
     def fit(cls, form: Form, points: Array | None = None) -> Self:
@@ -56,9 +58,15 @@ class Preconditioner:
         if form.is_collapsed:
             points = None
         centre = form.mode if points is None else points.mean(axis=0)
-        guide = form.guide.within_reach_of(centre)
+        guide, ridge = form.guide.within_reach_of(centre), Ridge.find(form, centre)
+        if ridge and points is not None and not ridge.narrows(points):
+            ridge = None
+        if ridge:
+            centre = centre if points is None else ridge.invert(points).mean(axis=0)
+            terms = [(form.density.of(ridge.apply(source := inputs(form.size))), 1)]
+            guide = replace(guide, density=Program(source, total(terms), differentiable=True))
         scales = _two_sided_scales(form, guide, centre)
-        preconditioner = cls(form, Stretch.none(form.size), *scales, centre)
+        preconditioner = cls(form, Stretch.none(form.size), *scales, centre, ridge)
         if form.is_collapsed:
             return preconditioner
         guide = Smoothed(preconditioner.density, guide.offsets)
@@ -84,7 +92,8 @@ class Preconditioner:
         sizes = np.concatenate([self.stretch.multiples, self.scale])
         constant = float(np.log(sizes).sum() + np.linalg.slogdet(self.mixing)[1])
         skewing = apply("log", z / bend * data(self.skew) + 1.0)
-        return leading + data(self.centre), [(skewing, count), (constant, 1)]
+        point = leading + data(self.centre)
+        return self.ridge.apply(point) if self.ridge else point, [(skewing, count), (constant, 1)]
 
     def state(self, point: Operand) -> State:
         """The form in the sampler's coordinates. Its density integrates as the form's does."""
@@ -111,6 +120,7 @@ class Preconditioner:
         return points
 
     def from_form(self, points: Array) -> Array:
+        points = self.ridge.invert(points) if self.ridge else points
         points, count, skew = points - self.centre, len(self.scale), self.skew
         shifted = points[:, :count] / self.scale + skew
         z = (shifted - skew * np.sqrt(shifted**2 + 1 - skew**2)) / (1 - skew**2)

@@ -8,7 +8,10 @@ from tests.helpers import SEED
 SIMULATIONS = 40  # enough to catch a bias of one posterior SD in one parameter
 
 
-@pytest.mark.parametrize("kind", ["normal", "binomial", "recognition", "count", "ordinal"])
+@pytest.mark.parametrize(
+    "kind",
+    ["normal", "binomial", "count", "ordinal", pytest.param("recognition", marks=pytest.mark.slow)],
+)
 def test_ranks_are_uniform(kind):
     assert calibration.uniformity(calibration.ranks(kind, SIMULATIONS, SEED)) > calibration.LEVEL
 

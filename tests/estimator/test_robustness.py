@@ -214,6 +214,7 @@ print(model.fit(hl.datasets.load_sleepstudy()).coef_)
 """
 
 
+@pytest.mark.slow
 def test_processes_share_a_cold_cache_and_a_read_only_one_works(tmp_path):
     def start(*arguments):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba-cache")}
@@ -239,6 +240,7 @@ def parallel_work(n_jobs):
     yield pd.Series(cross_val_score(models[0], DATA, cv=folds, scoring=hl.log_score, n_jobs=n_jobs))
 
 
+@pytest.mark.slow
 def test_dask_gives_the_serial_numbers_even_when_workers_are_killed(tmp_path, monkeypatch):
     from distributed import Client, LocalCluster, SchedulerPlugin
 

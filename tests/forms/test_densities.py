@@ -320,6 +320,7 @@ def test_both_forms_give_one_marginal_likelihood_when_nested_groups_are_ragged()
         ),
     ],
 )
+@pytest.mark.slow
 def test_pm_sample_of_the_graph_agrees_with_the_fit(estimator, table):
     summary = estimator.set_params(random_state=SEED).fit(table).summary()
     options = {"chains": 2, "draws": 2000, "target_accept": 0.9, "progressbar": False}

@@ -102,7 +102,9 @@ def test_a_model_of_ones_own_may_have_a_bounded_support():
     np.testing.assert_allclose(found.eta, starts, atol=0.08)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 3)) for seed in range(10)]
+)
 def test_mildly_skewed_times_converge(seed):
     model = hl.HierarchicalResponseTime("y ~ cond + x + (1|g)", random_state=10 * SEED + seed)
     assert model.fit(shared.data("mild_skew")).diagnostics_.converged

@@ -1,11 +1,13 @@
 """The coordinates for a coefficient with one long tail."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hierlearn as hl
 from hierlearn.forms.choice import choose_form
 from hierlearn.forms.preconditioner import Preconditioner
+from hierlearn.forms.ridge import Ridge
 from hierlearn.forms.tail import Tail
 from hierlearn.forms.target import Target
 from tests.helpers import SEED, jacobian, small
@@ -38,3 +40,15 @@ def test_recollection_in_a_handful_of_people_seldom_needs_a_second_run():
         data = hl.datasets.make_recognition(5, 30, n_ratings=4, random_state=seed)
         runs.append(len(estimator.set_params(random_state=seed).fit(data).diagnostics_.attempts))
     assert runs.count(1) >= 3
+
+
+def test_a_scalar_with_a_heavy_tail_is_not_carried_into_the_other_coordinates(monkeypatch):
+    rng, group = np.random.default_rng(SEED), np.arange(120) % 6
+    data = pd.DataFrame({"g": group, "n": rng.poisson(np.exp(rng.normal(1, 0.4, 6)[group]))})
+    posterior = hl.HierarchicalCount("n ~ 1 + (1|g)", random_state=SEED).fit(data).posterior_
+    form = choose_form(posterior.model, posterior.draws)
+    slopes = 0.05 * (np.arange(form.size) > 0)
+    ridge = Ridge(0, form.hyperparameters[0].prior, 50.0, slopes)
+    monkeypatch.setattr(Ridge, "find", lambda *_: ridge)
+    points = form.locate(posterior.draws, rng)
+    assert Preconditioner.fit(form, points).from_form(points).std(axis=0).max() < 3

@@ -7,6 +7,7 @@ import pytest
 from sklearn.base import clone
 
 import hierlearn as hl
+from hierlearn.family.classes import success_of
 from tests import golden
 
 # Each now_refused file holds input that a fit would no longer take. In version 1 that is long float
@@ -49,4 +50,4 @@ def test_the_options_of_a_version_1_file_give_its_structure_again(name):
     model = hl.load(golden.FILES / "version-1" / f"{name}.nc")
     again = clone(model).definition.build(golden.cases()[name][1])
     assert again.names == model.posterior_.model.names
-    assert again.family.response.success == EXPECTED[f"version-1/{name}"]["success"]
+    assert success_of(again.family.response) == EXPECTED[f"version-1/{name}"]["success"]

@@ -83,9 +83,8 @@ def processes(formula, **options):
     )
 
 
-@pytest.mark.parametrize(
-    ("correlated", "expected"), [(True, -40), pytest.param(False, -43, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("correlated", "expected"), [(True, -40), (False, -43)])
 def test_onypers_words_favour_unequal_variance(correlated, expected):
     data = shared.data("recognition_counts").query("study == 'Onyper_2010-Words'")
     options = {"studied": "old", "count": "count", "correlated": correlated}
