@@ -2,17 +2,30 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from itertools import product
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
 from hierlearn.arrays import Array
+from hierlearn.design.expressions import is_factor
 from hierlearn.design.formula import Formula, GroupTerm, columns_of
 from hierlearn.errors import DataError, HierlearnError, listing
 from hierlearn.estimator import HierarchicalEstimator
-from hierlearn.family import LOG, Binary, Family, Outcome, Parameter, Tensors, log_ndtr
+from hierlearn.family import (
+    LOG,
+    Binary,
+    Family,
+    Outcome,
+    Parameter,
+    PredictiveCheck,
+    Tensors,
+    log_ndtr,
+)
 from hierlearn.family.success_labels import usual_success
 from hierlearn.family.successes import learn_successes
 from hierlearn.prediction.population import EffectsMode
@@ -20,6 +33,7 @@ from hierlearn.priors import DefaultPriors
 
 ABILITY_PRIORS = DefaultPriors.around(0, 0.8, unit=0.5)
 SLOPE_PRIORS = DefaultPriors.around(0, 0.5, unit=0.4)
+TOLERATED_REVERSAL = 0.01  # in accuracy
 
 
 @dataclass(frozen=True)
@@ -38,9 +52,34 @@ class AtChance(Family):
         log_failure = math.log(2 * (1 - self.chance)) + log_ndtr(-above)
         return {"log_success": pt.log1mexp(log_failure), "log_failure": log_failure}
 
+    def predictive_checks(self, table: pd.DataFrame, formula: Formula) -> list[PredictiveCheck]:
+        """A person's slope can absorb the size of their effect, but never its sign."""
+        checks, trials = super().predictive_checks(table, formula), self.response.context(table)
+        factors = columns_of(node for node in formula.variables if is_factor(node, table))
+        for people, name in product(formula.group_columns, factors):
+            if table.groupby(people, observed=True)[name].nunique().max() > 1:
+                cells = table[[people, name]]
+                statistic = partial(_reversals, cells, trials["trials"], self.frequencies(table))
+                remedy = f"Let the effect differ in sign too: add ({name}|{people}) to the formula."
+                label = f"reversals of {name} by {people}"
+                checks.append(PredictiveCheck(label, statistic, remedy, TOLERATED_REVERSAL))
+        return checks
+
     def describe(self, p: Tensors, natural: Tensors) -> Tensors:
         accuracy = pt.exp(self.distribution(p, {})["log_success"])
         return {**natural, "accuracy": accuracy, "at_chance": p["ability"] <= 0}
+
+
+def _reversals(
+    cells: pd.DataFrame, trials: Array, weights: Array, successes: Array
+) -> dict[str, float]:
+    """People's changes in accuracy between two conditions, as far as they go the rarer way."""
+    people, conditions = (pd.factorize(cells[name])[0] for name in cells)
+    totals = np.zeros((2, people.max() + 1, conditions.max() + 1))
+    np.add.at(totals, (slice(None), people, conditions), weights * np.array([successes, trials]))
+    accuracy = np.ma.divide(*totals)
+    rises = np.ma.maximum(accuracy[:, :, None] - accuracy[:, None], 0).mean(axis=0).filled(0)
+    return {"the mean size of reversed effects": float(np.minimum(rises, rises.T).max())}
 
 
 def _person_slopes(formula: Formula, table: pd.DataFrame) -> str | None:

@@ -1,6 +1,7 @@
 """MassAtChance against its formula, simulation and real data."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -71,3 +72,14 @@ def test_real_priming_experiments_converge(experiment, slope):
 def test_simulated_priming_needs_an_ability_for_each_duration(durations):
     with pytest.raises(hl.HierlearnError, match=r"abilities needs .* durations"):
         hl.datasets.make_priming(durations=durations)
+
+
+def test_effects_of_both_signs_are_measured_for_a_check():
+    subject, second = np.divmod(np.arange(40), 2)
+    accuracy = 0.75 + second * np.linspace(-0.15, 0.2, 20)[subject]
+    data = pd.DataFrame({"subject": subject, "c": np.where(second, "b", "a"), "n": 200})
+    training = hl.MassAtChance("p(k, n) ~ c + (1|subject)").definition.read(data.assign(k=150))
+    check = training.family.predictive_checks(training.table, training.formula)[-1]
+    (size,) = check.statistic(200 * accuracy).values()
+    assert size == pytest.approx(-np.linspace(-0.15, 0.2, 20).clip(max=0).mean())
+    assert list(check.statistic(200 * (0.75 + abs(accuracy - 0.75))).values()) == [0]

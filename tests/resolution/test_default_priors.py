@@ -97,7 +97,9 @@ def test_no_term_test_depends_on_an_origin_a_unit_or_a_label(right):
     data = experiment(6).iloc[7:].assign(z=lambda t: np.exp(np.sin(t.index) + t.x / 4))
     moved = data.assign(x=3 * data.x + 200, z=50 - data.z, hit=7 - 2 * data.hit)
     moved["cond"] = data.cond.map({"a": "z", "b": "m", "c": "n"})
-    first, second = (hl.term_tests(normal(f"y ~ {right}", own)) for own in (data, moved[::-1]))
+    # As written, since Monte Carlo error decides whether a check at its threshold adds a term.
+    fits = (normal(f"y ~ {right}", own, as_written=True) for own in (data, moved[::-1]))
+    first, second = map(hl.term_tests, fits)
     np.testing.assert_allclose(first.log_bf, second.log_bf, atol=0.12)
 
 
