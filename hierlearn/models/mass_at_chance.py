@@ -76,7 +76,8 @@ def _reversals(
     """People's changes in accuracy between two conditions, as far as they go the rarer way."""
     people, conditions = (pd.factorize(cells[name])[0] for name in cells)
     totals = np.zeros((2, people.max() + 1, conditions.max() + 1))
-    np.add.at(totals, (slice(None), people, conditions), weights * np.array([successes, trials]))
+    for total, counts in zip(totals, (successes, trials), strict=True):
+        np.add.at(total, (people, conditions), weights * counts)
     accuracy = np.ma.divide(*totals)
     rises = np.ma.maximum(accuracy[:, :, None] - accuracy[:, None], 0).mean(axis=0).filled(0)
     return {"the mean size of reversed effects": float(np.minimum(rises, rises.T).max())}
