@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import filterfalse
 from typing import Self
 
@@ -107,20 +106,16 @@ class Completion:
         )
 
     @property
-    def _key(self) -> tuple[str, ...]:
-        return tuple(self.added)
-
-    @cached_property
     def model(self) -> Model:
         """The completed model, which needs no fit."""
         if not self.amendments:
             return self.written.model
+        return self.written.remembered(("model", *self.added), self._build)
+
+    def _build(self) -> Model:
         options = self.estimator.fit_params_
         user_priors = UserPriors(options["priors"], options["prior_scale"], strict=False)
-        training = amended(self.written.model.training, self.amendments)
-        return self.written.remembered(
-            ("model", self._key), lambda: default_model(training, user_priors)
-        )
+        return default_model(amended(self.written.model.training, self.amendments), user_priors)
 
     @property
     def posterior(self) -> Posterior:
@@ -128,7 +123,7 @@ class Completion:
         if not self.amendments:
             return self.written
         return self.written.remembered(
-            ("fit", self._key), lambda: sample_posterior(self.model, self.written.settings)
+            ("fit", *self.added), lambda: sample_posterior(self.model, self.written.settings)
         )
 
     def failed(self) -> list[Finding]:
