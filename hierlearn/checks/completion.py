@@ -110,7 +110,12 @@ class Completion:
         """The completed model, which needs no fit."""
         if not self.amendments:
             return self.written.model
-        return self.written.remembered(("model", *self.added), self._build)
+        return self.written.remembered(("model", self._key), self._build)
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        """A slope reads alike whether or not it is correlated with the intercept."""
+        return (*self.added, *(amendment.group for amendment in self.amendments))
 
     def _build(self) -> Model:
         options = self.estimator.fit_params_
@@ -123,7 +128,7 @@ class Completion:
         if not self.amendments:
             return self.written
         return self.written.remembered(
-            ("fit", *self.added), lambda: sample_posterior(self.model, self.written.settings)
+            ("fit", self._key), lambda: sample_posterior(self.model, self.written.settings)
         )
 
     def failed(self) -> list[Finding]:

@@ -390,3 +390,14 @@ def test_loo_by_rows_says_that_it_cannot_see_a_term_between_groups(rng):
 def test_right_formulas_are_seldom_warned_of():
     found = [false_alarms.study(x, 4 * SEED + n) for x in false_alarms.DESIGNS for n in range(3)]
     assert sum(study["warned"] for study in found) <= 2
+
+
+def test_reliability_and_contrasts_do_not_share_a_slope_that_only_reads_alike(rng):
+    data, s, c = trials(25, 50)
+    noise = np.concatenate([scores(50, rng) for _ in range(50)])
+    data["y"] = scores(25, rng)[s] + (c - 0.5) * 0.5 * scores(25, rng)[s] + noise
+    model = normal("y ~ c + (1|s)", data)
+    assert hl.contrasts(model, "c").attrs["added"] == ["(c|s)"]
+    found = hl.reliability(model, "c", "s")
+    assert found.attrs["added"] == ["(c|s)"]
+    assert found["mean"] == pytest.approx(1 - 0.04 / 0.25, abs=0.08)
